@@ -1,0 +1,1 @@
+//! Muster's node agent and job supervisor.

@@ -1,0 +1,1 @@
+//! Muster's commands, and Slurm's under their own names.

@@ -1,0 +1,1 @@
+//! Muster's wire and disk schemas, TLS identities and client retry.

@@ -1,0 +1,1 @@
+//! A replicated log and store on openraft and RocksDB.

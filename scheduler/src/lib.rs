@@ -1,0 +1,1 @@
+//! Muster's replicated state and planner.

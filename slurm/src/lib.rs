@@ -1,0 +1,1 @@
+//! Slurm's dialect to and from Muster's messages.

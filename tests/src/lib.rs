@@ -1,0 +1,1 @@
+//! Muster's simulation, real-process tests and benchmarks.
