@@ -1,0 +1,13 @@
+//! Compiles the schema with protox, so that building needs no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=schema");
+    println!("cargo::rustc-check-cfg=cfg(tokio_unstable)");
+    let schema = protox::compile(["raft.proto"], ["schema"])?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .build_transport(false)
+        .compile_fds(schema)?;
+    Ok(())
+}

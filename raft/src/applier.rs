@@ -1,0 +1,159 @@
+//! Drives the application's state machine with committed entries and installed snapshots.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::context::Context;
+use crate::machine::{BoxError, StateMachine, StateView};
+use crate::snapshot::{Outgoing, SnapshotData};
+use crate::state::{Applied, State};
+use crate::store::synced;
+use crate::types::{Entry, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
+
+pub(crate) struct Applier {
+    /// Never locked: the mutex only makes it `Sync`, as openraft demands.
+    machine: Mutex<Box<dyn StateMachine>>,
+    state: Arc<State>,
+    context: Arc<Context>,
+    _running: TaskTrackerToken,
+}
+
+impl Applier {
+    pub(crate) fn new(
+        machine: Box<dyn StateMachine>,
+        state: Arc<State>,
+        context: Arc<Context>,
+    ) -> Result<Self, BoxError> {
+        let mut applier = Self {
+            machine: Mutex::new(machine),
+            _running: context.running.token(),
+            state,
+            context,
+        };
+        applier.load()?;
+        Ok(applier)
+    }
+
+    fn load(&mut self) -> Result<(), BoxError> {
+        let view = self.state.view();
+        self.machine.get_mut().load(view.index(), &view)?;
+        self.publish(view.index());
+        Ok(())
+    }
+
+    fn publish(&self, index: u64) {
+        let status = &self.context.status;
+        status.send_modify(|status| status.applied = index);
+    }
+
+    fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Bytes>> {
+        let index = entry.log_id.index;
+        let machine = self.machine.get_mut();
+        let mut applied = Applied::clone(&self.state.applied());
+        let mut outcomes = Vec::new();
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Normal(batch) => {
+                let commands = batch.commands.iter();
+                outcomes.extend(commands.map(|command| machine.apply(index, command)));
+            }
+            EntryPayload::Membership(membership) => {
+                applied.membership = StoredMembership::new(Some(entry.log_id), membership);
+            }
+        }
+        let writes = machine.take_writes();
+        applied.last = Some(entry.log_id);
+        applied.digest = applied.digest.after(index, &writes);
+        self.state.advance(applied, writes)?;
+        machine.applied(index);
+        self.publish(index);
+        Ok(outcomes)
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Outgoing::snapshot(&self.state, self.context.settings.batch_bytes)
+    }
+}
+
+impl Drop for Applier {
+    fn drop(&mut self) {
+        // openraft would go on leading, with nothing to apply its entries.
+        if std::thread::panicking() {
+            self.context.fail("the state machine panicked");
+        }
+    }
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = SnapshotBuilder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        let applied = self.state.applied();
+        Ok((applied.last, applied.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let outcomes = self.apply_entry(entry)?;
+            if let Some(responder) = responder {
+                responder.send(outcomes);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    /// A new snapshot leads to a purge. During a long transfer that could take the entries which
+    /// the follower needs next, and it would never catch up.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
+        if !force && Arc::strong_count(&self.state.sending) > 1 {
+            return None;
+        }
+        Some(self.get_snapshot_builder().await)
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        SnapshotBuilder {
+            state: self.state.clone(),
+            chunk_bytes: self.context.settings.batch_bytes,
+            _running: self.context.running.token(),
+        }
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
+        data.install(&self.state).await?;
+        self.load().map_err(io::Error::other)
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.state.applied().last.map(|_| self.snapshot()))
+    }
+}
+
+pub(crate) struct SnapshotBuilder {
+    state: Arc<State>,
+    chunk_bytes: usize,
+    _running: TaskTrackerToken,
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = SnapshotData;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let snapshot = Outgoing::snapshot(&self.state, self.chunk_bytes);
+        // The log may be purged up to here next.
+        synced(&*self.state.store).await?;
+        Ok(snapshot)
+    }
+}
