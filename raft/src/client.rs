@@ -282,6 +282,7 @@ impl NetSnapshot<Types> for Peer {
             applied: Some(outgoing.applied().to_wire()),
         });
         let context = self.peers.context.clone();
+        let _until_installed = outgoing.purge_hold();
         let abandoned = context.stopping.child_token();
         let _abandon_on_return = abandoned.clone().drop_guard();
         let body = outgoing.map_while(move |part| {

@@ -28,6 +28,8 @@ mod snapshot;
 mod state;
 mod status;
 mod store;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod types;
 

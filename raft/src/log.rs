@@ -5,7 +5,7 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -79,9 +79,13 @@ impl Log {
         Ok(entries)
     }
 
-    fn entry(&self, index: u64) -> io::Result<Entry> {
-        let stored = self.store.get(Space::Log, &key(index))?;
-        decode(stored.ok_or_else(|| invalid(format!("log entry {index} is missing")))?)
+    /// None past the end of the log. A gap is an error, since skipping it would fork the state.
+    fn entry(&self, index: u64) -> io::Result<Option<Entry>> {
+        match self.store.get(Space::Log, &key(index))? {
+            Some(stored) => decode(stored).map(Some),
+            None if self.read(index..u64::MAX, 0)?.is_empty() => Ok(None),
+            None => Err(invalid(format!("log entry {index} is missing"))),
+        }
     }
 }
 
@@ -102,7 +106,7 @@ impl RaftLogReader<Types> for Log {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        stream::iter(half_open(range)).map(|index| self.entry(index))
+        stream::iter(half_open(range).map_while(|index| self.entry(index).transpose()))
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -22,6 +22,8 @@ pub(crate) async fn run(raft: Raft, context: Arc<Context>) {
             return context.fail(fatal);
         }
         let in_touch = refresh(&raft, &context, &latest);
+        // A leader notes its own contact, and would wake itself.
+        let awaits_leader = !in_touch && !latest.state.is_leader();
         tokio::select! {
             biased;
             changed = metrics.changed() => {
@@ -29,7 +31,7 @@ pub(crate) async fn run(raft: Raft, context: Arc<Context>) {
                     return context.fail("the consensus task ended unexpectedly");
                 }
             }
-            _ = contact.changed(), if !in_touch => {}
+            _ = contact.changed(), if awaits_leader => {}
             _ = tick.tick() => {}
         }
     }

@@ -4,7 +4,7 @@
 //! follower needs it, and writes go on meanwhile.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use prost::Message;
 use tokio::sync::OwnedMutexGuard;
@@ -27,6 +27,10 @@ fn checksum_of(applied: &Applied) -> Box<blake3::Hasher> {
     checksum
 }
 
+/// Keeps the log from being purged while a clone of it lives, but only from when a follower starts
+/// to read the snapshot: one that is down must not make the log grow.
+pub(crate) type PurgeHold = Arc<OnceLock<Arc<()>>>;
+
 /// Yields a view's chunks and then their checksum.
 pub(crate) struct Outgoing {
     view: View,
@@ -35,8 +39,7 @@ pub(crate) struct Outgoing {
     next_key: Option<Vec<u8>>,
     checksum: Box<blake3::Hasher>,
     state: Arc<State>,
-    /// Taken only once a follower reads, since one that is down must not hold up purging.
-    sending: Option<Arc<()>>,
+    hold: PurgeHold,
 }
 
 impl Outgoing {
@@ -50,13 +53,17 @@ impl Outgoing {
                 chunk_bytes,
                 next_key: Some(Vec::new()),
                 state: state.clone(),
-                sending: None,
+                hold: PurgeHold::default(),
             }),
         }
     }
 
     pub(crate) fn applied(&self) -> &Applied {
         self.view.applied()
+    }
+
+    pub(crate) fn purge_hold(&self) -> PurgeHold {
+        self.hold.clone()
     }
 
     fn part_from(&mut self, start: &[u8]) -> io::Result<Part> {
@@ -86,7 +93,7 @@ impl Iterator for Outgoing {
 
     fn next(&mut self) -> Option<Self::Item> {
         let start = self.next_key.take()?;
-        self.sending = Some(self.state.sending.clone());
+        self.hold.get_or_init(|| self.state.sending.clone());
         Some(self.part_from(&start))
     }
 }
