@@ -1,1 +1,14 @@
-//! Muster's wire and disk schemas, TLS identities and client retry.
+//! Muster's wire and disk schemas, with the ids and limits that every part shares.
+
+mod ids;
+pub mod limits;
+mod refusal;
+mod tasks;
+
+pub use ids::{JobId, Seconds, Timestamp, UNLIMITED};
+
+/// The messages generated from `schema/`.
+#[allow(clippy::large_enum_variant)]
+pub mod pb {
+    include!(concat!(env!("OUT_DIR"), "/muster.v1.rs"));
+}

@@ -1,1 +1,14 @@
-//! Slurm's dialect to and from Muster's messages.
+//! Slurm's dialect to and from Muster's messages: `slurm.conf`, options, hostlists, output and the
+//! job environment. Nothing here opens a connection or decides where a job runs.
+
+pub mod conf;
+pub mod errors;
+pub mod file_pattern;
+pub mod getopt;
+pub mod hostlist;
+pub mod job_env;
+pub mod options;
+pub mod output;
+pub mod request;
+pub mod size;
+pub mod time;

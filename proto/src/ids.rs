@@ -1,0 +1,56 @@
+//! Identifiers and units.
+
+use std::fmt;
+
+use crate::pb;
+
+/// Unix seconds.
+pub type Timestamp = i64;
+pub type Seconds = u32;
+
+/// The duration that means "no limit".
+pub const UNLIMITED: Seconds = Seconds::MAX;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+impl JobId {
+    pub const MIN: Self = Self(0);
+    pub const MAX: Self = Self(u64::MAX);
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl pb::RunId {
+    pub fn job_id(self) -> JobId {
+        JobId(self.job)
+    }
+}
+
+impl fmt::Display for pb::RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.epoch, self.job, self.number)
+    }
+}
+
+impl From<JobId> for pb::JobTarget {
+    fn from(id: JobId) -> Self {
+        Self { id: id.0, tasks: None }
+    }
+}
+
+impl pb::JobState {
+    /// Whether the job will not run again unless someone requeues it.
+    pub fn is_finished(self) -> bool {
+        self != Self::Pending && !self.has_run()
+    }
+
+    /// Whether the job holds resources.
+    pub fn has_run(self) -> bool {
+        matches!(self, Self::Running | Self::Suspended | Self::Completing)
+    }
+}
