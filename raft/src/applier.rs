@@ -12,6 +12,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::context::Context;
 use crate::machine::{BoxError, StateMachine, StateView};
+use crate::runtime::blocking;
 use crate::snapshot::{Outgoing, SnapshotData};
 use crate::state::{Applied, State};
 use crate::store::synced;
@@ -105,7 +106,7 @@ impl RaftStateMachine<Types> for Applier {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let outcomes = self.apply_entry(entry)?;
+            let outcomes = blocking(|| self.apply_entry(entry))?;
             if let Some(responder) = responder {
                 responder.send(outcomes);
             }
@@ -133,7 +134,7 @@ impl RaftStateMachine<Types> for Applier {
 
     async fn install_snapshot(&mut self, _: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
         data.install(&self.state).await?;
-        self.load().map_err(io::Error::other)
+        blocking(|| self.load()).map_err(io::Error::other)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {

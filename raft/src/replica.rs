@@ -43,8 +43,8 @@ struct Parts {
 
 impl Replica {
     /// Starts the replica called `name` on the current runtime, and returns once `machine` has
-    /// loaded the stored state, without waiting for a leader. The store and the state machine are
-    /// called from that runtime's threads, so it should have several, and no other work.
+    /// loaded the stored state, without waiting for a leader. That runtime should be
+    /// multi-threaded, so that a slow `apply` delays no heartbeat, and have no other work.
     ///
     /// `members` counts only on a new store, and must name the same replicas on each of them.
     pub async fn start(

@@ -7,6 +7,7 @@ use std::time::Duration;
 use openraft::{AsyncRuntime, TokioRuntime};
 use rand::rngs::StdRng;
 use rand::{SeedableRng, TryRng};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 thread_local! {
     static GENERATOR: RefCell<StdRng> = RefCell::new(rand::make_rng());
@@ -15,6 +16,15 @@ thread_local! {
 /// Makes the election timeouts drawn on this thread repeatable.
 pub fn seed_thread_randomness(seed: u64) {
     GENERATOR.set(StdRng::seed_from_u64(seed));
+}
+
+/// Runs `work`, which may take long, without holding up this thread's timers and connections. A
+/// simulation has one thread and its own clock, and so just runs it.
+pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
 }
 
 pub(crate) struct ThreadGenerator;

@@ -19,8 +19,9 @@ const FAMILIES: [&str; 3] = ["log", "meta", "state"];
 
 /// Holds index and filter blocks too, so that memory does not grow with the history.
 const CACHE_BYTES: usize = 256 << 20;
-/// Each space has at most two.
 const MEMTABLE_BYTES: usize = 64 << 20;
+/// For each space. Writes wait while all are full, and one command can fill one.
+const MEMTABLES: i32 = 4;
 /// Bounds the replay after a crash.
 const WAL_BYTES: u64 = 256 << 20;
 const OPEN_FILES: i32 = 512;
@@ -82,6 +83,7 @@ fn options() -> Options {
     options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(MEMTABLE_BYTES);
+    options.set_max_write_buffer_number(MEMTABLES);
     options.set_max_total_wal_size(WAL_BYTES);
     options.set_max_open_files(OPEN_FILES);
     // Compactions write back as they go, rather than in a burst that would delay a log sync.
