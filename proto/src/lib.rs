@@ -2,6 +2,8 @@
 
 mod ids;
 pub mod limits;
+#[cfg(feature = "net")]
+pub mod net;
 mod refusal;
 mod tasks;
 

@@ -1,0 +1,306 @@
+//! The client of all replicas together, which turns a failover into a short pause.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::time::{Instant, sleep_until};
+use tonic::transport::Channel;
+use tonic::{Code, Status};
+
+use super::{
+    CertificateProblem, Identity, Network, channel, client, describe, host_port, is_transient,
+};
+use crate::limits::RETRY_SECONDS;
+use crate::pb;
+
+/// A frozen replica resets no connection, so after this long another one is asked as well.
+const HEDGE_AFTER: Duration = Duration::from_secs(1);
+const QUERY_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a replica holds back its answer to an `end` query.
+const END_WAIT: Duration = Duration::from_secs(10);
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReplicaAddress {
+    /// The name in its certificate.
+    pub name: String,
+    /// `host:port`.
+    pub address: String,
+}
+
+impl From<&pb::ControllerConfig> for ReplicaAddress {
+    fn from(config: &pb::ControllerConfig) -> Self {
+        Self {
+            name: config.name.clone(),
+            address: host_port(&config.host, config.port),
+        }
+    }
+}
+
+/// The pieces of a query's answer.
+pub type Pieces = BoxStream<'static, Result<pb::QueryReply, Status>>;
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Replicas {
+    network: Arc<dyn Network>,
+    identity: Identity,
+    shared: Arc<Mutex<Shared>>,
+}
+
+struct Shared {
+    channels: BTreeMap<ReplicaAddress, Channel>,
+    /// Where a call starts: the replica that answered last.
+    preferred: Option<ReplicaAddress>,
+    random: StdRng,
+}
+
+struct Patience {
+    hedge_after: Duration,
+    give_up_after: Duration,
+}
+
+impl Replicas {
+    /// `seed` picks the first replica to try and the jitter. Needs a tokio runtime.
+    pub fn new(
+        network: Arc<dyn Network>,
+        identity: &Identity,
+        replicas: impl IntoIterator<Item = ReplicaAddress>,
+        seed: u64,
+    ) -> Self {
+        let random = StdRng::seed_from_u64(seed);
+        let shared = Shared {
+            channels: BTreeMap::new(),
+            preferred: None,
+            random,
+        };
+        let this = Self {
+            network,
+            identity: identity.clone(),
+            shared: Arc::new(Mutex::new(shared)),
+        };
+        this.replace(replicas);
+        this
+    }
+
+    /// Changes the list, for calls in progress too. Replicas that stay keep their connections.
+    pub fn replace(&self, replicas: impl IntoIterator<Item = ReplicaAddress>) {
+        let shared = &mut *self.shared.lock();
+        let replicas: BTreeSet<_> = replicas.into_iter().collect();
+        shared
+            .channels
+            .retain(|replica, _| replicas.contains(replica));
+        if !shared
+            .preferred
+            .as_ref()
+            .is_some_and(|preferred| replicas.contains(preferred))
+        {
+            let index = shared.random.random_range(0..replicas.len().max(1));
+            shared.preferred = replicas.iter().nth(index).cloned();
+        }
+        for replica in replicas {
+            shared
+                .channels
+                .entry(replica)
+                .or_insert_with_key(|replica| {
+                    channel(
+                        self.network.clone(),
+                        &self.identity,
+                        &replica.address,
+                        &replica.name,
+                    )
+                });
+        }
+    }
+
+    /// Every replica with its channel, for other services on the same connections. The one that
+    /// answered last comes first.
+    pub fn channels(&self) -> Vec<(ReplicaAddress, Channel)> {
+        let shared = self.shared.lock();
+        let mut channels: Vec<_> = shared.channels.clone().into_iter().collect();
+        let first = channels
+            .iter()
+            .position(|(replica, _)| Some(replica) == shared.preferred.as_ref());
+        channels.rotate_left(first.unwrap_or(0));
+        channels
+    }
+
+    /// Repeats a change under its request id until a replica answers. After `UNAVAILABLE` the change
+    /// may or may not have happened.
+    pub async fn change(&self, request: pb::ChangeRequest) -> Result<pb::Outcome, Status> {
+        let give_up_after = Duration::from_secs(RETRY_SECONDS);
+        self.call(
+            Patience {
+                hedge_after: HEDGE_AFTER,
+                give_up_after,
+            },
+            |channel| {
+                let request = request.clone();
+                async move { Ok(client(channel).change(request).await?.into_inner()) }
+            },
+        )
+        .await
+    }
+
+    /// Repeats a query until a replica sends the first piece of an answer. A later failure is the
+    /// stream's last item, since another replica's pieces would not fit the first's.
+    pub async fn query(&self, request: pb::QueryRequest) -> Result<Pieces, Status> {
+        let wait = match request.query {
+            Some(pb::query_request::Query::End(_)) => END_WAIT,
+            _ => Duration::ZERO,
+        };
+        let patience = Patience {
+            hedge_after: wait + HEDGE_AFTER,
+            give_up_after: wait + QUERY_PATIENCE,
+        };
+        self.call(patience, |channel| {
+            let request = request.clone();
+            async move {
+                let mut pieces = client(channel).query(request).await?.into_inner();
+                let first = pieces.message().await?;
+                let rest = pieces.map(|piece| piece.map_err(unavailable_if_transient));
+                Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
+            }
+        })
+        .await
+    }
+
+    /// Goes round the replicas, with at most one attempt in flight on each. The first answer wins.
+    async fn call<T, F>(
+        &self,
+        patience: Patience,
+        attempt: impl Fn(Channel) -> F,
+    ) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let started = Instant::now();
+        let mut next_attempt = started;
+        let mut attempts = Attempts::default();
+        let mut in_flight = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some((replica, result)) = in_flight.next() => match result {
+                    Err(status) if is_transient(&status) => {
+                        attempts.failed(replica, &status);
+                        if attempts.are_all_refused(self.shared.lock().channels.keys()) {
+                            return Err(attempts.summary(Code::Unauthenticated));
+                        }
+                        next_attempt = next_attempt.min(Instant::now() + self.backoff(started.elapsed()));
+                    }
+                    answer => {
+                        self.shared.lock().preferred = Some(replica);
+                        return answer;
+                    }
+                },
+                () = sleep_until(started + patience.give_up_after) => {
+                    return Err(attempts.summary(Code::Unavailable));
+                }
+                // A timer would round even the first attempt up to the next millisecond.
+                () = async { if next_attempt > started { sleep_until(next_attempt).await } } => {
+                    if let Some((replica, channel)) = attempts.begin(self.channels()) {
+                        in_flight.push(attempt(channel).map(|result| (replica, result)));
+                    }
+                    next_attempt = Instant::now() + patience.hedge_after;
+                }
+            }
+        }
+    }
+
+    /// A small share of the time waited so far, so it adds little to a failover and still spares
+    /// the replicas during an outage.
+    fn backoff(&self, waited: Duration) -> Duration {
+        let longest = (waited / 20).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
+        self.shared
+            .lock()
+            .random
+            .random_range(longest / 2..=longest)
+    }
+}
+
+fn unavailable_if_transient(status: Status) -> Status {
+    if is_transient(&status) {
+        Status::unavailable(describe(&status))
+    } else {
+        status
+    }
+}
+
+/// What one call has tried.
+#[derive(Default)]
+struct Attempts {
+    count: u64,
+    by_replica: BTreeMap<ReplicaAddress, Attempt>,
+    /// Whether a request may have arrived somewhere, so that its outcome is unknown.
+    may_have_arrived: bool,
+}
+
+#[derive(Default)]
+struct Attempt {
+    number: u64,
+    in_flight: bool,
+    failure: Option<String>,
+}
+
+impl Attempts {
+    /// Picks the idle replica that was tried longest ago.
+    fn begin(
+        &mut self,
+        channels: Vec<(ReplicaAddress, Channel)>,
+    ) -> Option<(ReplicaAddress, Channel)> {
+        let (replica, channel) = channels
+            .into_iter()
+            .filter(|(replica, _)| {
+                !self
+                    .by_replica
+                    .get(replica)
+                    .is_some_and(|last| last.in_flight)
+            })
+            .min_by_key(|(replica, _)| self.by_replica.get(replica).map(|last| last.number))?;
+        self.count += 1;
+        let attempt = self.by_replica.entry(replica.clone()).or_default();
+        (attempt.number, attempt.in_flight) = (self.count, true);
+        Some((replica, channel))
+    }
+
+    fn failed(&mut self, replica: ReplicaAddress, status: &Status) {
+        self.may_have_arrived |= CertificateProblem::find(status).is_none();
+        let attempt = self.by_replica.entry(replica).or_default();
+        (attempt.in_flight, attempt.failure) = (false, Some(describe(status)));
+    }
+
+    /// Whether every replica has been tried, and certificates were the trouble each time.
+    fn are_all_refused<'a>(&self, mut replicas: impl Iterator<Item = &'a ReplicaAddress>) -> bool {
+        !self.may_have_arrived
+            && replicas.all(|replica| {
+                self.by_replica
+                    .get(replica)
+                    .is_some_and(|last| !last.in_flight)
+            })
+    }
+
+    fn summary(&self, code: Code) -> Status {
+        let causes: Vec<_> = (self.by_replica.iter())
+            .map(|(ReplicaAddress { name, address }, last)| {
+                format!(
+                    "{name} ({address}): {}",
+                    last.failure.as_deref().unwrap_or("no answer")
+                )
+            })
+            .collect();
+        let text = if causes.is_empty() {
+            "no replica is configured".into()
+        } else {
+            causes.join("; ")
+        };
+        Status::new(code, text)
+    }
+}
