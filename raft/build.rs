@@ -1,6 +1,9 @@
 //! Compiles the schema with protox, so that building needs no `protoc`.
 
+mod rpath;
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
+    rpath::add_rocksdb();
     println!("cargo::rerun-if-changed=schema");
     println!("cargo::rustc-check-cfg=cfg(tokio_unstable)");
     let schema = protox::compile(["raft.proto"], ["schema"])?;
