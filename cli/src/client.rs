@@ -1,0 +1,264 @@
+//! Calls to the local agent over its Unix socket. The agent vouches for the user and retries across
+//! replicas; this side only rides out a restart of the agent itself.
+
+use std::error::Error as _;
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use hyper_util::rt::TokioIo;
+use muster_proto::limits;
+use muster_proto::pb::muster_client::MusterClient;
+use muster_proto::pb::{self, change_request::Change, query_request::Query};
+use muster_slurm::errors::NO_CONTROLLER;
+use prost::Message;
+use tokio::net::UnixStream;
+use tokio::runtime::Runtime;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+
+pub const DEFAULT_SOCKET: &str = "/run/muster/agent.sock";
+
+/// How long an agent that has not yet been reached may take to come back.
+const RESTART_WAIT: Duration = Duration::from_millis(1500);
+const RETRY_WAIT: Duration = Duration::from_secs(limits::RETRY_SECONDS);
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// Why there is no answer. It prints as Slurm's text, then a line with the cause.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{NO_CONTROLLER}\nno Muster agent answers at {}: {cause}", socket.display())]
+    NoAgent { socket: PathBuf, cause: io::Error },
+    #[error("{NO_CONTROLLER}\n{0}")]
+    Unavailable(String),
+    #[error("{NO_CONTROLLER}\nthe outcome is unknown, so check before repeating the command: {0}")]
+    OutcomeUnknown(String),
+    /// Repeating the call would not help.
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub struct Client {
+    socket: PathBuf,
+    runtime: Runtime,
+}
+
+/// How one attempt at a call failed.
+enum Failure {
+    Connect(io::Error),
+    /// The connection broke, so the agent may have acted.
+    Broken(String),
+    /// The agent gave up on the replicas, or said nothing in time.
+    Unavailable(String),
+    Final(String),
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let message = status.message().to_owned();
+        match status.code() {
+            // Only a status made on this side has a source.
+            _ if status.source().is_some() => {
+                Self::Broken(format!("lost the connection to the agent: {message}"))
+            }
+            Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
+                Self::Unavailable(message)
+            }
+            _ => Self::Final(message),
+        }
+    }
+}
+
+impl Client {
+    pub fn from_env() -> Self {
+        Self::at(
+            std::env::var_os("MUSTER_SOCKET")
+                .filter(|path| !path.is_empty())
+                .unwrap_or(DEFAULT_SOCKET.into()),
+        )
+    }
+
+    pub fn at(socket: impl Into<PathBuf>) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        Self {
+            socket: socket.into(),
+            runtime: runtime.expect("a runtime needs only a few file descriptors"),
+        }
+    }
+
+    /// Makes a change, at most once however often it has to be sent.
+    pub fn change(&self, change: Change) -> Result<pb::Outcome, Error> {
+        let request_id = rand::random::<[u8; limits::REQUEST_ID_BYTES]>()
+            .to_vec()
+            .into();
+        let request = pb::ChangeRequest {
+            request_id,
+            caller: None,
+            change: Some(change),
+        };
+        let started = Instant::now();
+        let mut doubt = None;
+        loop {
+            let call = async {
+                Ok(self
+                    .connect()
+                    .await?
+                    .change(request.clone())
+                    .await?
+                    .into_inner())
+            };
+            match self.within(RETRY_WAIT.saturating_sub(started.elapsed()), call) {
+                Ok(outcome) => return Ok(outcome),
+                Err(Failure::Connect(cause)) if doubt.is_none() => {
+                    self.allow_restart(started, cause)?
+                }
+                Err(Failure::Connect(_)) => {}
+                Err(Failure::Broken(cause) | Failure::Unavailable(cause)) => doubt = Some(cause),
+                Err(Failure::Final(cause)) if doubt.is_none() => return Err(Error::Failed(cause)),
+                Err(Failure::Final(cause)) => return Err(Error::OutcomeUnknown(cause)),
+            }
+            if let Some(cause) = doubt.take_if(|_| started.elapsed() + PAUSE >= RETRY_WAIT) {
+                return Err(Error::OutcomeUnknown(cause));
+            }
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    /// The whole answer.
+    pub fn query(&self, query: Query, stale: bool) -> Result<pb::QueryReply, Error> {
+        let request = pb::QueryRequest {
+            caller: None,
+            stale,
+            query: Some(query),
+        };
+        self.repeat_query(|| {
+            let mut whole = None;
+            self.read_pieces(&request, |piece| match &mut whole {
+                None => whole = Some(piece),
+                Some(whole) => whole
+                    .merge(&*piece.encode_to_vec())
+                    .expect("a message decodes its own encoding"),
+            })?;
+            Ok(whole.unwrap_or_default())
+        })
+    }
+
+    /// Hands over each piece of the answer as it arrives, so that a long one need not be held whole.
+    pub fn query_pieces(
+        &self,
+        query: Query,
+        stale: bool,
+        mut each: impl FnMut(pb::QueryReply),
+    ) -> Result<(), Error> {
+        let request = pb::QueryRequest {
+            caller: None,
+            stale,
+            query: Some(query),
+        };
+        self.repeat_query(|| {
+            let mut begun = false;
+            let result = self.read_pieces(&request, |piece| {
+                begun = true;
+                each(piece);
+            });
+            match result {
+                // Starting again would repeat pieces.
+                Err(Failure::Broken(cause)) if begun => Err(Failure::Unavailable(cause)),
+                result => result,
+            }
+        })
+    }
+
+    fn repeat_query<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Error> {
+        let started = Instant::now();
+        let mut reached = false;
+        loop {
+            let in_time = || started.elapsed() < RETRY_WAIT;
+            match attempt() {
+                Ok(answer) => return Ok(answer),
+                Err(Failure::Connect(_)) if reached && in_time() => {}
+                Err(Failure::Connect(cause)) => self.allow_restart(started, cause)?,
+                Err(Failure::Broken(_)) if in_time() => reached = true,
+                Err(Failure::Broken(cause) | Failure::Unavailable(cause)) => {
+                    return Err(Error::Unavailable(cause));
+                }
+                Err(Failure::Final(cause)) => return Err(Error::Failed(cause)),
+            }
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    fn read_pieces(
+        &self,
+        request: &pb::QueryRequest,
+        mut each: impl FnMut(pb::QueryReply),
+    ) -> Result<(), Failure> {
+        let call = async {
+            Ok(self
+                .connect()
+                .await?
+                .query(request.clone())
+                .await?
+                .into_inner())
+        };
+        let mut pieces = self.within(RETRY_WAIT, call)?;
+        while let Some(piece) = self.within(RETRY_WAIT, async { Ok(pieces.message().await?) })? {
+            each(piece);
+        }
+        Ok(())
+    }
+
+    fn allow_restart(&self, started: Instant, cause: io::Error) -> Result<(), Error> {
+        use io::ErrorKind::{ConnectionRefused, NotFound, WouldBlock};
+        let patience = match cause.kind() {
+            NotFound | ConnectionRefused => RESTART_WAIT,
+            // The agent is there, and its backlog is full.
+            WouldBlock => RETRY_WAIT - RESTART_WAIT,
+            _ => Duration::ZERO,
+        };
+        if started.elapsed() < patience {
+            Ok(())
+        } else {
+            Err(Error::NoAgent {
+                socket: self.socket.clone(),
+                cause,
+            })
+        }
+    }
+
+    fn within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let result = self
+            .runtime
+            .block_on(async { tokio::time::timeout(limit, call).await });
+        result.unwrap_or_else(|_| {
+            Err(Failure::Unavailable(format!(
+                "no answer in {} s",
+                limits::RETRY_SECONDS
+            )))
+        })
+    }
+
+    async fn connect(&self) -> Result<MusterClient<Channel>, Failure> {
+        let mut stream = Some(
+            UnixStream::connect(&self.socket)
+                .await
+                .map_err(Failure::Connect)?,
+        );
+        let connector = tower::service_fn(move |_| {
+            std::future::ready(
+                stream
+                    .take()
+                    .map(TokioIo::new)
+                    .ok_or(io::Error::from(io::ErrorKind::ConnectionReset)),
+            )
+        });
+        let channel = Endpoint::from_static("http://agent").connect_with_connector_lazy(connector);
+        Ok(MusterClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES))
+    }
+}

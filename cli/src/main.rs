@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    muster::main(std::env::args_os().collect())
+}
