@@ -5,6 +5,8 @@ use muster_proto::pb::{Cause, Refusal};
 /// What every command says when it gets no answer.
 pub const NO_CONTROLLER: &str = "Unable to contact slurm controller (connect failure)";
 
+pub const ALREADY_DONE: i32 = 2021;
+
 /// Name, number and text.
 pub const CODES: &[(&str, i32, &str)] = &[
     (
