@@ -1,1 +1,25 @@
-//! Muster's node agent and job supervisor.
+//! Muster's agent. On a compute node it reports the machine and runs jobs; on every host it vouches
+//! for local users.
+//!
+//! `reconcile` decides, [`Host`] acts on the machine, and `link` talks to a replica. [`Agent`] joins
+//! them using only tokio's clock and seeded randomness, so that a simulation can run it with a
+//! stand-in `Host` and `Network`. [`LocalHost`], the supervisor and the socket are the real ones.
+
+mod agent;
+mod daemon;
+mod host;
+mod link;
+mod local;
+mod processes;
+mod reconcile;
+mod run;
+mod socket;
+mod spool;
+mod supervisor;
+mod users;
+
+pub use agent::Agent;
+pub use daemon::main;
+pub use host::{Host, HostEvent};
+pub use local::{HostPaths, LocalHost};
+pub use run::{Control, RunSpec};

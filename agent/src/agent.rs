@@ -1,0 +1,207 @@
+//! Joins the reconciler to a host and a link, and forwards local users' calls.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_proto::net::{Identity, Network, Pieces, ReplicaAddress, Replicas};
+use muster_proto::pb::agent_message::Kind;
+use muster_proto::pb::{self, NodeReport, NodeSettings, RunReports};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+use tonic::Status;
+
+use crate::host::{Host, HostEvent};
+use crate::link::{Link, LinkEvent, Outbox, heartbeat_interval};
+use crate::reconcile::{Action, Reconciler};
+
+const RESEND_INTERVAL: Duration = Duration::from_secs(3);
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Agent {
+    network: Arc<dyn Network>,
+    identity: Identity,
+    replicas: Replicas,
+    seed: u64,
+}
+
+impl Agent {
+    /// `seed` picks replicas and jitter. Needs a tokio runtime.
+    pub fn new(
+        network: Arc<dyn Network>,
+        identity: Identity,
+        replicas: impl IntoIterator<Item = ReplicaAddress>,
+        seed: u64,
+    ) -> Self {
+        let replicas = Replicas::new(network.clone(), &identity, replicas, seed);
+        Self {
+            network,
+            identity,
+            replicas,
+            seed,
+        }
+    }
+
+    /// Vouches for `caller`, whoever the request names.
+    pub async fn change(
+        &self,
+        caller: pb::Caller,
+        request: pb::ChangeRequest,
+    ) -> Result<pb::Outcome, Status> {
+        self.replicas
+            .change(pb::ChangeRequest {
+                caller: Some(caller),
+                ..request
+            })
+            .await
+    }
+
+    /// Vouches for `caller`, whoever the request names.
+    pub async fn query(
+        &self,
+        caller: pb::Caller,
+        request: pb::QueryRequest,
+    ) -> Result<Pieces, Status> {
+        self.replicas
+            .query(pb::QueryRequest {
+                caller: Some(caller),
+                ..request
+            })
+            .await
+    }
+
+    /// Runs this node's jobs on `host` until it is dropped. An agent with the login role does not call it.
+    pub async fn run_node(&self, host: impl Host) -> Infallible {
+        let (events, inbox) = mpsc::channel(1);
+        let link = Link::new(
+            self.network.clone(),
+            self.identity.clone(),
+            self.replicas.clone(),
+            self.seed,
+        );
+        tokio::select! {
+            never = link.run(events) => never,
+            never = Node::new(host).run(inbox) => never,
+        }
+    }
+}
+
+struct Node<H> {
+    host: H,
+    reconciler: Reconciler,
+    outbox: Option<Outbox>,
+    /// As last sent.
+    report: NodeReport,
+    device_files: Vec<String>,
+    heartbeat: Duration,
+    last_heartbeat: Instant,
+}
+
+impl<H: Host> Node<H> {
+    fn new(mut host: H) -> Self {
+        let report = host.report(&[]);
+        Self {
+            reconciler: Reconciler::new(report.incarnation.clone(), host.adopt()),
+            host,
+            outbox: None,
+            report,
+            device_files: Vec::new(),
+            heartbeat: heartbeat_interval(&NodeSettings::default()),
+            last_heartbeat: Instant::now(),
+        }
+    }
+
+    async fn run(mut self, mut inbox: mpsc::Receiver<LinkEvent>) -> Infallible {
+        let mut resend = interval(RESEND_INTERVAL);
+        resend.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let actions = tokio::select! {
+                Some(event) = inbox.recv() => self.hear(event),
+                event = self.host.next_event() => self.observe(event),
+                _ = resend.tick() => self.reconciler.resend(),
+                () = sleep_until(self.last_heartbeat + self.heartbeat) => {
+                    self.beat();
+                    continue;
+                }
+            };
+            actions.into_iter().for_each(|action| self.perform(action));
+        }
+    }
+
+    fn hear(&mut self, event: LinkEvent) -> Vec<Action> {
+        match event {
+            LinkEvent::Opened(outbox) => {
+                self.outbox = Some(outbox);
+                self.register();
+                self.reconciler.resend()
+            }
+            LinkEvent::Assigned(assignment) => {
+                if let Some(settings) = &assignment.settings {
+                    self.configure(settings);
+                }
+                self.reconciler.assigned(*assignment)
+            }
+        }
+    }
+
+    fn observe(&mut self, event: HostEvent) -> Vec<Action> {
+        if let HostEvent::Done(run, done) = &event
+            && !done.detail.is_empty()
+        {
+            tracing::warn!(%run, cause = ?done.cause(), detail = done.detail, "a run failed");
+        }
+        self.reconciler.observed(event)
+    }
+
+    fn configure(&mut self, settings: &NodeSettings) {
+        self.heartbeat = heartbeat_interval(settings);
+        let gres = settings.node.iter().flat_map(|node| &node.gres);
+        self.device_files = gres.flat_map(|gres| gres.device_files.clone()).collect();
+        self.beat();
+    }
+
+    fn beat(&mut self) {
+        self.last_heartbeat = Instant::now();
+        let report = self.host.report(&self.device_files);
+        if report != self.report {
+            self.report = report;
+            self.register();
+        }
+        let load = self.host.load();
+        self.send(Kind::Heartbeat(load));
+    }
+
+    fn register(&self) {
+        self.send(Kind::Report(self.report.clone()));
+    }
+
+    fn send(&self, message: Kind) {
+        if let Some(outbox) = &self.outbox {
+            outbox.send(message);
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Record(spec) => self.host.record(*spec),
+            Action::Spawn(run) => {
+                tracing::debug!(%run, "starting a run");
+                self.host.spawn(run);
+            }
+            Action::Control(run, control) => {
+                if control.kill {
+                    tracing::warn!(%run, "killing a run that the cluster has given up");
+                }
+                self.host.control(run, *control);
+            }
+            Action::Forget(run) => self.host.forget(run),
+            Action::Report(reports) => self.send(Kind::Runs(RunReports { reports })),
+            Action::Register => {
+                tracing::warn!("the replicas have another agent on record for this node");
+                self.register();
+            }
+            Action::Reattach => self.outbox = None,
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The `muster-agent` command: its options, and putting the real parts together.
+
+use std::io::{self, IsTerminal};
+use std::path::{PathBuf, absolute};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use clap::{Args, Parser, Subcommand};
+use muster_proto::net::{Identity, Peer, ReplicaAddress, Role, Tcp};
+use muster_slurm::conf;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::local::{self, HostPaths, LocalHost};
+use crate::{Agent, socket, supervisor};
+
+/// More than this would only take cores from jobs.
+const WORKER_THREADS: usize = 2;
+
+/// Runs a node's jobs and serves its users' commands. Stopping it leaves the jobs running.
+#[derive(Parser)]
+#[command(name = "muster-agent", version, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Args)]
+struct Options {
+    /// The slurm.conf that names the replicas and the spool
+    #[arg(long, value_name = "FILE", env = "SLURM_CONF", default_value = conf::DEFAULT_PATH)]
+    conf: PathBuf,
+    /// Refuse to start unless the certificate has this name
+    #[arg(long)]
+    name: Option<String>,
+    /// Holds ca.pem, cert.pem and key.pem. The certificate gives the agent's role and name
+    #[arg(long, value_name = "DIR", default_value = "/etc/muster/identity")]
+    identity: PathBuf,
+    /// Where a node records its runs [default: SlurmdSpoolDir]
+    #[arg(long, value_name = "DIR")]
+    spool: Option<PathBuf>,
+    /// Where commands call
+    #[arg(long, value_name = "PATH", default_value = "/run/muster/agent.sock")]
+    socket: PathBuf,
+    /// A replica to dial, in place of the SlurmctldHost lines; may be repeated
+    #[arg(long = "controller", value_name = "NAME=HOST:PORT", value_parser = parse_replica)]
+    controllers: Vec<ReplicaAddress>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Kill every run of a spool, and wait until their processes have gone
+    EndRuns {
+        #[arg(long, value_name = "DIR")]
+        spool: PathBuf,
+    },
+    /// Own one run; the agent starts this itself
+    #[command(hide = true)]
+    Supervise { dir: PathBuf },
+}
+
+fn parse_replica(text: &str) -> Result<ReplicaAddress, &'static str> {
+    let has_port = |address: &str| {
+        address
+            .rsplit_once(':')
+            .is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+    };
+    match text.split_once('=') {
+        Some((name, address)) if !name.is_empty() && has_port(address) => Ok(ReplicaAddress {
+            name: name.into(),
+            address: address.into(),
+        }),
+        _ => Err("expected NAME=HOST:PORT"),
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { options, command } = Arguments::parse();
+    let result = match command {
+        Some(Command::Supervise { dir }) => supervisor::supervise(&dir),
+        Some(Command::EndRuns { spool }) => run(async {
+            local::end_runs(&spool)
+                .await
+                .with_context(|| format!("cannot read the spool {}", spool.display()))
+        }),
+        None => run(serve(options)),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("muster-agent: error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(WORKER_THREADS)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(work);
+    // A look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(options: Options) -> anyhow::Result<()> {
+    let identity = Identity::load(&options.identity)?;
+    let peer = identity.peer().clone();
+    ensure!(
+        peer.role != Role::Controller,
+        "{} holds a controller's certificate; an agent needs the node or login role",
+        options.identity.display()
+    );
+    if let Some(name) = &options.name {
+        ensure!(
+            *name == peer.name,
+            "--name is {name}, but the certificate is for {}",
+            peer.name
+        );
+    }
+    let (replicas, spool) = locate(&options, &peer)?;
+    let socket = absolute(&options.socket)?;
+    let paths = HostPaths {
+        spool,
+        // Still this program after an upgrade has replaced its file.
+        supervisor: "/proc/self/exe".into(),
+        socket: socket.clone(),
+        conf: absolute(&options.conf)?,
+    };
+    let host = (peer.role == Role::Node)
+        .then(|| LocalHost::open(paths))
+        .transpose()?;
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let listener = socket::bind(&socket)
+        .await
+        .with_context(|| format!("cannot listen on {}", socket.display()))?;
+    tracing::info!("{peer} is serving {}", socket.display());
+
+    let agent = Agent::new(Arc::new(Tcp), identity, replicas, rand::random());
+    let node = async {
+        match host {
+            Some(host) => agent.run_node(host).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        never = node => match never {},
+        served = socket::serve(listener, agent.clone()) => return served,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; jobs keep running");
+    Ok(())
+}
+
+/// The replicas and the spool. slurm.conf is read only for what the options leave open, and a host
+/// that is told its replicas need not have one.
+fn locate(options: &Options, peer: &Peer) -> anyhow::Result<(Vec<ReplicaAddress>, PathBuf)> {
+    let mut replicas = options.controllers.clone();
+    let mut spool = conf::DEFAULT_SPOOL_DIR.to_owned();
+    let wants_spool = peer.role == Role::Node && options.spool.is_none();
+    if replicas.is_empty() || wants_spool && options.conf.exists() {
+        let site = conf::parse(&conf::read_files(&options.conf)?)?.site;
+        if replicas.is_empty() {
+            replicas.extend(site.controllers.iter().map(ReplicaAddress::from));
+        }
+        spool = site.daemons.map_or(spool, |daemons| daemons.spool_dir);
+    }
+    ensure!(
+        !replicas.is_empty(),
+        "{} has no SlurmctldHost line",
+        options.conf.display()
+    );
+    Ok((
+        replicas,
+        options
+            .spool
+            .clone()
+            .unwrap_or_else(|| spool.replace("%n", &peer.name).into()),
+    ))
+}

@@ -1,0 +1,44 @@
+//! The seam between an agent and its machine. `LocalHost` runs real processes, and a simulation
+//! supplies a stand-in.
+
+use muster_proto::pb::{NodeLoad, NodeReport, RunDone, RunId};
+
+use crate::run::{Control, RunSpec};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostEvent {
+    /// The record will survive a crash.
+    Recorded(RunId),
+    /// Every process has stopped, for the suspension with this sequence number.
+    Suspended(RunId, u32),
+    /// Nothing of the run is left, or it could not be recorded or started.
+    Done(RunId, RunDone),
+}
+
+/// No method waits: what takes time ends in an event.
+pub trait Host: Send + 'static {
+    /// Describes the machine, and says which of these device files it lacks.
+    fn report(&mut self, device_files: &[String]) -> NodeReport;
+
+    fn load(&mut self) -> NodeLoad;
+
+    /// Called once, first. Lists the runs on record, each of which then ends in `Done` as a spawned
+    /// one does: with `NODE_FAILURE` if it has neither a supervisor nor a result.
+    fn adopt(&mut self) -> Vec<RunId>;
+
+    /// Ends in `Recorded` or `Done`.
+    fn record(&mut self, spec: RunSpec);
+
+    /// Starts a recorded run. Ends in `Done`.
+    fn spawn(&mut self, run: RunId);
+
+    /// Replaces what is wanted of a spawned or adopted run. Signals repeat from one call to the
+    /// next, and after an adoption; the run gets each sequence number once.
+    fn control(&mut self, run: RunId, control: Control);
+
+    /// Drops the record of a run that has no processes.
+    fn forget(&mut self, run: RunId);
+
+    /// Must be cancel safe.
+    fn next_event(&mut self) -> impl Future<Output = HostEvent> + Send;
+}

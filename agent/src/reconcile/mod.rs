@@ -1,0 +1,251 @@
+//! The agent's decisions: given the replicas' latest set of runs and what the host has said, what
+//! to start, stop, forget and report. There is no clock or I/O here.
+//!
+//! A run starts at most once because it is recorded before it is spawned, a record found after a
+//! restart is never spawned, and a record stays until a newer set omits the run.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use muster_proto::pb::run_report::Kind;
+use muster_proto::pb::{Assignment, Launch, NodeSettings, RunDone, RunId, RunOrder, RunReport};
+
+use crate::host::HostEvent;
+use crate::run::{Control, RunSpec};
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Record(Box<RunSpec>),
+    Spawn(RunId),
+    Control(RunId, Box<Control>),
+    Forget(RunId),
+    Report(Vec<RunReport>),
+    /// Send the node's report again.
+    Register,
+    /// Open a new stream, whose first assignment carries every launch.
+    Reattach,
+}
+
+enum Phase {
+    Recording,
+    Recorded,
+    Live {
+        told: Option<Box<Control>>,
+        suspended: u32,
+    },
+    Done(RunDone),
+}
+
+impl Phase {
+    const STARTED: Self = Self::Live {
+        told: None,
+        suspended: 0,
+    };
+}
+
+pub struct Reconciler {
+    incarnation: String,
+    /// The epoch and log index of the newest assignment.
+    version: (u32, u64),
+    /// Whether that assignment named another incarnation.
+    displaced: bool,
+    settings: NodeSettings,
+    /// None until the first set, before which adopted runs are left alone.
+    orders: Option<BTreeMap<RunId, RunOrder>>,
+    /// Of runs that are not yet recorded.
+    launches: BTreeMap<RunId, Launch>,
+    runs: BTreeMap<RunId, Phase>,
+    /// Reports sent since the last `resend`.
+    sent: BTreeMap<RunId, Kind>,
+}
+
+impl Reconciler {
+    pub fn new(incarnation: String, adopted: impl IntoIterator<Item = RunId>) -> Self {
+        Self {
+            incarnation,
+            version: (0, 0),
+            displaced: false,
+            settings: NodeSettings::default(),
+            orders: None,
+            launches: BTreeMap::new(),
+            runs: adopted.into_iter().map(|id| (id, Phase::STARTED)).collect(),
+            sent: BTreeMap::new(),
+        }
+    }
+
+    pub fn assigned(&mut self, assignment: Assignment) -> Vec<Action> {
+        // A stream sends settings and launches once, so they are kept even from a set that is ignored.
+        if let Some(settings) = assignment.settings {
+            self.settings = settings;
+        }
+        let mut orders = BTreeMap::new();
+        for mut order in assignment.runs {
+            let Some(id) = order.id else { continue };
+            if let Some(launch) = order.launch.take().filter(|_| !self.runs.contains_key(&id)) {
+                self.launches.insert(id, launch);
+            }
+            orders.insert(id, order);
+        }
+        let version = (assignment.epoch, assignment.version);
+        if version < self.version {
+            return Vec::new();
+        }
+        self.version = version;
+        self.launches.retain(|id, _| orders.contains_key(id));
+        self.displaced = assignment.incarnation != self.incarnation;
+        if self.displaced {
+            return Vec::new();
+        }
+        let lacks_launch = orders.iter().any(|(id, order)| {
+            order.batch
+                && order.stop.is_none()
+                && !self.runs.contains_key(id)
+                && !self.launches.contains_key(id)
+        });
+        self.orders = Some(orders);
+        let mut actions = self.reconcile();
+        actions.extend(lacks_launch.then_some(Action::Reattach));
+        actions
+    }
+
+    pub fn observed(&mut self, event: HostEvent) -> Vec<Action> {
+        let (HostEvent::Recorded(id) | HostEvent::Suspended(id, _) | HostEvent::Done(id, _)) =
+            event;
+        if let Some(phase) = self.runs.get_mut(&id) {
+            match (event, &mut *phase) {
+                (HostEvent::Recorded(_), Phase::Recording) => *phase = Phase::Recorded,
+                (HostEvent::Suspended(_, sequence), Phase::Live { suspended, .. }) => {
+                    *suspended = sequence
+                }
+                (HostEvent::Done(_, done), _) => *phase = Phase::Done(done),
+                _ => {}
+            }
+        }
+        self.reconcile()
+    }
+
+    /// Repeats what the replicas have not yet shown that they know. Registering only here keeps two
+    /// agents that claim one node from flooding the log.
+    pub fn resend(&mut self) -> Vec<Action> {
+        self.sent.clear();
+        if self.displaced {
+            vec![Action::Register]
+        } else {
+            self.reconcile()
+        }
+    }
+
+    fn reconcile(&mut self) -> Vec<Action> {
+        let mut actions = Vec::new();
+        let Some(orders) = self.orders.take_if(|_| !self.displaced) else {
+            return actions;
+        };
+        let strays = self.clear_strays(&orders, &mut actions);
+        let mut reports = Vec::new();
+        for (&id, order) in &orders {
+            if order.batch {
+                self.advance(id, order, strays, &mut actions);
+            }
+            if let Some(kind) = self
+                .news(id, order)
+                .filter(|kind| self.sent.get(&id) != Some(kind))
+            {
+                self.sent.insert(id, kind.clone());
+                reports.push(RunReport {
+                    run: Some(id),
+                    kind: Some(kind),
+                });
+            }
+        }
+        if !reports.is_empty() {
+            actions.push(Action::Report(reports));
+        }
+        self.orders = Some(orders);
+        actions
+    }
+
+    /// Kills or forgets the runs that the set omits, and says whether any still has processes.
+    fn clear_strays(
+        &mut self,
+        orders: &BTreeMap<RunId, RunOrder>,
+        actions: &mut Vec<Action>,
+    ) -> bool {
+        let mut strays = false;
+        self.runs.retain(|&id, phase| match phase {
+            _ if orders.contains_key(&id) => true,
+            Phase::Recording => true,
+            Phase::Live { told, .. } => {
+                strays = true;
+                tell(id, told, Control::kill(), actions);
+                true
+            }
+            Phase::Recorded | Phase::Done(_) => {
+                actions.push(Action::Forget(id));
+                false
+            }
+        });
+        strays
+    }
+
+    fn advance(&mut self, id: RunId, order: &RunOrder, strays: bool, actions: &mut Vec<Action>) {
+        // A stray may be using the cores and devices that this run was given.
+        let may_start = order.stop.is_none() && order.suspension == 0 && !strays;
+        let control = Control {
+            order: order.clone(),
+            kill_wait: self.settings.kill_wait,
+            kill: false,
+        };
+        match self.runs.get_mut(&id) {
+            None if may_start => {
+                let Some(launch) = self.launches.remove(&id) else {
+                    return;
+                };
+                self.runs.insert(id, Phase::Recording);
+                let cluster = self.settings.cluster_name.clone();
+                let node = self
+                    .settings
+                    .node
+                    .as_ref()
+                    .map(|node| node.name.clone())
+                    .unwrap_or_default();
+                let spec = RunSpec {
+                    id,
+                    launch,
+                    cluster,
+                    node,
+                    control,
+                    ..RunSpec::default()
+                };
+                actions.push(Action::Record(Box::new(spec)));
+            }
+            Some(phase @ Phase::Recorded) if may_start => {
+                let mut told = None;
+                actions.push(Action::Spawn(id));
+                tell(id, &mut told, control, actions);
+                *phase = Phase::Live { told, suspended: 0 };
+            }
+            Some(Phase::Live { told, .. }) => tell(id, told, control, actions),
+            _ => {}
+        }
+    }
+
+    /// What is true of a run here that its order does not show.
+    fn news(&self, id: RunId, order: &RunOrder) -> Option<Kind> {
+        let stopped = match self.runs.get(&id) {
+            Some(Phase::Done(done)) => return Some(Kind::Done(done.clone())),
+            Some(Phase::Live { suspended, .. }) => *suspended == order.suspension,
+            _ if order.stop.is_some() => return Some(Kind::Done(RunDone::default())),
+            _ => order.batch,
+        };
+        let unconfirmed = order.suspension != 0 && !order.suspension_confirmed;
+        (stopped && unconfirmed).then_some(Kind::Suspended(order.suspension))
+    }
+}
+
+fn tell(id: RunId, told: &mut Option<Box<Control>>, control: Control, actions: &mut Vec<Action>) {
+    if told.as_deref() != Some(&control) {
+        actions.push(Action::Control(id, told.insert(Box::new(control)).clone()));
+    }
+}

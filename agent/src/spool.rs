@@ -1,0 +1,198 @@
+//! The agent's files. A run is on record while its directory exists.
+//!
+//! ```text
+//! lock                   held by the agent
+//! id                     half of the incarnation
+//! runs/EPOCH.JOB.RUN/
+//!     spec               the launch, environment included; for the agent's user alone
+//!     control            the socket that the supervisor listens on
+//!     session            how to find the run's processes without their supervisor
+//!     slurm_script       for the job's owner alone
+//!     result             how the run ended
+//! ```
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use muster_proto::pb::{RunDone, RunId};
+use nix::errno::Errno;
+use nix::fcntl::{Flock, FlockArg};
+use nix::unistd::geteuid;
+use prost::Message;
+
+use crate::processes::Session;
+use crate::run::RunSpec;
+
+/// Owners reach their scripts through these directories, but list nothing.
+const PASSABLE: u32 = 0o711;
+
+#[derive(Clone)]
+pub struct Spool(PathBuf);
+
+impl Spool {
+    pub fn at(path: &Path) -> io::Result<Self> {
+        std::path::absolute(path).map(Self)
+    }
+
+    /// Creates the spool if need be, and keeps other agents off it until the lock is dropped.
+    pub fn lock(&self) -> anyhow::Result<Flock<File>> {
+        create_passable(&self.0)?;
+        let owner = fs::metadata(&self.0)?.uid();
+        ensure!(
+            owner == geteuid().as_raw(),
+            "it belongs to another user (uid {owner})"
+        );
+        create_passable(&self.0.join("runs"))?;
+        let lock = create(&self.0.join("lock"), 0o600)?;
+        match Flock::lock(lock, FlockArg::LockExclusiveNonblock) {
+            Err((_, Errno::EWOULDBLOCK)) => bail!("another agent is using it"),
+            locked => locked.map_err(|(_, errno)| errno).context("cannot lock it"),
+        }
+    }
+
+    /// Stays the same for as long as the records do.
+    pub fn id(&self) -> io::Result<String> {
+        let path = self.0.join("id");
+        if !path.try_exists()? {
+            replace(&path, format!("{:016x}", rand::random::<u64>()).as_bytes())?;
+            sync(&self.0)?;
+        }
+        fs::read_to_string(path)
+    }
+
+    pub fn runs(&self) -> io::Result<Vec<RunId>> {
+        let mut runs = Vec::new();
+        for entry in fs::read_dir(self.0.join("runs"))? {
+            runs.extend(entry?.file_name().to_str().and_then(parse_run_id));
+        }
+        Ok(runs)
+    }
+
+    pub fn run(&self, id: RunId) -> RunDir {
+        RunDir(self.0.join("runs").join(id.to_string()))
+    }
+
+    /// Returns once the record is on disk. Fails if the run is on record already.
+    pub fn record(&self, spec: &RunSpec) -> io::Result<()> {
+        let dir = self.run(spec.id);
+        DirBuilder::new().mode(0o700).create(&dir.0)?;
+        write_synced(&dir.0.join("spec"), &spec.encode_to_vec())?;
+        sync(&dir.0)?;
+        sync(&self.0.join("runs"))
+    }
+}
+
+fn parse_run_id(name: &str) -> Option<RunId> {
+    let (epoch, rest) = name.split_once('.')?;
+    let (job, number) = rest.split_once('.')?;
+    Some(RunId {
+        epoch: epoch.parse().ok()?,
+        job: job.parse().ok()?,
+        number: number.parse().ok()?,
+    })
+}
+
+#[derive(Clone)]
+pub struct RunDir(pub PathBuf);
+
+impl RunDir {
+    pub fn spec(&self) -> io::Result<RunSpec> {
+        self.read("spec")
+    }
+
+    pub fn script(&self) -> PathBuf {
+        self.0.join("slurm_script")
+    }
+
+    /// Also lets other users into the directory, whose other files are private by now.
+    pub fn write_script(&self, script: &[u8], owner: u32) -> io::Result<()> {
+        let mut file = create(&self.script(), 0o500)?;
+        file.write_all(script)?;
+        fchown(&file, Some(owner), None)?;
+        fs::set_permissions(&self.0, Permissions::from_mode(PASSABLE))
+    }
+
+    pub fn session(&self) -> io::Result<Session> {
+        self.read("session")
+    }
+
+    pub fn write_session(&self, session: &Session) -> io::Result<()> {
+        create(&self.0.join("session"), 0o600)?.write_all(&session.encode_to_vec())
+    }
+
+    pub fn result(&self) -> io::Result<RunDone> {
+        self.read("result")
+    }
+
+    pub fn write_result(&self, done: &RunDone) -> io::Result<()> {
+        // Makes room on a full disk. Whatever stays goes with the directory.
+        let _ = fs::remove_file(self.0.join("spec"));
+        let _ = fs::remove_file(self.script());
+        replace(&self.0.join("result"), &done.encode_to_vec())
+    }
+
+    /// The socket lives exactly as long as whoever holds it, which no process id can promise.
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        let listener = self.at_socket(UnixListener::bind)?;
+        fs::set_permissions(self.0.join("control"), Permissions::from_mode(0o600))?;
+        Ok(listener)
+    }
+
+    /// None if the run has no supervisor.
+    pub fn connect(&self) -> io::Result<Option<UnixStream>> {
+        use io::ErrorKind::{ConnectionRefused, NotFound};
+        match self.at_socket(UnixStream::connect) {
+            Err(error) if matches!(error.kind(), ConnectionRefused | NotFound) => Ok(None),
+            connected => connected.map(Some),
+        }
+    }
+
+    /// A socket's address holds 107 bytes, so it is named through an open directory.
+    fn at_socket<T>(&self, open: fn(String) -> io::Result<T>) -> io::Result<T> {
+        let dir = File::open(&self.0)?;
+        open(format!("/proc/self/fd/{}/control", dir.as_raw_fd()))
+    }
+
+    fn read<M: Message + Default>(&self, name: &str) -> io::Result<M> {
+        Ok(M::decode(bytes::Bytes::from(fs::read(self.0.join(name))?))?)
+    }
+}
+
+/// Creates a directory and its missing parents so that all users can pass, whatever the umask.
+pub fn create_passable(dir: &Path) -> io::Result<()> {
+    let missing: Vec<_> = dir.ancestors().take_while(|dir| !dir.exists()).collect();
+    fs::create_dir_all(dir)?;
+    missing
+        .into_iter()
+        .try_for_each(|dir| fs::set_permissions(dir, Permissions::from_mode(PASSABLE)))
+}
+
+fn create(path: &Path, mode: u32) -> io::Result<File> {
+    OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(mode)
+        .open(path)
+}
+
+fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = create(path, 0o600)?;
+    file.write_all(content)?;
+    file.sync_all()
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    write_synced(&draft, content)?;
+    fs::rename(draft, path)
+}
+
+fn sync(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()
+}

@@ -1,0 +1,7 @@
+//! Real supervisors under a `LocalHost`, and the real daemon against stand-in replicas.
+
+mod daemon;
+mod endings;
+mod launches;
+mod replica;
+mod support;
