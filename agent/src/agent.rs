@@ -201,7 +201,6 @@ impl<H: Host> Node<H> {
                 tracing::warn!("the replicas have another agent on record for this node");
                 self.register();
             }
-            Action::Reattach => self.outbox = None,
         }
     }
 }

@@ -9,11 +9,12 @@ use anyhow::{Context, anyhow};
 use hyper_util::rt::TokioIo;
 use muster_proto::limits::MESSAGE_BYTES;
 use muster_proto::net::{self, Identity, Network, ReplicaAddress, Replicas};
+use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::link_client::LinkClient;
 use muster_proto::pb::{AgentMessage, Assignment, NodeSettings};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
@@ -45,16 +46,12 @@ pub enum LinkEvent {
     Assigned(Box<Assignment>),
 }
 
-/// Dropping it closes the stream.
-pub struct Outbox {
-    messages: mpsc::UnboundedSender<AgentMessage>,
-    _open: oneshot::Sender<Infallible>,
-}
+pub struct Outbox(mpsc::UnboundedSender<AgentMessage>);
 
 impl Outbox {
     /// What a broken stream loses is sent again on the next.
-    pub fn send(&self, kind: muster_proto::pb::agent_message::Kind) {
-        let _ = self.messages.send(AgentMessage { kind: Some(kind) });
+    pub fn send(&self, kind: Kind) {
+        let _ = self.0.send(AgentMessage { kind: Some(kind) });
     }
 }
 
@@ -141,13 +138,7 @@ impl Link {
             .context("no answer")??;
         let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
         let (messages, outgoing) = mpsc::unbounded_channel();
-        let (open, mut closed) = oneshot::channel();
-        events
-            .send(LinkEvent::Opened(Outbox {
-                messages,
-                _open: open,
-            }))
-            .await?;
+        events.send(LinkEvent::Opened(Outbox(messages))).await?;
 
         let first = timeout(self.patience, async {
             let reply = client.attach(UnboundedReceiverStream::new(outgoing)).await;
@@ -167,10 +158,7 @@ impl Link {
             events
                 .send(LinkEvent::Assigned(Box::new(assignment)))
                 .await?;
-            let received = tokio::select! {
-                received = next(&mut stream) => received,
-                _ = &mut closed => Err(anyhow!("it listed a run without its launch")),
-            };
+            let received = next(&mut stream).await;
             self.last_heard = Instant::now();
             assignment = received?;
         }

@@ -24,8 +24,6 @@ pub enum Action {
     Report(Vec<RunReport>),
     /// Send the node's report again.
     Register,
-    /// Open a new stream, whose first assignment carries every launch.
-    Reattach,
 }
 
 enum Phase {
@@ -98,16 +96,8 @@ impl Reconciler {
         if self.displaced {
             return Vec::new();
         }
-        let lacks_launch = orders.iter().any(|(id, order)| {
-            order.batch
-                && order.stop.is_none()
-                && !self.runs.contains_key(id)
-                && !self.launches.contains_key(id)
-        });
         self.orders = Some(orders);
-        let mut actions = self.reconcile();
-        actions.extend(lacks_launch.then_some(Action::Reattach));
-        actions
+        self.reconcile()
     }
 
     pub fn observed(&mut self, event: HostEvent) -> Vec<Action> {
@@ -199,6 +189,7 @@ impl Reconciler {
         };
         match self.runs.get_mut(&id) {
             None if may_start => {
+                // Large launches follow in later assignments.
                 let Some(launch) = self.launches.remove(&id) else {
                     return;
                 };

@@ -72,7 +72,6 @@ fn expect(actions: Vec<Action>, expected: &str) {
             .collect::<Vec<_>>()
             .join(", "),
         Action::Register => "register".into(),
-        Action::Reattach => "reattach".into(),
     };
     assert_eq!(
         actions.iter().map(show).collect::<Vec<_>>().join(", "),
@@ -117,7 +116,13 @@ fn an_ignored_set_still_supplies_its_launches() {
     expect(agent.assigned(set(5, [])), "");
     expect(agent.assigned(set(4, [new(7)])), "");
     expect(agent.assigned(set(6, [known(7)])), "record 7");
-    expect(agent.assigned(set(7, [known(7), known(8)])), "reattach");
+}
+
+#[test]
+fn a_launch_may_follow_its_order() {
+    let mut agent = agent(&[]);
+    expect(agent.assigned(set(1, [known(7)])), "");
+    expect(agent.assigned(set(1, [new(7)])), "record 7");
 }
 
 #[test]
