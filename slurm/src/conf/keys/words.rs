@@ -1,0 +1,322 @@
+//! The words of keys that take a plugin's name or a list of flags.
+
+use super::{Table, honoured, lacking, needless};
+
+pub const SELECT_TYPE: Table = Table {
+    name: "SelectType",
+    rows: &[
+        honoured("cons_tres cons_res", "jobs share nodes"),
+        honoured("linear", "jobs get whole nodes"),
+        lacking(
+            "cray_aries cray serial",
+            "jobs share nodes, as under cons_tres",
+        ),
+    ],
+};
+
+pub const SELECT_PARAMETERS: Table = Table {
+    name: "SelectTypeParameters",
+    rows: &[
+        honoured(
+            "CR_CPU CR_Core CR_Socket",
+            "sets the unit of CPU; memory is not booked",
+        ),
+        honoured(
+            "CR_CPU_Memory CR_Core_Memory CR_Socket_Memory",
+            "sets the unit of CPU; memory is booked",
+        ),
+        honoured("CR_Memory", "memory is booked"),
+        honoured("CR_ONE_TASK_PER_CORE", "gives each task a core"),
+        honoured("CR_LLN", "prefers the least loaded nodes"),
+        needless("OTHER_CONS_RES OTHER_CONS_TRES", "Muster has no plugins"),
+        lacking(
+            "CR_CORE_DEFAULT_DIST_BLOCK CR_Pack_Nodes CR_NO_DIST_CYCLIC LL_SHARED_GRES \
+             MULTIPLE_SHARING_GRES_PJ ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES",
+            "it does not change how tasks are laid out",
+        ),
+    ],
+};
+
+pub const SCHEDULER_TYPE: Table = Table {
+    name: "SchedulerType",
+    rows: &[
+        honoured(
+            "backfill",
+            "jobs start early where they delay no reserved start",
+        ),
+        honoured("builtin", "jobs start in order"),
+        lacking(
+            "hold wiki wiki2",
+            "Muster's planner starts jobs, with backfill",
+        ),
+    ],
+};
+
+pub const SCHEDULER_PARAMETERS: Table = Table {
+    name: "SchedulerParameters",
+    rows: &[
+        honoured(
+            "reserve_depth",
+            "sets how many waiting jobs of a partition get a reservation",
+        ),
+        honoured("requeue_delay", "sets how long a requeued job waits"),
+        honoured("max_switch_wait", "bounds the wait for --switches"),
+        honoured(
+            "kill_invalid_depend",
+            "cancels jobs whose dependencies cannot be met",
+        ),
+        honoured("preempt_youngest_first", "preempts the youngest jobs first"),
+        needless(
+            "bf_allow_magnetic_slot bf_busy_nodes bf_continue bf_hetjob_immediate bf_hetjob_prio \
+             bf_interval bf_job_part_count_reserve bf_licenses bf_max_job_array_resv \
+             bf_max_job_assoc bf_max_job_part bf_max_job_start bf_max_job_test bf_max_job_user \
+             bf_max_job_user_part bf_max_time bf_min_age_reserve bf_min_prio_reserve \
+             bf_node_space_size bf_one_resv_per_job bf_resolution bf_running_job_reserve \
+             bf_topopt_enable bf_topopt_iterations bf_window bf_window_linear bf_yield_interval \
+             bf_yield_rpc_cnt bf_yield_sleep max_job_bf interval batch_sched_delay \
+             build_queue_timeout correspond_after_task_cnt default_queue_depth defer defer_batch \
+             max_rpc_cnt max_sched_time partition_job_depth reduce_completing_frag sched_interval \
+             sched_max_job_start sched_min_interval max_depend_depth",
+            "the planner considers every job whenever something changes",
+        ),
+        needless(
+            "preempt_reorder_count preempt_strict_order",
+            "no victim is taken that could be spared",
+        ),
+        needless(
+            "no_env_cache requeue_setup_env_fail",
+            "no login shell is run to find a user's environment",
+        ),
+        needless("no_backup_scheduling", "only the leader starts jobs"),
+        needless(
+            "disable_job_shrink disable_hetjob_steps disable_user_top",
+            "Muster does not offer what it turns off",
+        ),
+        lacking("max_array_tasks", "only MaxArraySize bounds an array"),
+        lacking(
+            "max_script_size max_submit_line_size",
+            "Muster's fixed size limits apply",
+        ),
+        lacking(
+            "allow_zero_lic assoc_limit_stop assoc_limit_continue bb_array_stage_cnt delay_boot \
+             enable_hetjob_steps enable_job_state_cache enable_user_top extra_constraints \
+             Ignore_NUMA ignore_prefer_validation ignore_constraint_validation \
+             nohold_on_prolog_fail pack_serial_at_end permit_job_expansion salloc_wait_nodes \
+             sbatch_wait_nodes spec_cores_first step_retry_count step_retry_time \
+             time_min_as_soft_limit whole_hetjob",
+            "Muster lacks the feature that it adjusts",
+        ),
+    ],
+};
+
+pub const DEPENDENCY_PARAMETERS: Table = Table {
+    name: "DependencyParameters",
+    rows: &[
+        honoured(
+            "kill_invalid_depend",
+            "cancels jobs whose dependencies cannot be met",
+        ),
+        needless("disable_remote_singleton", "clusters are not federated"),
+        needless("max_depend_depth", "the search for cycles needs no tuning"),
+    ],
+};
+
+pub const PRIORITY_TYPE: Table = Table {
+    name: "PriorityType",
+    rows: &[
+        honoured("basic", "jobs rank in order of submission"),
+        honoured("multifactor", "jobs rank by weighted factors"),
+    ],
+};
+
+pub const PRIORITY_FLAGS: Table = Table {
+    name: "PriorityFlags",
+    rows: &[
+        honoured("ACCRUE_ALWAYS", "jobs age while they are held or dependent"),
+        honoured(
+            "SMALL_RELATIVE_TO_TIME",
+            "divides the size factor by the time limit",
+        ),
+        honoured(
+            "NO_NORMAL_ALL NO_NORMAL_PART NO_NORMAL_TRES",
+            "takes factors as they are, not from 0 to 1",
+        ),
+        lacking(
+            "FAIR_TREE NO_FAIR_TREE DEPTH_OBLIVIOUS TICKET_BASED MAX_TRES MAX_TRES_GRES \
+             NO_NORMAL_ASSOC NO_NORMAL_QOS",
+            "fair share, associations and QOS add nothing to priority",
+        ),
+        lacking(
+            "CALCULATE_RUNNING",
+            "a running job keeps the priority that it started with",
+        ),
+        lacking("INCR_ONLY", "a job's priority may fall"),
+    ],
+};
+
+pub const PREEMPT_TYPE: Table = Table {
+    name: "PreemptType",
+    rows: &[
+        honoured("none", "no job is preempted"),
+        honoured(
+            "partition_prio",
+            "jobs preempt those of a lower PriorityTier",
+        ),
+        lacking("qos job_prio", "no job is preempted"),
+    ],
+};
+
+pub const PREEMPT_MODE: Table = Table {
+    name: "PreemptMode",
+    rows: &[
+        honoured(
+            "OFF CANCEL REQUEUE SUSPEND",
+            "sets what happens to a preempted job",
+        ),
+        lacking("GANG", "there is no time-slicing; SUSPEND works without it"),
+        lacking(
+            "WITHIN PRIORITY",
+            "only PriorityTier decides who preempts whom",
+        ),
+    ],
+};
+
+pub const PREEMPT_PARAMETERS: Table = Table {
+    name: "PreemptParameters",
+    rows: &[
+        honoured(
+            "reclaim_licenses no_reclaim_licenses",
+            "sets whether jobs are preempted for their licenses",
+        ),
+        honoured(
+            "suspend_releases_licenses",
+            "a suspended job gives its licenses up",
+        ),
+        honoured("youngest_first", "preempts the youngest jobs first"),
+        needless(
+            "reorder_count strict_order",
+            "no victim is taken that could be spared",
+        ),
+        lacking("send_user_signal", "a preempted job is warned with SIGTERM"),
+        lacking("min_exempt_priority", "no priority protects a job"),
+        lacking(
+            "suspend_grace_time",
+            "jobs are suspended without a grace time",
+        ),
+    ],
+};
+
+pub const SUBMIT_PLUGINS: Table = Table {
+    name: "JobSubmitPlugins",
+    rows: &[
+        honoured("lua", "job_submit.lua judges each submission and update"),
+        lacking(
+            "all_partitions defaults logging partition pbs require_timelimit throttle cray_aries",
+            "the plugin is not run; job_submit.lua can do its work",
+        ),
+    ],
+};
+
+pub const TOPOLOGY_PLUGIN: Table = Table {
+    name: "TopologyPlugin",
+    rows: &[
+        honoured(
+            "tree",
+            "jobs get nodes under few of the switches in topology.conf",
+        ),
+        honoured(
+            "none default flat",
+            "nodes are chosen without regard to switches",
+        ),
+        lacking(
+            "3d_torus block hypercube node_rank ring",
+            "nodes are chosen without regard to the network",
+        ),
+    ],
+};
+
+pub const SLURMD_PARAMETERS: Table = Table {
+    name: "SlurmdParameters",
+    rows: &[
+        honoured("config_overrides", "nodes are taken as declared"),
+        needless(
+            "conmgr_max_connections conmgr_threads conmgr_use_poll",
+            "connections need no tuning",
+        ),
+        lacking(
+            "l3cache_as_socket numa_node_as_socket allow_ecores",
+            "processors are counted as the kernel lists them",
+        ),
+        lacking("shutdown_on_reboot", "nodes are not rebooted"),
+        lacking("contain_spank", "SPANK plugins are not run"),
+    ],
+};
+
+pub const SLURMCTLD_PARAMETERS: Table = Table {
+    name: "SlurmctldParameters",
+    rows: &[
+        needless(
+            "enable_configless",
+            "agents always get their configuration from the replicas",
+        ),
+        needless(
+            "max_dbd_msg_action",
+            "the replicas keep job history themselves",
+        ),
+        needless(
+            "cloud_dns cloud_reg_addrs conmgr_max_connections conmgr_threads conmgr_use_poll \
+             enable_rpc_queue no_quick_restart",
+            "each agent keeps one connection open to a replica",
+        ),
+        lacking(
+            "idle_on_node_suspend power_save_interval power_save_min_interval \
+             reboot_from_controller max_powered_nodes",
+            "nodes are not powered down, powered up or rebooted",
+        ),
+        lacking(
+            "preempt_send_user_signal",
+            "a preempted job is warned with SIGTERM",
+        ),
+        lacking(
+            "node_reg_mem_percent",
+            "a node short of its RealMemory is drained",
+        ),
+        lacking(
+            "rl_enable rl_bucket_size rl_log_freq rl_refill_period rl_refill_rate rl_table_size",
+            "users' requests are not rate-limited",
+        ),
+        lacking(
+            "allow_user_triggers disable_triggers user_resv_delete enable_stepmgr \
+             validate_nodeaddr_threads",
+            "Muster lacks the feature that it adjusts",
+        ),
+    ],
+};
+
+pub const FAST_SCHEDULE: Table = Table {
+    name: "FastSchedule",
+    rows: &[
+        lacking(
+            "0",
+            "jobs get what a node is declared to have, not what it has",
+        ),
+        needless("1", "a node short of its declaration is drained anyway"),
+        honoured("2", "nodes are taken as declared"),
+    ],
+};
+
+pub const GRES_FLAGS: Table = Table {
+    name: "Flags",
+    rows: &[
+        honoured("CountOnly", "the GRES is counted, without devices"),
+        lacking(
+            "nvidia_gpu_env amd_gpu_env intel_gpu_env opencl_env no_gpu_env",
+            "the GPU variables of a job do not depend on it",
+        ),
+        lacking(
+            "one_sharing all_sharing",
+            "shares of a GPU are counted, but tied to no device",
+        ),
+        lacking("explicit", "an exclusive job gets this GRES like any other"),
+    ],
+};
