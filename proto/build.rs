@@ -5,9 +5,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A million queued jobs have none of these, so each should cost them only a pointer.
     let rare = ["run", "ending", "previous_ending", "claim"];
     rare.iter()
-        .fold(tonic_prost_build::configure(), |builder, field| {
-            builder.boxed(format!(".muster.v1.JobRecord.{field}"))
-        })
+        .fold(tonic_prost_build::configure(), |builder, field| builder.boxed(format!(".muster.v1.JobRecord.{field}")))
         .build_client(net)
         .build_server(net)
         .bytes(".")

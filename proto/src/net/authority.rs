@@ -7,8 +7,8 @@
 use std::path::Path;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PKCS_ED25519, SanType,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PKCS_ED25519, SanType,
 };
 use time::{Duration, OffsetDateTime};
 
@@ -43,10 +43,7 @@ impl Authority {
         let mut params = params(&format!("Muster CA of {cluster}"), &key, AUTHORITY_DAYS);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self {
-            certificate: params.self_signed(&key)?.pem(),
-            issuer: Issuer::new(params, key),
-        })
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
     }
 
     /// Reads `ca.pem` and `ca-key.pem`.
@@ -55,22 +52,13 @@ impl Authority {
         let issuer = KeyPair::from_pem(&key)
             .and_then(|key| Issuer::from_ca_cert_pem(&certificate, key))
             .map_err(|error| IdentityError::from(error).within(dir))?;
-        Ok(Self {
-            certificate,
-            issuer,
-        })
+        Ok(Self { certificate, issuer })
     }
 
     /// Writes nothing if either file exists.
     pub fn save(&self, dir: &Path) -> Result<(), IdentityError> {
         let key = self.issuer.key().serialize_pem();
-        write_new(
-            dir,
-            &[
-                (KEY_FILE, &key, SECRET),
-                (CA_FILE, &self.certificate, PUBLIC),
-            ],
-        )
+        write_new(dir, &[(KEY_FILE, &key, SECRET), (CA_FILE, &self.certificate, PUBLIC)])
     }
 
     /// Makes an identity, in memory only.
@@ -79,24 +67,15 @@ impl Authority {
     }
 
     /// Makes a key and its certificate.
-    pub fn credentials(
-        &self,
-        role: Role,
-        name: &str,
-        days: u16,
-    ) -> Result<Credentials, IdentityError> {
+    pub fn credentials(&self, role: Role, name: &str, days: u16) -> Result<Credentials, IdentityError> {
         check_name(name)?;
         let key = KeyPair::generate_for(&PKCS_ED25519)?;
         let mut params = params(name, &key, days);
-        params
-            .distinguished_name
-            .push(DnType::OrganizationalUnitName, role.as_str());
+        params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         if role == Role::Controller {
-            params
-                .extended_key_usages
-                .push(ExtendedKeyUsagePurpose::ServerAuth);
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
             params.subject_alt_names = vec![SanType::DnsName(CONTROLLER_DOMAIN.try_into()?)];
         }
         Ok(Credentials {
@@ -110,8 +89,7 @@ impl Authority {
 /// Names end up in logs and in paths.
 fn check_name(name: &str) -> Result<(), IdentityError> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if (1..=NAME_BYTES).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('.')
-    {
+    if (1..=NAME_BYTES).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('.') {
         return Ok(());
     }
     Err(IdentityError::Invalid(format!(
@@ -123,9 +101,7 @@ fn params(common_name: &str, key: &KeyPair, days: u16) -> CertificateParams {
     let now = OffsetDateTime::now_utc();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params
-        .distinguished_name
-        .push(DnType::CommonName, common_name);
+    params.distinguished_name.push(DnType::CommonName, common_name);
     params.not_before = now - CLOCK_SKEW;
     params.not_after = now + Duration::days(days.into());
     // The leading byte keeps the number's encoding at one length.

@@ -22,25 +22,13 @@ const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 
 /// A channel to one controller, which connects on first use and again after a failure.
 /// Needs a tokio runtime.
-pub fn channel(
-    network: Arc<dyn Network>,
-    identity: &Identity,
-    address: &str,
-    controller: &str,
-) -> Channel {
-    let target = Arc::new((
-        network,
-        identity.clone(),
-        address.to_owned(),
-        controller.to_owned(),
-    ));
+pub fn channel(network: Arc<dyn Network>, identity: &Identity, address: &str, controller: &str) -> Channel {
+    let target = Arc::new((network, identity.clone(), address.to_owned(), controller.to_owned()));
     let connector = tower::service_fn(move |_| {
         let target = target.clone();
         async move {
             let (network, identity, address, controller) = &*target;
-            connect(&**network, identity, address, controller)
-                .await
-                .map(TokioIo::new)
+            connect(&**network, identity, address, controller).await.map(TokioIo::new)
         }
     });
     // The connector does the dialling and the TLS, so this URI only fills in a header.
@@ -71,10 +59,7 @@ pub fn server() -> Server {
 pub fn is_transient(status: &Status) -> bool {
     // A status that the server sent has no source; one made from a broken connection has.
     status.source().is_some()
-        || matches!(
-            status.code(),
-            Code::Unavailable | Code::Cancelled | Code::Unknown | Code::DeadlineExceeded
-        )
+        || matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown | Code::DeadlineExceeded)
 }
 
 /// The root cause of a failed call, for a log or a user.

@@ -43,10 +43,7 @@ impl IdentityError {
 
 impl From<rustls::Error> for IdentityError {
     fn from(error: rustls::Error) -> Self {
-        Self::Invalid(format!(
-            "{CERTIFICATE_FILE} cannot be used: {}",
-            explain(&error)
-        ))
+        Self::Invalid(format!("{CERTIFICATE_FILE} cannot be used: {}", explain(&error)))
     }
 }
 
@@ -81,12 +78,7 @@ impl Certificate {
         let role = text(parsed.subject().iter_organizational_unit().next());
         let name = text(parsed.subject().iter_common_name().next());
         Some(Self {
-            peer: role.and_then(|role| {
-                Some(Peer {
-                    role: role.parse().ok()?,
-                    name: name?,
-                })
-            }),
+            peer: role.and_then(|role| Some(Peer { role: role.parse().ok()?, name: name? })),
             issuer: text(parsed.issuer().iter_common_name().next()).unwrap_or_default(),
             serial: parsed.raw_serial_as_string(),
             not_before: parsed.validity().not_before.timestamp(),
@@ -143,8 +135,8 @@ impl Identity {
         let roots = roots(&credentials.ca)?;
         let certificate = CertificateDer::from_pem_slice(credentials.certificate.as_bytes())
             .map_err(|error| invalid(CERTIFICATE_FILE, error))?;
-        let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())
-            .map_err(|error| invalid(KEY_FILE, error))?;
+        let key =
+            PrivateKeyDer::from_pem_slice(credentials.key.as_bytes()).map_err(|error| invalid(KEY_FILE, error))?;
         let peer = Certificate::from_der(&certificate)
             .and_then(|certificate| certificate.peer)
             .ok_or_else(|| invalid(CERTIFICATE_FILE, "it names no role"))?;
@@ -167,11 +159,7 @@ impl Identity {
         // A resumed session would skip the check of the certificates.
         server.send_tls13_tickets = 0;
         client.resumption = Resumption::disabled();
-        Ok(Self {
-            peer,
-            client: Arc::new(client),
-            server: Arc::new(server),
-        })
+        Ok(Self { peer, client: Arc::new(client), server: Arc::new(server) })
     }
 
     /// Who this identity is.
@@ -182,15 +170,9 @@ impl Identity {
 
 /// X25519 takes a third of the time of the other key exchanges, which counts when every agent
 /// reconnects at once.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, and none is wanted here"
-)]
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, and none is wanted here")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(CryptoProvider {
-        kx_groups: vec![ring::kx_group::X25519],
-        ..ring::default_provider()
-    })
+    Arc::new(CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() })
 }
 
 pub(super) fn roots(pem: &str) -> Result<Arc<RootCertStore>, IdentityError> {
@@ -205,34 +187,19 @@ pub(super) fn roots(pem: &str) -> Result<Arc<RootCertStore>, IdentityError> {
 pub(super) fn read(path: &Path) -> Result<String, IdentityError> {
     match fs::read_to_string(path) {
         Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(cause) => Err(IdentityError::File {
-            path: path.to_owned(),
-            cause,
-        }),
+        Err(cause) => Err(IdentityError::File { path: path.to_owned(), cause }),
     }
 }
 
 /// Creates files, given by name, text and mode, in a directory that has none of them.
 pub(super) fn write_new(dir: &Path, files: &[(&str, &str, u32)]) -> Result<(), IdentityError> {
-    if let Some(path) = files
-        .iter()
-        .map(|(name, ..)| dir.join(name))
-        .find(|path| path.exists())
-    {
+    if let Some(path) = files.iter().map(|(name, ..)| dir.join(name)).find(|path| path.exists()) {
         return Err(IdentityError::Exists(path));
     }
-    fs::create_dir_all(dir).map_err(|cause| IdentityError::File {
-        path: dir.to_owned(),
-        cause,
-    })?;
+    fs::create_dir_all(dir).map_err(|cause| IdentityError::File { path: dir.to_owned(), cause })?;
     files.iter().try_for_each(|&(name, text, mode)| {
         let path = dir.join(name);
-        let file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(mode)
-            .open(&path);
-        file.and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(|cause| IdentityError::File { path, cause })
+        let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&path);
+        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|cause| IdentityError::File { path, cause })
     })
 }

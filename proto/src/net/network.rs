@@ -31,11 +31,7 @@ pub trait Network: Send + Sync + 'static {
 
 /// Joins a host and a port, with the brackets that an IPv6 address needs.
 pub fn host_port(host: &str, port: u32) -> String {
-    if host.contains(':') && !host.starts_with('[') {
-        format!("[{host}]:{port}")
-    } else {
-        format!("{host}:{port}")
-    }
+    if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// The host's real network.
@@ -49,12 +45,11 @@ impl Network for Tcp {
 
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Listener>> {
         async move {
-            let listener = bind(address).await.map_err(|error| {
-                io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
-            })?;
-            let accepted = stream::unfold(listener, |listener| async {
-                Some((next_connection(&listener).await, listener))
-            });
+            let listener = bind(address)
+                .await
+                .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))?;
+            let accepted =
+                stream::unfold(listener, |listener| async { Some((next_connection(&listener).await, listener)) });
             Ok(accepted.boxed())
         }
         .boxed()
@@ -67,15 +62,8 @@ fn without_delay(stream: TcpStream) -> io::Result<BoxIo> {
 }
 
 async fn bind(address: &str) -> io::Result<TcpListener> {
-    let address = lookup_host(address)
-        .await?
-        .next()
-        .ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()?
-    } else {
-        TcpSocket::new_v6()?
-    };
+    let address = lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
@@ -83,11 +71,7 @@ async fn bind(address: &str) -> io::Result<TcpListener> {
 
 async fn next_connection(listener: &TcpListener) -> BoxIo {
     loop {
-        match listener
-            .accept()
-            .await
-            .and_then(|(stream, _)| without_delay(stream))
-        {
+        match listener.accept().await.and_then(|(stream, _)| without_delay(stream)) {
             Ok(stream) => return stream,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             // Out of file descriptors, most likely. The backlog holds callers until some are free.

@@ -13,9 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use super::{
-    CertificateProblem, Identity, Network, channel, client, describe, host_port, is_transient,
-};
+use super::{CertificateProblem, Identity, Network, channel, client, describe, host_port, is_transient};
 use crate::limits::RETRY_SECONDS;
 use crate::pb;
 
@@ -37,10 +35,7 @@ pub struct ReplicaAddress {
 
 impl From<&pb::ControllerConfig> for ReplicaAddress {
     fn from(config: &pb::ControllerConfig) -> Self {
-        Self {
-            name: config.name.clone(),
-            address: host_port(&config.host, config.port),
-        }
+        Self { name: config.name.clone(), address: host_port(&config.host, config.port) }
     }
 }
 
@@ -76,16 +71,8 @@ impl Replicas {
         seed: u64,
     ) -> Self {
         let random = StdRng::seed_from_u64(seed);
-        let shared = Shared {
-            channels: BTreeMap::new(),
-            preferred: None,
-            random,
-        };
-        let this = Self {
-            network,
-            identity: identity.clone(),
-            shared: Arc::new(Mutex::new(shared)),
-        };
+        let shared = Shared { channels: BTreeMap::new(), preferred: None, random };
+        let this = Self { network, identity: identity.clone(), shared: Arc::new(Mutex::new(shared)) };
         this.replace(replicas);
         this
     }
@@ -94,29 +81,15 @@ impl Replicas {
     pub fn replace(&self, replicas: impl IntoIterator<Item = ReplicaAddress>) {
         let shared = &mut *self.shared.lock();
         let replicas: BTreeSet<_> = replicas.into_iter().collect();
-        shared
-            .channels
-            .retain(|replica, _| replicas.contains(replica));
-        if !shared
-            .preferred
-            .as_ref()
-            .is_some_and(|preferred| replicas.contains(preferred))
-        {
+        shared.channels.retain(|replica, _| replicas.contains(replica));
+        if !shared.preferred.as_ref().is_some_and(|preferred| replicas.contains(preferred)) {
             let index = shared.random.random_range(0..replicas.len().max(1));
             shared.preferred = replicas.iter().nth(index).cloned();
         }
         for replica in replicas {
-            shared
-                .channels
-                .entry(replica)
-                .or_insert_with_key(|replica| {
-                    channel(
-                        self.network.clone(),
-                        &self.identity,
-                        &replica.address,
-                        &replica.name,
-                    )
-                });
+            shared.channels.entry(replica).or_insert_with_key(|replica| {
+                channel(self.network.clone(), &self.identity, &replica.address, &replica.name)
+            });
         }
     }
 
@@ -125,9 +98,7 @@ impl Replicas {
     pub fn channels(&self) -> Vec<(ReplicaAddress, Channel)> {
         let shared = self.shared.lock();
         let mut channels: Vec<_> = shared.channels.clone().into_iter().collect();
-        let first = channels
-            .iter()
-            .position(|(replica, _)| Some(replica) == shared.preferred.as_ref());
+        let first = channels.iter().position(|(replica, _)| Some(replica) == shared.preferred.as_ref());
         channels.rotate_left(first.unwrap_or(0));
         channels
     }
@@ -136,16 +107,10 @@ impl Replicas {
     /// may or may not have happened.
     pub async fn change(&self, request: pb::ChangeRequest) -> Result<pb::Outcome, Status> {
         let give_up_after = Duration::from_secs(RETRY_SECONDS);
-        self.call(
-            Patience {
-                hedge_after: HEDGE_AFTER,
-                give_up_after,
-            },
-            |channel| {
-                let request = request.clone();
-                async move { Ok(client(channel).change(request).await?.into_inner()) }
-            },
-        )
+        self.call(Patience { hedge_after: HEDGE_AFTER, give_up_after }, |channel| {
+            let request = request.clone();
+            async move { Ok(client(channel).change(request).await?.into_inner()) }
+        })
         .await
     }
 
@@ -156,10 +121,7 @@ impl Replicas {
             Some(pb::query_request::Query::End(_)) => END_WAIT,
             _ => Duration::ZERO,
         };
-        let patience = Patience {
-            hedge_after: wait + HEDGE_AFTER,
-            give_up_after: wait + QUERY_PATIENCE,
-        };
+        let patience = Patience { hedge_after: wait + HEDGE_AFTER, give_up_after: wait + QUERY_PATIENCE };
         self.call(patience, |channel| {
             let request = request.clone();
             async move {
@@ -173,11 +135,7 @@ impl Replicas {
     }
 
     /// Goes round the replicas, with at most one attempt in flight on each. The first answer wins.
-    async fn call<T, F>(
-        &self,
-        patience: Patience,
-        attempt: impl Fn(Channel) -> F,
-    ) -> Result<T, Status>
+    async fn call<T, F>(&self, patience: Patience, attempt: impl Fn(Channel) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
     {
@@ -219,19 +177,12 @@ impl Replicas {
     /// the replicas during an outage.
     fn backoff(&self, waited: Duration) -> Duration {
         let longest = (waited / 20).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
-        self.shared
-            .lock()
-            .random
-            .random_range(longest / 2..=longest)
+        self.shared.lock().random.random_range(longest / 2..=longest)
     }
 }
 
 fn unavailable_if_transient(status: Status) -> Status {
-    if is_transient(&status) {
-        Status::unavailable(describe(&status))
-    } else {
-        status
-    }
+    if is_transient(&status) { Status::unavailable(describe(&status)) } else { status }
 }
 
 /// What one call has tried.
@@ -252,18 +203,10 @@ struct Attempt {
 
 impl Attempts {
     /// Picks the idle replica that was tried longest ago.
-    fn begin(
-        &mut self,
-        channels: Vec<(ReplicaAddress, Channel)>,
-    ) -> Option<(ReplicaAddress, Channel)> {
+    fn begin(&mut self, channels: Vec<(ReplicaAddress, Channel)>) -> Option<(ReplicaAddress, Channel)> {
         let (replica, channel) = channels
             .into_iter()
-            .filter(|(replica, _)| {
-                !self
-                    .by_replica
-                    .get(replica)
-                    .is_some_and(|last| last.in_flight)
-            })
+            .filter(|(replica, _)| !self.by_replica.get(replica).is_some_and(|last| last.in_flight))
             .min_by_key(|(replica, _)| self.by_replica.get(replica).map(|last| last.number))?;
         self.count += 1;
         let attempt = self.by_replica.entry(replica.clone()).or_default();
@@ -280,27 +223,16 @@ impl Attempts {
     /// Whether every replica has been tried, and certificates were the trouble each time.
     fn are_all_refused<'a>(&self, mut replicas: impl Iterator<Item = &'a ReplicaAddress>) -> bool {
         !self.may_have_arrived
-            && replicas.all(|replica| {
-                self.by_replica
-                    .get(replica)
-                    .is_some_and(|last| !last.in_flight)
-            })
+            && replicas.all(|replica| self.by_replica.get(replica).is_some_and(|last| !last.in_flight))
     }
 
     fn summary(&self, code: Code) -> Status {
         let causes: Vec<_> = (self.by_replica.iter())
             .map(|(ReplicaAddress { name, address }, last)| {
-                format!(
-                    "{name} ({address}): {}",
-                    last.failure.as_deref().unwrap_or("no answer")
-                )
+                format!("{name} ({address}): {}", last.failure.as_deref().unwrap_or("no answer"))
             })
             .collect();
-        let text = if causes.is_empty() {
-            "no replica is configured".into()
-        } else {
-            causes.join("; ")
-        };
+        let text = if causes.is_empty() { "no replica is configured".into() } else { causes.join("; ") };
         Status::new(code, text)
     }
 }

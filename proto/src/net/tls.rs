@@ -50,11 +50,7 @@ pub struct Connection {
 
 impl Connection {
     fn new(stream: TlsStream<BoxIo>) -> io::Result<Self> {
-        let certificate = stream
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first);
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let peer = certificate
             .and_then(|der| Certificate::from_der(der)?.peer)
             .ok_or_else(|| CertificateProblem::error("its certificate names no role".into()))?;
@@ -77,9 +73,7 @@ pub async fn connect(
     let attempt = async {
         let domain = ServerName::try_from(CONTROLLER_DOMAIN).map_err(io::Error::other)?;
         let io = network.connect(address).await?;
-        let stream = TlsConnector::from(identity.client.clone())
-            .connect(domain, io)
-            .await?;
+        let stream = TlsConnector::from(identity.client.clone()).connect(domain, io).await?;
         let mut connection = Connection::new(stream.into())?;
         let peer = connection.peer();
         if peer.role != Role::Controller || peer.name != controller {
@@ -88,9 +82,7 @@ pub async fn connect(
         }
         match connection.read_u8().await? {
             WELCOME => Ok(connection),
-            _ => Err(io::Error::other(
-                "it speaks another version of the protocol",
-            )),
+            _ => Err(io::Error::other("it speaks another version of the protocol")),
         }
     };
     timeout(CONNECT_TIMEOUT, attempt).await?.map_err(name_cause)
@@ -113,10 +105,7 @@ async fn welcome(acceptor: TlsAcceptor, io: BoxIo) -> Option<Connection> {
         connection.flush().await?;
         Ok(connection)
     };
-    let result = timeout(HANDSHAKE_TIMEOUT, handshake)
-        .await
-        .ok()?
-        .map_err(name_cause);
+    let result = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.map_err(name_cause);
     result
         .inspect_err(|error| match CertificateProblem::find(error) {
             Some(problem) => tracing::warn!("refused a connection: {problem}"),
@@ -155,12 +144,8 @@ pub(super) fn explain(error: &rustls::Error) -> String {
         rustls::Error::InvalidCertificate(cause) => match cause {
             Cause::UnknownIssuer | Cause::BadSignature => "another CA signed it",
             Cause::Expired | Cause::ExpiredContext { .. } => "it has expired",
-            Cause::NotValidYet | Cause::NotValidYetContext { .. } => {
-                "it is not valid yet; check the clocks"
-            }
-            Cause::InvalidPurpose | Cause::InvalidPurposeContext { .. } => {
-                "it is not a controller's"
-            }
+            Cause::NotValidYet | Cause::NotValidYetContext { .. } => "it is not valid yet; check the clocks",
+            Cause::InvalidPurpose | Cause::InvalidPurposeContext { .. } => "it is not a controller's",
             _ => return cause.to_string(),
         },
         rustls::Error::InconsistentKeys(_) => "the key belongs to another certificate",
@@ -178,21 +163,13 @@ impl Connected for Connection {
 }
 
 impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Connection {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 

@@ -13,8 +13,7 @@ use tokio::time::Instant;
 use super::Memory;
 use crate::net::identity::{provider, roots};
 use crate::net::{
-    Authority, CertificateProblem, Credentials, Identity, IdentityError, Network, Peer, Role,
-    accept, connect,
+    Authority, CertificateProblem, Credentials, Identity, IdentityError, Network, Peer, Role, accept, connect,
 };
 
 /// A listener at `head:1`, and the peers that it has let in.
@@ -38,13 +37,8 @@ impl Listening {
 
     /// Why the client gets no connection.
     async fn refusal(&mut self, client: &Identity) -> String {
-        let error = connect(&*self.network, client, "head:1", "head")
-            .await
-            .err()
-            .expect("connected");
-        CertificateProblem::find(&error)
-            .unwrap_or_else(|| panic!("{error}"))
-            .to_string()
+        let error = connect(&*self.network, client, "head:1", "head").await.err().expect("connected");
+        CertificateProblem::find(&error).unwrap_or_else(|| panic!("{error}")).to_string()
     }
 }
 
@@ -59,29 +53,16 @@ fn credentials(authority: &Authority) -> Credentials {
 #[tokio::test(start_paused = true)]
 async fn both_ends_learn_the_peer_despite_silent_and_broken_callers() {
     let ca = authority();
-    let (head, node) = (
-        ca.issue(Role::Controller, "head").unwrap(),
-        ca.issue(Role::Node, "n_1").unwrap(),
-    );
+    let (head, node) = (ca.issue(Role::Controller, "head").unwrap(), ca.issue(Role::Node, "n_1").unwrap());
     let mut server = Listening::new(&head).await;
     let _silent = server.network.connect("head:1").await.unwrap();
     let mut plain = server.network.connect("head:1").await.unwrap();
-    tokio::io::copy(&mut &b"GET / HTTP/1.1\r\n\r\n"[..], &mut plain)
-        .await
-        .unwrap();
+    tokio::io::copy(&mut &b"GET / HTTP/1.1\r\n\r\n"[..], &mut plain).await.unwrap();
 
     let started = Instant::now();
-    let connection = connect(&*server.network, &node, "head:1", "head")
-        .await
-        .unwrap();
+    let connection = connect(&*server.network, &node, "head:1", "head").await.unwrap();
     assert_eq!(connection.peer(), head.peer());
-    assert_eq!(
-        server.admitted.recv().await,
-        Some(Peer {
-            role: Role::Node,
-            name: "n_1".into()
-        })
-    );
+    assert_eq!(server.admitted.recv().await, Some(Peer { role: Role::Node, name: "n_1".into() }));
     assert!(started.elapsed().is_zero());
 }
 
@@ -90,21 +71,12 @@ async fn a_client_accepts_only_the_controller_it_meant() {
     let ca = authority();
     let client = ca.issue(Role::Login, "login").unwrap();
     for (server, cause) in [
-        (
-            authority().issue(Role::Controller, "head"),
-            "another CA signed it",
-        ),
+        (authority().issue(Role::Controller, "head"), "another CA signed it"),
         (ca.issue(Role::Node, "head"), "it is not a controller's"),
         (ca.issue(Role::Login, "head"), "it is not a controller's"),
-        (
-            ca.issue(Role::Controller, "other"),
-            "for controller other, not for controller head",
-        ),
+        (ca.issue(Role::Controller, "other"), "for controller other, not for controller head"),
     ] {
-        let refusal = Listening::new(&server.unwrap())
-            .await
-            .refusal(&client)
-            .await;
+        let refusal = Listening::new(&server.unwrap()).await.refusal(&client).await;
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
@@ -117,21 +89,12 @@ async fn a_server_refuses_a_foreign_or_missing_certificate() {
     let mut foreign = credentials(&Authority::create("other").unwrap());
     foreign.ca += &credentials(&ca).ca;
     let mut client = Identity::new(&foreign).unwrap();
-    assert_eq!(
-        server.refusal(&client).await,
-        "it refused our certificate as signed by another CA"
-    );
+    assert_eq!(server.refusal(&client).await, "it refused our certificate as signed by another CA");
 
-    let config =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    let config = config
-        .unwrap()
-        .with_root_certificates(roots(&foreign.ca).unwrap());
+    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_root_certificates(roots(&foreign.ca).unwrap());
     client.client = Arc::new(config.with_no_client_auth());
-    assert_eq!(
-        server.refusal(&client).await,
-        "it refused our certificate (CertificateRequired)"
-    );
+    assert_eq!(server.refusal(&client).await, "it refused our certificate (CertificateRequired)");
     assert!(server.admitted.is_empty());
 }
 
@@ -140,34 +103,10 @@ fn mismatched_files_are_refused_with_the_cause() {
     let ca = authority();
     let (good, other) = (credentials(&ca), credentials(&authority()));
     for (bad, cause) in [
-        (
-            Credentials {
-                ca: other.ca,
-                ..good.clone()
-            },
-            "another CA signed it",
-        ),
-        (
-            Credentials {
-                key: other.key,
-                ..good.clone()
-            },
-            "the key belongs to another certificate",
-        ),
-        (
-            Credentials {
-                key: String::new(),
-                ..good.clone()
-            },
-            "key.pem cannot be read",
-        ),
-        (
-            Credentials {
-                certificate: good.ca.clone(),
-                ..good.clone()
-            },
-            "it names no role",
-        ),
+        (Credentials { ca: other.ca, ..good.clone() }, "another CA signed it"),
+        (Credentials { key: other.key, ..good.clone() }, "the key belongs to another certificate"),
+        (Credentials { key: String::new(), ..good.clone() }, "key.pem cannot be read"),
+        (Credentials { certificate: good.ca.clone(), ..good.clone() }, "it names no role"),
     ] {
         let error = Identity::new(&bad).err().expect("accepted").to_string();
         assert!(error.contains(cause), "{error}");
@@ -185,26 +124,14 @@ fn files_round_trip_with_private_keys_and_are_never_overwritten() {
     let issued = credentials(&Authority::load(&ca_dir).unwrap());
     issued.save(&node_dir).unwrap();
     for key in [ca_dir.join("ca-key.pem"), node_dir.join("key.pem")] {
-        assert_eq!(
-            fs::metadata(key).unwrap().permissions().mode() & 0o777,
-            0o600
-        );
+        assert_eq!(fs::metadata(key).unwrap().permissions().mode() & 0o777, 0o600);
     }
-    assert!(matches!(
-        authority().save(&ca_dir),
-        Err(IdentityError::Exists(_))
-    ));
-    assert!(matches!(
-        issued.save(&node_dir),
-        Err(IdentityError::Exists(_))
-    ));
+    assert!(matches!(authority().save(&ca_dir), Err(IdentityError::Exists(_))));
+    assert!(matches!(issued.save(&node_dir), Err(IdentityError::Exists(_))));
 
     let edited = format!("\u{feff}{}", issued.certificate.replace('\n', "\r\n"));
     fs::write(node_dir.join("cert.pem"), edited).unwrap();
-    assert_eq!(
-        Identity::load(&node_dir).unwrap().peer().to_string(),
-        "node n1"
-    );
+    assert_eq!(Identity::load(&node_dir).unwrap().peer().to_string(), "node n1");
 }
 
 #[test]
@@ -212,11 +139,7 @@ fn certificates_have_one_length() {
     let ca = authority();
     let lengths: BTreeSet<_> = (0..1000)
         .map(|_| credentials(&ca).certificate)
-        .map(|pem| {
-            pem.trim_end_matches("\n-----END CERTIFICATE-----\n")
-                .trim_end_matches('=')
-                .len()
-        })
+        .map(|pem| pem.trim_end_matches("\n-----END CERTIFICATE-----\n").trim_end_matches('=').len())
         .collect();
     assert_eq!(lengths.len(), 1);
 }

@@ -26,12 +26,7 @@ impl Memory {
 impl Network for Memory {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<BoxIo>> {
         let (near, far) = tokio::io::duplex(1 << 16);
-        let result = match self
-            .0
-            .lock()
-            .get(address)
-            .map(|listener| listener.send(Box::new(far)))
-        {
+        let result = match self.0.lock().get(address).map(|listener| listener.send(Box::new(far))) {
             Some(Ok(())) => Ok(Box::new(near) as BoxIo),
             _ => Err(io::ErrorKind::ConnectionRefused.into()),
         };

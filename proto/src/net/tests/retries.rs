@@ -11,9 +11,7 @@ use tokio::time::{Instant, sleep};
 use tonic::{Code, Request, Response, Status};
 
 use super::Memory;
-use crate::net::{
-    Authority, Network, Peer, Pieces, ReplicaAddress, Replicas, Role, accept, server,
-};
+use crate::net::{Authority, Network, Peer, Pieces, ReplicaAddress, Replicas, Role, accept, server};
 use crate::pb::muster_server::{Muster, MusterServer};
 use crate::pb::{self, query_request::Query};
 
@@ -59,26 +57,16 @@ impl Scripted {
 impl Muster for Scripted {
     type QueryStream = Pieces;
 
-    async fn change(
-        &self,
-        request: Request<pb::ChangeRequest>,
-    ) -> Result<Response<pb::Outcome>, Status> {
+    async fn change(&self, request: Request<pb::ChangeRequest>) -> Result<Response<pb::Outcome>, Status> {
         let notes = vec![request.extensions().get::<Peer>().unwrap().to_string()];
         self.play(request.into_inner().request_id).await?;
-        Ok(Response::new(pb::Outcome {
-            job_id: self.number,
-            notes,
-            ..Default::default()
-        }))
+        Ok(Response::new(pb::Outcome { job_id: self.number, notes, ..Default::default() }))
     }
 
     async fn query(&self, _: Request<pb::QueryRequest>) -> Result<Response<Pieces>, Status> {
         self.play(Bytes::new()).await?;
         // Past tonic's default limit on a message.
-        let piece = pb::QueryReply {
-            script: vec![0; 5 << 20].into(),
-            ..Default::default()
-        };
+        let piece = pb::QueryReply { script: vec![0; 5 << 20].into(), ..Default::default() };
         let pieces = stream::repeat(Ok(piece));
         let failure = stream::once(async {
             sleep(SECOND / 10).await;
@@ -100,10 +88,7 @@ struct Bench {
 }
 
 fn address(number: u64) -> ReplicaAddress {
-    ReplicaAddress {
-        name: format!("c{number}"),
-        address: format!("c{number}:1"),
-    }
+    ReplicaAddress { name: format!("c{number}"), address: format!("c{number}:1") }
 }
 
 impl Bench {
@@ -113,13 +98,7 @@ impl Bench {
         let identity = authority.issue(Role::Login, "front").unwrap();
         let replicas = Replicas::new(network.clone(), &identity, [address(0)], 7);
         replicas.replace((0..scripts.len() as u64).map(address));
-        let bench = Self {
-            network,
-            authority,
-            replicas,
-            calls: Calls::default(),
-            started: Instant::now(),
-        };
+        let bench = Self { network, authority, replicas, calls: Calls::default(), started: Instant::now() };
         for (number, script) in (0..).zip(scripts) {
             if let Some(script) = script {
                 bench.serve(&bench.authority, number, *script).await;
@@ -132,48 +111,22 @@ impl Bench {
         let ReplicaAddress { name, address } = address(number);
         let identity = authority.issue(Role::Controller, &name).unwrap();
         let incoming = accept(self.network.listen(&address).await.unwrap(), &identity);
-        let service = MusterServer::new(Scripted {
-            number,
-            script,
-            calls: self.calls.clone(),
-        });
-        tokio::spawn(
-            server()
-                .add_service(service)
-                .serve_with_incoming(incoming.map(Ok::<_, Infallible>)),
-        );
+        let service = MusterServer::new(Scripted { number, script, calls: self.calls.clone() });
+        tokio::spawn(server().add_service(service).serve_with_incoming(incoming.map(Ok::<_, Infallible>)));
     }
 
     async fn change(&self) -> Result<pb::Outcome, Status> {
-        self.replicas
-            .change(pb::ChangeRequest {
-                request_id: "id".into(),
-                ..Default::default()
-            })
-            .await
+        self.replicas.change(pb::ChangeRequest { request_id: "id".into(), ..Default::default() }).await
     }
 
     /// The code of each piece.
     async fn query(&self, query: Query) -> Result<Vec<Code>, Status> {
-        let pieces = self
-            .replicas
-            .query(pb::QueryRequest {
-                query: Some(query),
-                ..Default::default()
-            })
-            .await?;
-        Ok(pieces
-            .map(|piece| piece.map_or_else(|status| status.code(), |_| Code::Ok))
-            .collect()
-            .await)
+        let pieces = self.replicas.query(pb::QueryRequest { query: Some(query), ..Default::default() }).await?;
+        Ok(pieces.map(|piece| piece.map_or_else(|status| status.code(), |_| Code::Ok)).collect().await)
     }
 
     fn asked(&self) -> Vec<u64> {
-        self.calls
-            .lock()
-            .iter()
-            .map(|(number, _)| *number)
-            .collect()
+        self.calls.lock().iter().map(|(number, _)| *number).collect()
     }
 
     fn seconds(&self) -> u64 {
@@ -222,10 +175,7 @@ async fn waiting_for_a_job_to_end_is_not_hedged() {
 #[tokio::test(start_paused = true)]
 async fn a_final_error_is_not_repeated() {
     let bench = Bench::new(&[Some(Script::Fail(Code::PermissionDenied)), Some(ANSWER)]).await;
-    assert_eq!(
-        bench.change().await.unwrap_err().code(),
-        Code::PermissionDenied
-    );
+    assert_eq!(bench.change().await.unwrap_err().code(), Code::PermissionDenied);
     assert_eq!(bench.asked(), [0]);
 }
 
@@ -234,28 +184,14 @@ async fn gives_up_in_time_and_names_each_cause() {
     let bench = Bench::new(&[None, Some(FREEZE), Some(Script::Fail(Code::Unavailable))]).await;
     let status = bench.query(Query::Config(0)).await.unwrap_err();
     assert_eq!((status.code(), bench.seconds()), (Code::Unavailable, 10));
-    assert_eq!(
-        status.message(),
-        "c0 (c0:1): connection refused; c1 (c1:1): no answer; c2 (c2:1): scripted"
-    );
-    assert_eq!(
-        (bench.change().await.unwrap_err().code(), bench.seconds()),
-        (Code::Unavailable, 70)
-    );
+    assert_eq!(status.message(), "c0 (c0:1): connection refused; c1 (c1:1): no answer; c2 (c2:1): scripted");
+    assert_eq!((bench.change().await.unwrap_err().code(), bench.seconds()), (Code::Unavailable, 70));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_is_repeated_only_before_its_first_piece() {
-    let bench = Bench::new(&[
-        Some(Script::BreakAfter(0)),
-        Some(Script::BreakAfter(1)),
-        Some(ANSWER),
-    ])
-    .await;
-    assert_eq!(
-        bench.query(Query::Config(0)).await.unwrap(),
-        [Code::Ok, Code::Unavailable]
-    );
+    let bench = Bench::new(&[Some(Script::BreakAfter(0)), Some(Script::BreakAfter(1)), Some(ANSWER)]).await;
+    assert_eq!(bench.query(Query::Config(0)).await.unwrap(), [Code::Ok, Code::Unavailable]);
     assert_eq!(bench.asked(), [0, 1]);
 }
 
@@ -267,12 +203,7 @@ async fn a_foreign_cluster_is_reported_at_once() {
     bench.serve(&foreign, 1, ANSWER).await;
     let status = bench.change().await.unwrap_err();
     assert_eq!((status.code(), bench.seconds()), (Code::Unauthenticated, 0));
-    assert!(
-        status
-            .message()
-            .contains("c1 (c1:1): its certificate is not valid: another CA"),
-        "{status}"
-    );
+    assert!(status.message().contains("c1 (c1:1): its certificate is not valid: another CA"), "{status}");
 
     bench.serve(&bench.authority, 1, ANSWER).await;
     assert_eq!(bench.change().await.unwrap().job_id, 1);

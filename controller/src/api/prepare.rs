@@ -1,0 +1,187 @@
+//! Turns a change as its user wrote it into a command for the log: sizes, then authorisation, then
+//! the site's policy, then Slurm's syntax. `apply` can do none of the last two, and decides the rest.
+
+use bytes::Bytes;
+use muster_proto::limits::{CONFIG_BYTES, ENVIRONMENT_BYTES, REQUEST_BYTES, SCRIPT_BYTES, TARGETS_PER_CHANGE};
+use muster_proto::pb::change_request::Change;
+use muster_proto::pb::user_command::Kind;
+use muster_proto::pb::{self, Cause, Refusal, job_change::Action};
+use muster_scheduler::State;
+use muster_slurm::{conf, request};
+use prost::Message;
+
+use crate::context::Context;
+use crate::policy::Verdict;
+
+pub(super) struct Preparation<'a> {
+    context: &'a Context,
+    state: &'a State,
+    caller: &'a pb::Caller,
+    /// For the user, whatever the outcome.
+    pub notes: Vec<String>,
+}
+
+pub(super) fn has_policy(state: &State) -> bool {
+    state.site().config().submit_policy.as_ref().is_some_and(|policy| !policy.script.is_empty())
+}
+
+pub(super) fn within(what: &str, bytes: usize, limit: usize) -> Result<(), Refusal> {
+    if bytes > limit {
+        return Err(Cause::InvalidRequest.because(format!("{what} is over the limit of {} MiB", limit >> 20)));
+    }
+    Ok(())
+}
+
+fn check_sizes(submission: &pb::Submission) -> Result<(), Refusal> {
+    let variables = submission.environment.iter().flat_map(|environment| &environment.variables);
+    within("the script", submission.script.len(), SCRIPT_BYTES)?;
+    // With its terminator, so that empty variables are bounded too.
+    within("the environment", variables.map(|variable| variable.len() + 1).sum(), ENVIRONMENT_BYTES)?;
+    within("the job request", submission.request.as_ref().map_or(0, Message::encoded_len), REQUEST_BYTES)
+}
+
+impl<'a> Preparation<'a> {
+    pub fn new(context: &'a Context, state: &'a State, caller: &'a pb::Caller) -> Self {
+        Self { context, state, caller, notes: Vec::new() }
+    }
+
+    /// A refusal is a command too, so that every attempt at a request has the first one's outcome.
+    pub async fn command(mut self, request_id: Bytes, change: Change) -> pb::UserCommand {
+        let kind = self.kind(change).await.unwrap_or_else(Kind::Refused);
+        pb::UserCommand {
+            request_id,
+            caller: Some(self.caller.clone()),
+            notes: self.notes,
+            assumed_config_version: self.state.site().version().version,
+            kind: Some(kind),
+        }
+    }
+
+    async fn kind(&mut self, change: Change) -> Result<Kind, Refusal> {
+        Ok(match change {
+            Change::Submit(submission) => Kind::Submit(self.submit(submission).await?),
+            Change::Jobs(change) => Kind::Jobs(self.jobs(change).await?),
+            Change::Config(change) => Kind::Configure(self.configure(change).await?),
+            Change::Partition(change) => {
+                self.require_admin()?;
+                within("the change", change.encoded_len(), CONFIG_BYTES)?;
+                Kind::Partition(pb::SetPartition {
+                    partition: Some(conf::update_partition(self.state.site().config(), &change)?),
+                    assumed_site_revision: self.state.site().revision(),
+                })
+            }
+            Change::Nodes(change) => {
+                within("the reason", change.reason.len(), REQUEST_BYTES)?;
+                within("the list of nodes", change.encoded_len(), CONFIG_BYTES)?;
+                Kind::Nodes(change)
+            }
+            Change::License(count) => {
+                within("the license's name", count.name.len(), REQUEST_BYTES)?;
+                Kind::License(count)
+            }
+        })
+    }
+
+    fn require_admin(&self) -> Result<(), Refusal> {
+        if !self.state.authorize(self.caller)?.is_admin() {
+            return Err(Cause::AccessDenied.because("only an administrator may do this"));
+        }
+        Ok(())
+    }
+
+    fn heed(&mut self, verdict: Verdict) -> Result<(), Refusal> {
+        self.notes.extend(verdict.notes);
+        verdict.refusal.map_or(Ok(()), Err)
+    }
+
+    async fn submit(&mut self, mut submission: pb::Submission) -> Result<pb::Submit, Refusal> {
+        check_sizes(&submission)?;
+        if !self.state.authorize(self.caller)?.may_submit() {
+            return Err(Cause::AccessDenied.because("this user may not submit jobs from this host"));
+        }
+        let verdict = self.context.policy.submit(self.state.site().version(), self.caller, &mut submission).await;
+        self.heed(verdict)?;
+        // The policy may have added to it.
+        check_sizes(&submission)?;
+        let parsed = request::parse(submission.request.get_or_insert_default())?;
+        Ok(pb::Submit { submission: Some(submission), parsed: Some(parsed) })
+    }
+
+    async fn jobs(&mut self, mut change: pb::JobChange) -> Result<pb::JobChange, Refusal> {
+        if change.targets.len() > TARGETS_PER_CHANGE {
+            return Err(too_many_jobs());
+        }
+        within("the change", change.encoded_len(), CONFIG_BYTES)?;
+        if let Some(Action::Update(update)) = &mut change.action {
+            within("the update", update.encoded_len(), REQUEST_BYTES)?;
+            self.state.authorize(self.caller)?;
+            if has_policy(self.state) {
+                *update = self.pass_policy(&change.targets, update).await?;
+            }
+            update.parsed = Some(request::parse(update.request.get_or_insert_default())?);
+        }
+        Ok(change)
+    }
+
+    /// The update as the policy leaves it, which must be the same for each of the jobs.
+    async fn pass_policy(
+        &mut self,
+        targets: &[pb::JobTarget],
+        update: &pb::JobUpdate,
+    ) -> Result<pb::JobUpdate, Refusal> {
+        let actor = self.state.authorize(self.caller)?;
+        let selection = self.state.select(&pb::JobFilter { targets: targets.to_vec(), ..Default::default() });
+        // `apply` might find such a job by then, and change it unseen by the policy.
+        if targets.is_empty() || !selection.unknown.is_empty() {
+            return Err(Cause::InvalidJobId.into());
+        }
+        if selection.jobs.len() > TARGETS_PER_CHANGE {
+            return Err(too_many_jobs());
+        }
+        let mut agreed = None;
+        for id in selection.jobs {
+            // The policy is not run on a job for someone who may not touch it.
+            self.state.payload(&actor, id)?;
+            let job = self.state.job_view(id).ok_or(Cause::InvalidJobId)?;
+            let mut edited = update.clone();
+            let mut verdict =
+                self.context.policy.modify(self.state.site().version(), self.caller, &job, &mut edited).await;
+            if agreed.is_some() && verdict.refusal.is_none() {
+                verdict.notes.clear();
+            }
+            self.heed(verdict)?;
+            if *agreed.get_or_insert_with(|| edited.clone()) != edited {
+                let cause = "the submit policy changes the update differently for these jobs; update them one by one";
+                return Err(Cause::InvalidRequest.because(cause));
+            }
+        }
+        agreed.ok_or_else(|| Cause::InvalidJobId.into())
+    }
+
+    pub async fn configure(&mut self, change: pb::ConfigChange) -> Result<pb::Configure, Refusal> {
+        // Before anything is parsed: the files hold code, which the check runs.
+        self.require_admin()?;
+        let files = change.files.unwrap_or_default();
+        let bytes = files.files.iter().map(|file| file.path.len() + file.content.len());
+        within("the configuration", bytes.sum(), CONFIG_BYTES)?;
+        let parsed = conf::parse(&files).map_err(|error| Cause::InvalidConfig.because(error.to_string()))?;
+        self.notes.extend(parsed.warnings.iter().map(ToString::to_string));
+        check_ports(&self.state.site().config().controllers, &parsed.site.controllers)?;
+        self.context.policy.check(&files, &parsed.site).await?;
+        Ok(pb::Configure { files: Some(files), site: Some(parsed.site), force: change.force })
+    }
+}
+
+fn too_many_jobs() -> Refusal {
+    Cause::InvalidRequest.because(format!("one change may name at most {TARGETS_PER_CHANGE} jobs"))
+}
+
+/// Agents would follow a new port at once, while no replica listens there, and be cut off for good.
+fn check_ports(current: &[pb::ControllerConfig], proposed: &[pb::ControllerConfig]) -> Result<(), Refusal> {
+    let is_moved =
+        |old: &&pb::ControllerConfig| proposed.iter().any(|new| new.name == old.name && new.port != old.port);
+    current.iter().find(is_moved).map_or(Ok(()), |pb::ControllerConfig { name, port, .. }| {
+        Err(Cause::InvalidConfig
+            .because(format!("a configuration cannot change the port of replica {name}, which is {port}")))
+    })
+}

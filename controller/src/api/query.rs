@@ -1,0 +1,227 @@
+//! Answers queries from this replica's own snapshot and store, once a read barrier has shown that
+//! they are current.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use muster_proto::JobId;
+use muster_proto::limits::REQUEST_ID_BYTES;
+use muster_proto::pb::change_request::Change;
+use muster_proto::pb::query_request::Query;
+use muster_proto::pb::{self, Cause, QueryReply, Refusal};
+use muster_scheduler::{Actor, State};
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Status;
+
+use super::listing::Listing;
+use super::prepare::Preparation;
+use super::{Pieces, status};
+use crate::context::Context;
+use crate::feed::Snapshot;
+
+const END_WAIT: Duration = Duration::from_secs(10);
+/// Between looks at an awaited job, so that many waiters do not all wake for every log entry.
+const END_PAUSE: Duration = Duration::from_millis(50);
+
+/// Why a query has no answer.
+enum Failure {
+    Refused(Refusal),
+    Unanswered(Status),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Cause> for Failure {
+    fn from(cause: Cause) -> Self {
+        Self::Refused(cause.into())
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self::Unanswered(status)
+    }
+}
+
+pub(super) async fn answer(
+    context: Arc<Context>,
+    caller: pb::Caller,
+    stale: bool,
+    query: Option<Query>,
+) -> tonic::Result<Pieces> {
+    // The first piece goes out before any long listing is begun.
+    let (first, rest) = match pieces(&context, caller, stale, query).await {
+        Ok(answer) => answer,
+        Err(Failure::Refused(refusal)) => (refusal.into(), None),
+        Err(Failure::Unanswered(status)) => return Err(status),
+    };
+    let first = QueryReply { now: context.clock.now(), ..first };
+    Ok(stream::iter([Ok(first)]).chain(stream::iter(rest).flatten()).boxed())
+}
+
+async fn pieces(
+    context: &Arc<Context>,
+    caller: pb::Caller,
+    stale: bool,
+    query: Option<Query>,
+) -> Result<(QueryReply, Option<Pieces>), Failure> {
+    let query = query.ok_or_else(|| Cause::NotSupported.because("the controller does not know this kind of query"))?;
+    let mut first = QueryReply::default();
+    if let Query::Status(_) = query {
+        first.status = Some(status::cluster(context).await);
+        return Ok((first, None));
+    }
+    let snapshot = if stale { context.feed.latest() } else { context.current().await? };
+    let state = &snapshot.state;
+    if !state.is_configured() {
+        return Err(Status::unavailable("this replica has no configuration yet").into());
+    }
+    let actor = state.authorize(&caller)?;
+    let listing = |asks_leader: bool| Listing::new(context.clone(), snapshot.clone(), asks_leader && !stale);
+    let mut rest = None;
+    match query {
+        Query::Jobs(filter) => {
+            let selection = state.select(&filter);
+            first.unknown_jobs = selection.unknown;
+            rest = Some(listing(!filter.skip_outlooks).jobs(selection.jobs));
+        }
+        Query::Nodes(named) => rest = Some(listing(true).nodes(node_names(state, named.names))),
+        Query::Partitions(_) => {
+            first.cluster = Some(outline(state.site().config()));
+            rest = Some(listing(false).partitions());
+        }
+        Query::Licenses(_) => first.licenses = state.license_views(),
+        Query::Config(version) => first.configs = vec![config(context, state, &actor, version)?],
+        Query::ConfigHistory(_) => first.configs = context.archive().config_history()?,
+        Query::ConfigEffect(change) => {
+            let mut preparation = Preparation::new(context, state, &caller);
+            let configure = preparation.configure(change).await;
+            match configure.and_then(|configure| state.config_effect(&configure.site.unwrap_or_default())) {
+                Ok(effect) => first.config_effect = Some(effect),
+                Err(refusal) => first.refusal = Some(refusal),
+            }
+            first.notes = preparation.notes;
+        }
+        Query::Script(target) => {
+            let id = *select(state, target).first().ok_or(Cause::InvalidJobId)?;
+            let payload = context.archive().payload(&state.payload(&actor, id)?)?;
+            let (script, environment) = payload.ok_or(Cause::InvalidJobId)?;
+            (first.script, first.environment) = (script, Some(environment));
+        }
+        Query::Why(target) => match select(state, target.clone()) {
+            ids if ids.is_empty() => {
+                first.explanations =
+                    vec![pb::Explanation { job: Some(purged(context, &target)?), ..Default::default() }];
+            }
+            ids => rest = Some(listing(true).explanations(ids)),
+        },
+        Query::Trial(submission) => first = trial(context, &snapshot, &caller, submission).await?,
+        Query::End(id) => {
+            // An old snapshot keeps old jobs in memory.
+            drop(snapshot);
+            first.end = Some(end(context, JobId(id)).await?);
+        }
+        Query::Status(_) => {}
+    }
+    Ok((first, rest))
+}
+
+fn select(state: &State, target: pb::JobTarget) -> Vec<JobId> {
+    state.select(&pb::JobFilter { targets: vec![target], ..Default::default() }).jobs
+}
+
+/// Those of `named` that exist, or all, in the configuration's order.
+fn node_names(state: &State, named: Vec<String>) -> Vec<String> {
+    let site = state.site();
+    if named.is_empty() {
+        return site.nodes().map(|(_, node)| node.name.clone()).collect();
+    }
+    let indexes: BTreeSet<_> = named.iter().filter_map(|name| site.node_index(name)).collect();
+    indexes.into_iter().map(|index| site.node(index).name.clone()).collect()
+}
+
+/// A configuration without its long lists, which are not even copied.
+fn outline(site: &pb::SiteConfig) -> pb::SiteConfig {
+    pb::SiteConfig {
+        nodes: Vec::new(),
+        partitions: Vec::new(),
+        switches: Vec::new(),
+        cluster_name: site.cluster_name.clone(),
+        slurm_user: site.slurm_user.clone(),
+        controllers: site.controllers.clone(),
+        licenses: site.licenses.clone(),
+        gres_types: site.gres_types.clone(),
+        priority: site.priority.clone(),
+        submit_policy: site.submit_policy.clone(),
+        daemons: site.daemons.clone(),
+        ..*site
+    }
+}
+
+fn config(context: &Context, state: &State, actor: &Actor, version: u64) -> Result<pb::ConfigVersion, Failure> {
+    let mut config = match version {
+        0 => state.site().version().clone(),
+        _ => context
+            .archive()
+            .config(version)?
+            .ok_or_else(|| Cause::InvalidRequest.because(format!("there is no configuration version {version}")))?,
+    };
+    // A policy may hold secrets.
+    if !actor.is_admin() {
+        config.files.get_or_insert_default().files.retain(|file| !file.path.ends_with(".lua"));
+    }
+    Ok(config)
+}
+
+/// A job that has left the queue for history.
+fn purged(context: &Context, target: &pb::JobTarget) -> Result<pb::JobView, Failure> {
+    let is_target = |job: &pb::JobView| {
+        let tasks = job.record.as_ref().and_then(|record| record.tasks.as_ref());
+        target.tasks.is_none() || target.tasks.as_ref() == tasks
+    };
+    Ok(context.archive().job(JobId(target.id))?.filter(is_target).ok_or(Cause::InvalidJobId)?)
+}
+
+async fn trial(
+    context: &Context,
+    snapshot: &Snapshot,
+    caller: &pb::Caller,
+    submission: pb::Submission,
+) -> tonic::Result<QueryReply> {
+    let preparation = Preparation::new(context, &snapshot.state, caller);
+    let mut command = preparation.command(vec![0; REQUEST_ID_BYTES].into(), Change::Submit(submission)).await;
+    let notes = std::mem::take(&mut command.notes);
+    if let Some(pb::user_command::Kind::Refused(refusal)) = command.kind {
+        return Ok(QueryReply { notes, ..refusal.into() });
+    }
+    let question = pb::LeaderQuestion { index: snapshot.index, trial: Some(command), ..Default::default() };
+    let answer = context.ask(question).await?;
+    Ok(QueryReply { notes, trial: answer.trial, refusal: answer.refusal, ..Default::default() })
+}
+
+async fn end(context: &Context, id: JobId) -> Result<pb::JobEnd, Failure> {
+    let deadline = Instant::now() + END_WAIT;
+    loop {
+        let (index, end) = {
+            let snapshot = context.feed.latest();
+            (snapshot.index, snapshot.state.job_end(id))
+        };
+        let Some(end) = end else {
+            let run = purged(context, &id.into())?.record.and_then(|record| record.run);
+            return Ok(pb::JobEnd { finished: true, exit: run.and_then(|run| run.exit) });
+        };
+        let changed = async {
+            sleep(END_PAUSE).await;
+            context.feed.until(|now| now.index != index).await;
+        };
+        if end.finished || timeout_at(deadline, changed).await.is_err() {
+            return Ok(end);
+        }
+    }
+}

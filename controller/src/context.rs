@@ -1,0 +1,168 @@
+//! What a replica's tasks share, and how each of them gets a current state or reaches the leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_proto::net::{describe, is_transient};
+use muster_proto::pb;
+use muster_proto::pb::peer_client::PeerClient;
+use muster_raft::Replica;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::archive::Archive;
+use crate::clock::ClusterClock;
+use crate::feed::{Feed, Snapshot};
+use crate::leader::Term;
+use crate::link::Hub;
+use crate::peers::Peers;
+use crate::policy::Policy;
+
+/// Long enough for an election, so that a failover is a pause and not an error.
+const LEADER_PATIENCE: Duration = Duration::from_secs(2);
+/// For one answer from a leader that remains the leader.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+pub(crate) struct Context {
+    /// This replica, as its own files describe it.
+    pub own: pb::ControllerConfig,
+    pub replica: Replica,
+    pub feed: Arc<Feed>,
+    pub hub: Arc<Hub>,
+    pub peers: Peers,
+    pub clock: ClusterClock,
+    pub policy: Policy,
+    /// Set while this replica leads.
+    pub term: watch::Sender<Option<Arc<Term>>>,
+}
+
+/// The way to whichever replica leads.
+enum Leader {
+    Here(Arc<Term>),
+    There(PeerClient<Channel>),
+}
+
+pub(crate) fn no_leader() -> Status {
+    Status::unavailable("no leader with a quorum can be reached")
+}
+
+impl Context {
+    pub fn archive(&self) -> Archive {
+        Archive(self.replica.state_view())
+    }
+
+    /// Waits until Raft's status meets `condition`, and returns it.
+    pub async fn until(&self, condition: impl FnMut(&muster_raft::Status) -> bool) -> muster_raft::Status {
+        let mut status = self.replica.watch();
+        let met = status.wait_for(condition).await;
+        met.expect("the replica holds the sender").clone()
+    }
+
+    /// A configured state that holds all that was acknowledged before the call.
+    pub async fn current(&self) -> Result<Arc<Snapshot>, Status> {
+        let deadline = Instant::now() + LEADER_PATIENCE;
+        loop {
+            timeout_at(deadline, self.until(|status| status.in_touch)).await.map_err(|_| no_leader())?;
+            match self.replica.read_barrier().await {
+                Ok(_) => break,
+                Err(_) if Instant::now() < deadline => sleep(RETRY_PAUSE).await,
+                Err(_) => return Err(no_leader()),
+            }
+        }
+        let configured = timeout(LEADER_PATIENCE, self.feed.until(|now| now.state.is_configured()));
+        configured.await.map_err(|_| Status::unavailable("the cluster has no configuration yet"))
+    }
+
+    /// Commits a command through the leader. It may be sent more than once, so it must be safe to
+    /// repeat; and after an error it may still be committed.
+    pub async fn commit(&self, kind: pb::command::Kind) -> Result<pb::Proposed, Status> {
+        self.with_leader(|leader| {
+            let kind = kind.clone();
+            async move {
+                match leader {
+                    Leader::Here(term) => term.commit_for(self, &self.own.name, kind).await,
+                    Leader::There(mut peer) => {
+                        Ok(peer.propose(pb::Command { time: 0, kind: Some(kind) }).await?.into_inner())
+                    }
+                }
+            }
+        })
+        .await
+    }
+
+    pub async fn ask(&self, question: pb::LeaderQuestion) -> Result<pb::LeaderAnswer, Status> {
+        self.with_leader(|leader| {
+            let question = question.clone();
+            async move {
+                match leader {
+                    Leader::Here(term) => term.answer(question).await,
+                    Leader::There(mut peer) => Ok(peer.ask(question).await?.into_inner()),
+                }
+            }
+        })
+        .await
+    }
+
+    /// Passes agents' heartbeats to `leader`, once.
+    pub async fn tell(&self, leader: &str, nodes: pb::HeardNodes) -> Result<(), Status> {
+        match self.way_to(leader).await? {
+            Leader::Here(term) => term.hear(&self.own.name, nodes),
+            Leader::There(mut peer) => drop(peer.heard(nodes).await?),
+        }
+        Ok(())
+    }
+
+    /// This replica's term as leader. One that has just been elected needs a moment to begin it.
+    pub async fn own_term(&self) -> Result<Arc<Term>, Status> {
+        let mut term = self.term.subscribe();
+        let begun = async { term.wait_for(Option::is_some).await.ok()?.clone() };
+        let term = tokio::select! {
+            biased;
+            term = timeout(LEADER_PATIENCE, begun) => term.ok().flatten(),
+            _ = self.until(|status| status.role != muster_raft::Role::Leader) => None,
+        };
+        term.ok_or_else(|| Status::unavailable(format!("{} is not the leader", self.own.name)))
+    }
+
+    async fn way_to(&self, leader: &str) -> Result<Leader, Status> {
+        if leader == self.own.name {
+            self.own_term().await.map(Leader::Here)
+        } else {
+            self.peers.client(leader).map(Leader::There)
+        }
+    }
+
+    /// Repeats `call` until a leader answers. A frozen leader resets no connection, so a call is
+    /// abandoned as soon as there is another.
+    async fn with_leader<T, F>(&self, call: impl Fn(Leader) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let deadline = Instant::now() + LEADER_PATIENCE;
+        loop {
+            let led = timeout_at(deadline, self.until(|status| status.leader.is_some())).await;
+            let muster_raft::Status { term, leader, .. } = led.map_err(|_| no_leader())?;
+            let name = leader.as_deref().unwrap_or_default();
+            let attempt = async { call(self.way_to(name).await?).await };
+            let failure = tokio::select! {
+                biased;
+                answer = timeout(ANSWER_PATIENCE, attempt) => match answer {
+                    Ok(Err(failure)) if is_transient(&failure) => Some(describe(&failure)),
+                    Ok(answer) => return answer,
+                    Err(_) => Some("no answer".into()),
+                },
+                _ = self.until(|now| now.term != term || now.leader != leader) => None,
+            };
+            if Instant::now() >= deadline {
+                let failed = |cause| Status::unavailable(format!("leader {name}: {cause}"));
+                return Err(failure.map_or_else(no_leader, failed));
+            }
+            if failure.is_some() {
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Starts and stops one replica. Everything that differs between production and the simulation comes
+//! in through [`Seams`].
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::ready;
+use muster_proto::net::{self, Identity, Network, Role, host_port};
+use muster_proto::pb;
+use muster_raft::{BoxIo, Member, Replica, Settings, StartError, Store};
+use muster_slurm::conf;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::clock::{self, Clock, ClusterClock};
+use crate::context::Context;
+use crate::feed::Feed;
+use crate::link::{self, Hub};
+use crate::machine::Replicated;
+use crate::peers::{Dialer, Peers};
+use crate::policy::Policy;
+use crate::{api, leader};
+
+pub struct Seams {
+    pub store: Arc<dyn Store>,
+    pub network: Arc<dyn Network>,
+    /// A controller's. It gives the replica its name.
+    pub identity: Identity,
+    pub clock: Arc<dyn Clock>,
+    /// Should have no other work, or a flood of requests could cause an election.
+    pub raft_runtime: Handle,
+    /// A long planning pass holds up everything else on it.
+    pub planner_runtime: Handle,
+    pub policy: Policy,
+}
+
+/// What a replica's own files say. They give it its addresses and its Raft timing at every start;
+/// the rest counts only for a cluster that has no configuration yet.
+pub struct Setup {
+    pub files: pb::ConfigFiles,
+    pub site: pb::SiteConfig,
+    /// Where to listen, if not on the host of the replica's SlurmctldHost line.
+    pub listen_host: Option<String>,
+    pub raft: Settings,
+}
+
+impl Setup {
+    /// Parses `files`, and logs their warnings.
+    pub fn new(files: pb::ConfigFiles) -> Result<Self, conf::Error> {
+        let conf::Parsed { site, warnings, .. } = conf::parse(&files)?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let daemons = site.daemons.clone().unwrap_or_default();
+        let millis = |millis: u32| Duration::from_millis(millis.into());
+        let raft = Settings {
+            heartbeat_interval: millis(daemons.raft_heartbeat_ms),
+            election_timeout_min: millis(daemons.raft_election_min_ms),
+            election_timeout_max: millis(daemons.raft_election_max_ms),
+            ..Settings::default()
+        };
+        Ok(Self { files, site, listen_host: None, raft })
+    }
+
+    /// The SlurmctldHost line of the replica that holds `identity`.
+    pub fn replica(&self, identity: &Identity) -> Result<&pb::ControllerConfig, Error> {
+        let peer = identity.peer();
+        if peer.role != Role::Controller {
+            return Err(Error::NotAController(peer.clone()));
+        }
+        let own = self.site.controllers.iter().find(|replica| replica.name == peer.name);
+        own.ok_or_else(|| Error::NotListed(peer.name.clone()))
+    }
+
+    pub fn listen_address(&self, replica: &pb::ControllerConfig, port: u32) -> String {
+        host_port(self.listen_host.as_ref().unwrap_or(&replica.host), port)
+    }
+}
+
+/// Why a replica could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the certificate is that of {0}, not of a controller")]
+    NotAController(net::Peer),
+    #[error("no SlurmctldHost line names {0}, whose certificate this is")]
+    NotListed(String),
+    #[error("the submit policy cannot be used: {}", .0.details.join("; "))]
+    Policy(pb::Refusal),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Raft(#[from] StartError),
+}
+
+/// A running replica. Dropping it stops it without a handover.
+pub struct Controller {
+    context: Arc<Context>,
+    failure: Arc<OnceLock<String>>,
+    _tasks: JoinSet<()>,
+}
+
+/// Starts a replica that serves its API on the current runtime. Does not wait for a leader.
+pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
+    let own = setup.replica(&seams.identity)?.clone();
+    let (feed, hub, failure) = (Arc::<Feed>::default(), Arc::<Hub>::default(), Arc::<OnceLock<_>>::default());
+    let dialer = Dialer { network: seams.network, identity: seams.identity };
+    let machine = Replicated::new(feed.clone(), hub.clone(), failure.clone());
+    let raft = start_raft(&setup, &own, seams.store, machine, dialer.clone());
+    let raft = AbortOnDropHandle::new(seams.raft_runtime.spawn(raft)).await;
+    let replica = raft.map_err(io::Error::other)??;
+    // Only now, so that agents go elsewhere while a large state is loading.
+    let listener = dialer.network.listen(&setup.listen_address(&own, own.port)).await?;
+    let connections = net::accept(listener, &dialer.identity);
+
+    let stored = feed.latest();
+    let (replicas, first) = if stored.state.is_configured() {
+        (stored.state.site().config().controllers.clone(), None)
+    } else {
+        seams.policy.check(&setup.files, &setup.site).await.map_err(Error::Policy)?;
+        let replicas = setup.site.controllers.clone();
+        (replicas, Some(pb::Configure { files: Some(setup.files), site: Some(setup.site), force: false }))
+    };
+    let context = Arc::new(Context {
+        clock: ClusterClock::new(seams.clock, replicas.len(), feed.clone()),
+        peers: Peers::new(dialer, replicas),
+        policy: seams.policy,
+        term: watch::Sender::default(),
+        own,
+        replica,
+        feed,
+        hub,
+    });
+
+    let mut tasks = JoinSet::new();
+    tasks.spawn(api::serve(context.clone(), connections));
+    tasks.spawn(link::relay::run(context.clone()));
+    tasks.spawn(leader::run(context.clone(), seams.planner_runtime, first));
+    for peer in context.peers.replicas.iter().filter(|peer| peer.name != context.own.name) {
+        tasks.spawn(clock::sample(context.clone(), peer.name.clone()));
+    }
+    Ok(Controller { context, failure, _tasks: tasks })
+}
+
+/// To be run on Raft's runtime, which then owns its sockets too.
+fn start_raft(
+    setup: &Setup,
+    own: &pb::ControllerConfig,
+    store: Arc<dyn Store>,
+    machine: Replicated,
+    dialer: Dialer,
+) -> impl Future<Output = Result<Replica, Error>> + use<> {
+    let member = |replica: &pb::ControllerConfig| Member {
+        name: replica.name.clone(),
+        address: host_port(&replica.host, replica.raft_port),
+    };
+    let members: Vec<_> = setup.site.controllers.iter().map(member).collect();
+    let (name, address, settings) = (own.name.clone(), setup.listen_address(own, own.raft_port), setup.raft.clone());
+    async move {
+        let connections = net::accept(dialer.network.listen(&address).await?, &dialer.identity);
+        let replicas = connections.filter_map(|connection| {
+            let is_replica = connection.peer().role == Role::Controller;
+            if !is_replica {
+                tracing::warn!("refused {} on the Raft port", connection.peer());
+            }
+            ready(is_replica.then(|| Ok(Box::new(connection) as BoxIo)))
+        });
+        Ok(Replica::start(&name, &members, settings, store, machine, dialer, replicas).await?)
+    }
+}
+
+impl Controller {
+    /// Whether this replica can serve requests, or why not.
+    pub fn readiness(&self) -> Result<(), &'static str> {
+        if !self.context.replica.status().in_touch {
+            Err("no leader with a quorum can be reached")
+        } else if !self.context.feed.latest().state.is_configured() {
+            Err("the cluster has no configuration yet")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.context.replica
+    }
+
+    /// Resolves once Raft has stopped: with the cause, if that was a failure.
+    pub async fn stopped(&self) -> Result<(), String> {
+        let stopped = self.context.replica.stopped().await;
+        stopped.map_err(|cause| self.failure.get().cloned().unwrap_or(cause))
+    }
+
+    /// Hands the leadership over, if this replica has it, and stops writing to the store.
+    pub async fn shutdown(&self) {
+        if self.context.peers.replicas.len() > 1
+            && let Err(error) = self.context.replica.transfer_leadership().await
+        {
+            tracing::warn!("cannot hand over the leadership: {error}");
+        }
+        self.context.hub.shed();
+        self.context.replica.shutdown().await;
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        self.context.hub.shed();
+    }
+}

@@ -1,0 +1,105 @@
+//! One term of leadership, as requests see it: it commits commands, hears of nodes, and answers
+//! what only the leader knows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use muster_proto::JobId;
+use muster_proto::pb::{self, command::Kind};
+use muster_scheduler::Forecast;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout};
+use tonic::Status;
+
+use super::liveness::Liveness;
+use crate::context::Context;
+use crate::machine;
+
+/// How long an answer waits for the planner to see what the asker has seen. A client asks another
+/// replica after a second.
+const PLANNER_PATIENCE: Duration = Duration::from_millis(500);
+const WAITING_TRIALS: usize = 64;
+
+pub(super) type Trial = (pb::UserCommand, oneshot::Sender<Result<pb::Trial, pb::Refusal>>);
+/// Shared, so that it outlives a planner that fails.
+pub(super) type Trials = Arc<tokio::sync::Mutex<mpsc::Receiver<Trial>>>;
+
+pub(crate) struct Term {
+    pub(super) liveness: Mutex<Liveness>,
+    /// The latest forecast, and the log index up to which it holds.
+    pub(super) forecast: watch::Sender<Option<(u64, Arc<Forecast>)>>,
+    trials: mpsc::Sender<Trial>,
+}
+
+fn no_plan() -> Status {
+    Status::unavailable("the leader has no plan yet")
+}
+
+impl Term {
+    pub(super) fn new() -> (Arc<Self>, Trials) {
+        let (trials, waiting) = mpsc::channel(WAITING_TRIALS);
+        let liveness = Mutex::new(Liveness::new(Instant::now()));
+        let term = Self { liveness, forecast: watch::Sender::default(), trials };
+        (Arc::new(term), Arc::new(waiting.into()))
+    }
+
+    /// Stamps a command with the time, and waits until it is committed and applied here.
+    pub(super) async fn commit(&self, context: &Context, kind: Kind) -> Result<pb::Proposed, Status> {
+        let command = Bytes::from(pb::Command { time: context.clock.now(), kind: Some(kind) }.encode_to_vec());
+        // One that encodes but does not decode, by its depth for instance, would stop every replica.
+        machine::decode(command.clone())
+            .map_err(|cause| Status::invalid_argument(format!("the change cannot be logged: {cause}")))?;
+        let committed = context.replica.propose(command).await.map_err(|error| match error {
+            muster_raft::Error::TooLarge { .. } => Status::invalid_argument(error.to_string()),
+            _ => Status::unavailable(error.to_string()),
+        })?;
+        let outcome = pb::Outcome::decode(committed.outcome).map_err(|error| Status::internal(error.to_string()))?;
+        Ok(pb::Proposed { index: committed.index, outcome: Some(outcome) })
+    }
+
+    /// Commits a command that the replica `sender` has prepared.
+    pub async fn commit_for(&self, context: &Context, sender: &str, kind: Kind) -> Result<pb::Proposed, Status> {
+        // Its heartbeat comes later, and until then the node would still be overdue.
+        if let Kind::News(pb::NodeNews { node, report: Some(_), .. }) = &kind {
+            self.liveness.lock().attached(sender, node, Instant::now());
+        }
+        self.commit(context, kind).await
+    }
+
+    pub fn hear(&self, sender: &str, nodes: pb::HeardNodes) {
+        self.liveness.lock().hear(sender, nodes, Instant::now());
+    }
+
+    pub async fn answer(&self, question: pb::LeaderQuestion) -> Result<pb::LeaderAnswer, Status> {
+        let mut answer = pb::LeaderAnswer::default();
+        if !question.outlooks.is_empty() || !question.explanations.is_empty() {
+            let forecast = self.forecast_at(question.index).await?;
+            answer.outlooks = question.outlooks.iter().map(|&id| forecast.outlook(JobId(id))).collect();
+            answer.explanations = question.explanations.iter().map(|&id| forecast.explain(JobId(id))).collect();
+        }
+        if let Some(command) = question.trial {
+            self.forecast_at(question.index).await?;
+            let (reply, replied) = oneshot::channel();
+            self.trials.send((command, reply)).await.map_err(|_| no_plan())?;
+            match replied.await.map_err(|_| no_plan())? {
+                Ok(trial) => answer.trial = Some(trial),
+                Err(refusal) => answer.refusal = Some(refusal),
+            }
+        }
+        let liveness = self.liveness.lock();
+        answer.loads = question.loads.iter().map(|node| liveness.load(node)).collect();
+        Ok(answer)
+    }
+
+    /// A forecast that has seen `index` or, if the planner is slow, the latest.
+    async fn forecast_at(&self, index: u64) -> Result<Arc<Forecast>, Status> {
+        let mut latest = self.forecast.subscribe();
+        let caught_up = latest.wait_for(|latest| latest.as_ref().is_some_and(|(seen, _)| *seen >= index));
+        timeout(PLANNER_PATIENCE, caught_up).await.ok();
+        let forecast = latest.borrow().as_ref().map(|(_, forecast)| forecast.clone());
+        forecast.ok_or_else(no_plan)
+    }
+}

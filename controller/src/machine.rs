@@ -1,0 +1,89 @@
+//! The scheduler's `Machine` as Raft drives it: bytes in, and a snapshot, wake-ups and log lines out.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use muster_proto::pb::{self, Cause, command::Kind};
+use muster_raft::{BoxError, StateMachine, StateView};
+use muster_scheduler::{Machine, Restorer, keys};
+use prost::Message;
+
+use crate::feed::{Feed, Snapshot};
+use crate::journal;
+use crate::link::Hub;
+
+pub(crate) struct Replicated {
+    machine: Machine,
+    feed: Arc<Feed>,
+    hub: Arc<Hub>,
+    /// Why the log cannot be applied further.
+    failure: Arc<OnceLock<String>>,
+}
+
+impl Replicated {
+    pub fn new(feed: Arc<Feed>, hub: Arc<Hub>, failure: Arc<OnceLock<String>>) -> Self {
+        Self { machine: Machine::default(), feed, hub, failure }
+    }
+
+    fn snapshot(&self, index: u64) -> Snapshot {
+        Snapshot { index, state: self.machine.state().clone() }
+    }
+
+    /// Whether the command went through the submit policy of a configuration that is not in force.
+    fn is_outdated(&self, command: &pb::Command) -> bool {
+        let current = self.machine.state().site().version().version;
+        matches!(&command.kind, Some(Kind::User(user)) if ![0, current].contains(&user.assumed_config_version))
+    }
+}
+
+/// Fails on a kind of command from a newer release too, which protobuf would pass over.
+pub(crate) fn decode(bytes: impl bytes::Buf) -> Result<pb::Command, String> {
+    let command = pb::Command::decode(bytes).map_err(|error| error.to_string())?;
+    match command.kind {
+        None | Some(Kind::User(pb::UserCommand { kind: None, .. })) => {
+            Err("this release does not know its kind".into())
+        }
+        Some(_) => Ok(command),
+    }
+}
+
+impl StateMachine for Replicated {
+    fn load(&mut self, index: u64, stored: &dyn StateView) -> Result<(), BoxError> {
+        let mut restorer = Restorer::default();
+        for record in stored.scan(keys::LIVE) {
+            let (key, value) = record?;
+            restorer.add(&key, &value)?;
+        }
+        self.machine = restorer.finish()?;
+        self.feed.publish(self.snapshot(index), None);
+        self.hub.wake_all();
+        tracing::info!(index, "loaded the stored state");
+        Ok(())
+    }
+
+    fn apply(&mut self, index: u64, command: &[u8]) -> Bytes {
+        // To skip it would be to disagree with the replicas that can read it.
+        let command = decode(command).unwrap_or_else(|cause| {
+            let failure =
+                self.failure.get_or_init(|| format!("log entry {index} is damaged or from a newer release: {cause}"));
+            panic!("{failure}")
+        });
+        let outcome = if self.is_outdated(&command) {
+            pb::Refusal::from(Cause::Conflict).into()
+        } else {
+            self.machine.apply(command)
+        };
+        outcome.encode_to_vec().into()
+    }
+
+    fn take_writes(&mut self) -> Vec<(Vec<u8>, Option<Bytes>)> {
+        self.machine.take_writes()
+    }
+
+    fn applied(&mut self, index: u64) {
+        let events = self.machine.take_events();
+        self.feed.publish(self.snapshot(index), Some(&events));
+        self.hub.wake(&events);
+        journal::record(self.machine.state(), &events);
+    }
+}

@@ -1,0 +1,7 @@
+//! Replicas as their callers see them: in one process over in-memory pipes, and as a daemon.
+
+mod agents;
+mod changes;
+mod cluster;
+mod daemon;
+mod queries;
