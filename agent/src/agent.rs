@@ -35,51 +35,23 @@ impl Agent {
         seed: u64,
     ) -> Self {
         let replicas = Replicas::new(network.clone(), &identity, replicas, seed);
-        Self {
-            network,
-            identity,
-            replicas,
-            seed,
-        }
+        Self { network, identity, replicas, seed }
     }
 
     /// Vouches for `caller`, whoever the request names.
-    pub async fn change(
-        &self,
-        caller: pb::Caller,
-        request: pb::ChangeRequest,
-    ) -> Result<pb::Outcome, Status> {
-        self.replicas
-            .change(pb::ChangeRequest {
-                caller: Some(caller),
-                ..request
-            })
-            .await
+    pub async fn change(&self, caller: pb::Caller, request: pb::ChangeRequest) -> Result<pb::Outcome, Status> {
+        self.replicas.change(pb::ChangeRequest { caller: Some(caller), ..request }).await
     }
 
     /// Vouches for `caller`, whoever the request names.
-    pub async fn query(
-        &self,
-        caller: pb::Caller,
-        request: pb::QueryRequest,
-    ) -> Result<Pieces, Status> {
-        self.replicas
-            .query(pb::QueryRequest {
-                caller: Some(caller),
-                ..request
-            })
-            .await
+    pub async fn query(&self, caller: pb::Caller, request: pb::QueryRequest) -> Result<Pieces, Status> {
+        self.replicas.query(pb::QueryRequest { caller: Some(caller), ..request }).await
     }
 
     /// Runs this node's jobs on `host` until it is dropped. An agent with the login role does not call it.
     pub async fn run_node(&self, host: impl Host) -> Infallible {
         let (events, inbox) = mpsc::channel(1);
-        let link = Link::new(
-            self.network.clone(),
-            self.identity.clone(),
-            self.replicas.clone(),
-            self.seed,
-        );
+        let link = Link::new(self.network.clone(), self.identity.clone(), self.replicas.clone(), self.seed);
         tokio::select! {
             never = link.run(events) => never,
             never = Node::new(host).run(inbox) => never,

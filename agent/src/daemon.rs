@@ -63,16 +63,11 @@ enum Command {
 }
 
 fn parse_replica(text: &str) -> Result<ReplicaAddress, &'static str> {
-    let has_port = |address: &str| {
-        address
-            .rsplit_once(':')
-            .is_some_and(|(_, port)| port.parse::<u16>().is_ok())
-    };
+    let has_port = |address: &str| address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     match text.split_once('=') {
-        Some((name, address)) if !name.is_empty() && has_port(address) => Ok(ReplicaAddress {
-            name: name.into(),
-            address: address.into(),
-        }),
+        Some((name, address)) if !name.is_empty() && has_port(address) => {
+            Ok(ReplicaAddress { name: name.into(), address: address.into() })
+        }
         _ => Err("expected NAME=HOST:PORT"),
     }
 }
@@ -82,9 +77,7 @@ pub fn main() -> ExitCode {
     let result = match command {
         Some(Command::Supervise { dir }) => supervisor::supervise(&dir),
         Some(Command::EndRuns { spool }) => run(async {
-            local::end_runs(&spool)
-                .await
-                .with_context(|| format!("cannot read the spool {}", spool.display()))
+            local::end_runs(&spool).await.with_context(|| format!("cannot read the spool {}", spool.display()))
         }),
         None => run(serve(options)),
     };
@@ -103,10 +96,7 @@ fn run(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .init();
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(WORKER_THREADS)
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
     let result = runtime.block_on(work);
     // A look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
@@ -122,11 +112,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         options.identity.display()
     );
     if let Some(name) = &options.name {
-        ensure!(
-            *name == peer.name,
-            "--name is {name}, but the certificate is for {}",
-            peer.name
-        );
+        ensure!(*name == peer.name, "--name is {name}, but the certificate is for {}", peer.name);
     }
     let (replicas, spool) = locate(&options, &peer)?;
     let socket = absolute(&options.socket)?;
@@ -137,16 +123,9 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         socket: socket.clone(),
         conf: absolute(&options.conf)?,
     };
-    let host = (peer.role == Role::Node)
-        .then(|| LocalHost::open(paths))
-        .transpose()?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let listener = socket::bind(&socket)
-        .await
-        .with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let host = (peer.role == Role::Node).then(|| LocalHost::open(paths)).transpose()?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let listener = socket::bind(&socket).await.with_context(|| format!("cannot listen on {}", socket.display()))?;
     tracing::info!("{peer} is serving {}", socket.display());
 
     let agent = Agent::new(Arc::new(Tcp), identity, replicas, rand::random());
@@ -179,16 +158,6 @@ fn locate(options: &Options, peer: &Peer) -> anyhow::Result<(Vec<ReplicaAddress>
         }
         spool = site.daemons.map_or(spool, |daemons| daemons.spool_dir);
     }
-    ensure!(
-        !replicas.is_empty(),
-        "{} has no SlurmctldHost line",
-        options.conf.display()
-    );
-    Ok((
-        replicas,
-        options
-            .spool
-            .clone()
-            .unwrap_or_else(|| spool.replace("%n", &peer.name).into()),
-    ))
+    ensure!(!replicas.is_empty(), "{} has no SlurmctldHost line", options.conf.display());
+    Ok((replicas, options.spool.clone().unwrap_or_else(|| spool.replace("%n", &peer.name).into())))
 }

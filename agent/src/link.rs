@@ -69,12 +69,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(
-        network: Arc<dyn Network>,
-        identity: Identity,
-        replicas: Replicas,
-        seed: u64,
-    ) -> Self {
+    pub fn new(network: Arc<dyn Network>, identity: Identity, replicas: Replicas, seed: u64) -> Self {
         Self {
             network,
             identity,
@@ -90,12 +85,7 @@ impl Link {
     pub async fn run(mut self, events: mpsc::Sender<LinkEvent>) -> Infallible {
         let mut turn = usize::from(self.random.random::<u16>());
         loop {
-            let mut replicas: Vec<_> = self
-                .replicas
-                .channels()
-                .into_iter()
-                .map(|(replica, _)| replica)
-                .collect();
+            let mut replicas: Vec<_> = self.replicas.channels().into_iter().map(|(replica, _)| replica).collect();
             replicas.sort();
             turn += 1;
             if let Some(replica) = replicas.get(turn % replicas.len().max(1)) {
@@ -108,23 +98,14 @@ impl Link {
 
     /// A small share of the outage so far. Heartbeats come well within SlurmdTimeout, so retries do too.
     fn backoff(&mut self) -> Duration {
-        let longest = (self.last_heard.elapsed() / 20)
-            .clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF)
-            .min(self.heartbeat);
+        let longest = (self.last_heard.elapsed() / 20).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF).min(self.heartbeat);
         self.random.random_range(longest / 2..=longest)
     }
 
     fn complain(&mut self, replica: &ReplicaAddress, error: &anyhow::Error) {
-        if self
-            .complained
-            .is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL)
-        {
+        if self.complained.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
             self.complained = Some(Instant::now());
-            tracing::warn!(
-                "no link to {} ({}): {error:#}",
-                replica.name,
-                replica.address
-            );
+            tracing::warn!("no link to {} ({}): {error:#}", replica.name, replica.address);
         }
     }
 
@@ -133,9 +114,7 @@ impl Link {
         replica: &ReplicaAddress,
         events: &mpsc::Sender<LinkEvent>,
     ) -> anyhow::Result<Infallible> {
-        let channel = timeout(CONNECT_TIMEOUT, self.dial(replica))
-            .await
-            .context("no answer")??;
+        let channel = timeout(CONNECT_TIMEOUT, self.dial(replica)).await.context("no answer")??;
         let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
         let (messages, outgoing) = mpsc::unbounded_channel();
         events.send(LinkEvent::Opened(Outbox(messages))).await?;
@@ -145,9 +124,7 @@ impl Link {
             let mut stream = reply.map_err(explain)?.into_inner();
             anyhow::Ok((next(&mut stream).await?, stream))
         });
-        let first = first.await.inspect_err(|_| {
-            self.patience = MOST_PATIENCE.min(self.patience + ASSIGNMENT_PATIENCE)
-        });
+        let first = first.await.inspect_err(|_| self.patience = MOST_PATIENCE.min(self.patience + ASSIGNMENT_PATIENCE));
         let (mut assignment, mut stream) = first.context("it sent no assignment")??;
         tracing::info!("attached to {}", replica.name);
         (self.patience, self.complained) = (ASSIGNMENT_PATIENCE, None);
@@ -155,9 +132,7 @@ impl Link {
             if let Some(settings) = &assignment.settings {
                 self.follow(settings);
             }
-            events
-                .send(LinkEvent::Assigned(Box::new(assignment)))
-                .await?;
+            events.send(LinkEvent::Assigned(Box::new(assignment))).await?;
             let received = next(&mut stream).await;
             self.last_heard = Instant::now();
             assignment = received?;
@@ -166,20 +141,10 @@ impl Link {
 
     /// The channel has this one connection, and does not dial again.
     async fn dial(&self, replica: &ReplicaAddress) -> anyhow::Result<Channel> {
-        let connection = net::connect(
-            &*self.network,
-            &self.identity,
-            &replica.address,
-            &replica.name,
-        )
-        .await?;
+        let connection = net::connect(&*self.network, &self.identity, &replica.address, &replica.name).await?;
         let mut unused = Some(TokioIo::new(connection));
         let connector = tower::service_fn(move |_| {
-            std::future::ready(
-                unused
-                    .take()
-                    .ok_or(io::Error::from(io::ErrorKind::NotConnected)),
-            )
+            std::future::ready(unused.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
         });
         let endpoint = Endpoint::from_static("http://muster")
             .http2_keep_alive_interval(PING_INTERVAL)
@@ -190,18 +155,13 @@ impl Link {
     fn follow(&mut self, settings: &NodeSettings) {
         self.heartbeat = heartbeat_interval(settings);
         if !settings.controllers.is_empty() {
-            self.replicas
-                .replace(settings.controllers.iter().map(ReplicaAddress::from));
+            self.replicas.replace(settings.controllers.iter().map(ReplicaAddress::from));
         }
     }
 }
 
 async fn next(stream: &mut Streaming<Assignment>) -> anyhow::Result<Assignment> {
-    stream
-        .message()
-        .await
-        .map_err(explain)?
-        .context("it closed the stream")
+    stream.message().await.map_err(explain)?.context("it closed the stream")
 }
 
 fn explain(status: Status) -> anyhow::Error {

@@ -29,10 +29,7 @@ impl Process {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The command's name comes first, in parentheses, and may hold anything.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        let fields: Vec<_> = str::from_utf8(after_name)
-            .ok()?
-            .split_whitespace()
-            .collect();
+        let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
         Some(Self {
             pid,
             state: fields.first()?.parse().ok()?,
@@ -51,9 +48,7 @@ impl Process {
 
 fn all() -> Vec<Process> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?))
-        .collect()
+    entries.filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
 /// The processes that `is_root` picks and all below them, parents first.
@@ -85,15 +80,11 @@ pub fn signal(pid: i32, number: i32) {
 }
 
 pub fn signal_all(processes: &[Process], number: i32) {
-    processes
-        .iter()
-        .for_each(|process| signal(process.pid, number));
+    processes.iter().for_each(|process| signal(process.pid, number));
 }
 
 pub fn boot_id() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?
-        .trim()
-        .into())
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into())
 }
 
 /// A supervisor's session, with enough to tell it from a later one of the same number.
@@ -114,12 +105,7 @@ impl Session {
     /// The session that this process leads.
     pub fn current(uid: u32) -> io::Result<Self> {
         let this = Process::read(getpid().as_raw()).ok_or(io::Error::other("cannot read /proc"))?;
-        Ok(Self {
-            boot_id: boot_id()?,
-            leader: this.pid,
-            started: this.started,
-            uid,
-        })
+        Ok(Self { boot_id: boot_id()?, leader: this.pid, started: this.started, uid })
     }
 
     /// What is left of a run whose supervisor has died: its owner's processes that are in the
@@ -129,25 +115,15 @@ impl Session {
             return Vec::new();
         }
         let all = all();
-        let reused = all
-            .iter()
-            .any(|other| other.pid == self.leader && other.started != self.started);
-        let mark = [
-            RUN_VARIABLE.as_bytes(),
-            b"=",
-            run_dir.as_os_str().as_bytes(),
-        ]
-        .concat();
+        let reused = all.iter().any(|other| other.pid == self.leader && other.started != self.started);
+        let mark = [RUN_VARIABLE.as_bytes(), b"=", run_dir.as_os_str().as_bytes()].concat();
         let is_marked = |pid| {
             let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            environment
-                .split(|&byte| byte == 0)
-                .any(|entry| entry == mark)
+            environment.split(|&byte| byte == 0).any(|entry| entry == mark)
         };
         trees(all, |process| {
             process.started >= self.started
-                && fs::metadata(format!("/proc/{}", process.pid))
-                    .is_ok_and(|dir| dir.uid() == self.uid)
+                && fs::metadata(format!("/proc/{}", process.pid)).is_ok_and(|dir| dir.uid() == self.uid)
                 && (process.session == self.leader && !reused || is_marked(process.pid))
         })
     }

@@ -39,18 +39,11 @@ pub struct Control {
 
 impl Control {
     pub fn kill() -> Self {
-        Self {
-            kill: true,
-            ..Self::default()
-        }
+        Self { kill: true, ..Self::default() }
     }
 }
 
 /// The end of a run that has no exit status.
 pub(crate) fn done(cause: EndCause, detail: impl Into<String>) -> pb::RunDone {
-    pb::RunDone {
-        cause: cause.into(),
-        exit: None,
-        detail: detail.into(),
-    }
+    pb::RunDone { cause: cause.into(), exit: None, detail: detail.into() }
 }

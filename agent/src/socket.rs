@@ -38,28 +38,19 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub async fn bind(path: &Path) -> anyhow::Result<UnixListener> {
     create_passable(path.parent().context("it names no file")?)?;
     if let Ok(existing) = path.symlink_metadata() {
-        ensure!(
-            existing.file_type().is_socket(),
-            "it exists and is not a socket"
-        );
+        ensure!(existing.file_type().is_socket(), "it exists and is not a socket");
         match UnixStream::connect(path).await {
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path)?,
             connected => ensure!(connected.is_err(), "another agent is serving it"),
         }
     }
     let listener = UnixListener::bind(path)?;
-    fs::set_permissions(
-        path,
-        Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }),
-    )?;
+    fs::set_permissions(path, Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }))?;
     Ok(listener)
 }
 
 pub async fn serve(listener: UnixListener, agent: Agent) -> anyhow::Result<()> {
-    let service = MusterServer::new(Socket {
-        agent,
-        callers: Mutex::default(),
-    });
+    let service = MusterServer::new(Socket { agent, callers: Mutex::default() });
     let incoming = UnixListenerStream::new(listener).then(|accepted| async {
         if let Err(error) = &accepted {
             tracing::warn!(%error, "cannot accept a command's connection");
@@ -67,9 +58,7 @@ pub async fn serve(listener: UnixListener, agent: Agent) -> anyhow::Result<()> {
         }
         accepted
     });
-    Ok(Server::builder()
-        .serve_with_incoming(service.max_decoding_message_size(MESSAGE_BYTES), incoming)
-        .await?)
+    Ok(Server::builder().serve_with_incoming(service.max_decoding_message_size(MESSAGE_BYTES), incoming).await?)
 }
 
 /// Calls that come together share one look-up.
@@ -86,38 +75,22 @@ struct Socket {
 
 impl Socket {
     async fn identify(&self, connection: &Extensions) -> Result<Caller, Status> {
-        let peer = connection
-            .get::<UdsConnectInfo>()
-            .and_then(|info| info.peer_cred);
-        let peer =
-            peer.ok_or_else(|| Status::unauthenticated("the kernel did not name the caller"))?;
+        let peer = connection.get::<UdsConnectInfo>().and_then(|info| info.peer_cred);
+        let peer = peer.ok_or_else(|| Status::unauthenticated("the kernel did not name the caller"))?;
         let (uid, gid, own) = (peer.uid(), peer.gid(), geteuid());
         if !own.is_root() && uid != own.as_raw() {
-            return Err(Status::permission_denied(format!(
-                "this agent serves only uid {own}"
-            )));
+            return Err(Status::permission_denied(format!("this agent serves only uid {own}")));
         }
         let cached = self.cached(uid, gid);
-        let caller = cached.get_or_try_init(|| async {
-            anyhow::Ok(spawn_blocking(move || users::caller(uid, gid)).await??)
-        });
-        caller
-            .await
-            .cloned()
-            .map_err(|error| Status::internal(format!("cannot look up uid {uid}: {error}")))
+        let caller =
+            cached.get_or_try_init(|| async { anyhow::Ok(spawn_blocking(move || users::caller(uid, gid)).await??) });
+        caller.await.cloned().map_err(|error| Status::internal(format!("cannot look up uid {uid}: {error}")))
     }
 
     fn cached(&self, uid: u32, gid: u32) -> Arc<OnceCell<Caller>> {
         let (now, mut callers) = (Instant::now(), self.callers.lock());
         callers.retain(|_, cached| now < cached.since + CACHE_LIFE);
-        callers
-            .entry((uid, gid))
-            .or_insert_with(|| Cached {
-                since: now,
-                caller: Arc::default(),
-            })
-            .caller
-            .clone()
+        callers.entry((uid, gid)).or_insert_with(|| Cached { since: now, caller: Arc::default() }).caller.clone()
     }
 }
 
@@ -127,17 +100,11 @@ impl Muster for Socket {
 
     async fn change(&self, request: Request<ChangeRequest>) -> Result<Response<Outcome>, Status> {
         let caller = self.identify(request.extensions()).await?;
-        self.agent
-            .change(caller, request.into_inner())
-            .await
-            .map(Response::new)
+        self.agent.change(caller, request.into_inner()).await.map(Response::new)
     }
 
     async fn query(&self, request: Request<QueryRequest>) -> Result<Response<Pieces>, Status> {
         let caller = self.identify(request.extensions()).await?;
-        self.agent
-            .query(caller, request.into_inner())
-            .await
-            .map(Response::new)
+        self.agent.query(caller, request.into_inner()).await.map(Response::new)
     }
 }

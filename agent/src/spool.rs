@@ -43,10 +43,7 @@ impl Spool {
     pub fn lock(&self) -> anyhow::Result<Flock<File>> {
         create_passable(&self.0)?;
         let owner = fs::metadata(&self.0)?.uid();
-        ensure!(
-            owner == geteuid().as_raw(),
-            "it belongs to another user (uid {owner})"
-        );
+        ensure!(owner == geteuid().as_raw(), "it belongs to another user (uid {owner})");
         create_passable(&self.0.join("runs"))?;
         let lock = create(&self.0.join("lock"), 0o600)?;
         match Flock::lock(lock, FlockArg::LockExclusiveNonblock) {
@@ -90,11 +87,7 @@ impl Spool {
 fn parse_run_id(name: &str) -> Option<RunId> {
     let (epoch, rest) = name.split_once('.')?;
     let (job, number) = rest.split_once('.')?;
-    Some(RunId {
-        epoch: epoch.parse().ok()?,
-        job: job.parse().ok()?,
-        number: number.parse().ok()?,
-    })
+    Some(RunId { epoch: epoch.parse().ok()?, job: job.parse().ok()?, number: number.parse().ok()? })
 }
 
 #[derive(Clone)]
@@ -167,18 +160,11 @@ impl RunDir {
 pub fn create_passable(dir: &Path) -> io::Result<()> {
     let missing: Vec<_> = dir.ancestors().take_while(|dir| !dir.exists()).collect();
     fs::create_dir_all(dir)?;
-    missing
-        .into_iter()
-        .try_for_each(|dir| fs::set_permissions(dir, Permissions::from_mode(PASSABLE)))
+    missing.into_iter().try_for_each(|dir| fs::set_permissions(dir, Permissions::from_mode(PASSABLE)))
 }
 
 fn create(path: &Path, mode: u32) -> io::Result<File> {
-    OpenOptions::new()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(mode)
-        .open(path)
+    OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(path)
 }
 
 fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {

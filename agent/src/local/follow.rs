@@ -37,11 +37,7 @@ pub async fn follow(dir: RunDir, mut wanted: Wanted, on_suspended: impl Fn(u32))
 }
 
 /// Lasts for one connection. Only a socket that nobody listens on proves that the supervisor has gone.
-async fn attend(
-    dir: &RunDir,
-    wanted: &mut Wanted,
-    on_suspended: &impl Fn(u32),
-) -> io::Result<Option<RunDone>> {
+async fn attend(dir: &RunDir, wanted: &mut Wanted, on_suspended: &impl Fn(u32)) -> io::Result<Option<RunDone>> {
     let Some(stream) = blocking(dir, RunDir::connect).await? else {
         return conclude(dir).await.map(Some);
     };
@@ -63,14 +59,9 @@ async fn hear(mut reader: ReadHalf<'_>, on_suspended: &impl Fn(u32)) {
 
 async fn tell(mut writer: WriteHalf<'_>, wanted: &mut Wanted) -> io::Result<()> {
     loop {
-        let message = wanted
-            .borrow_and_update()
-            .as_ref()
-            .map(Control::encode_to_vec);
+        let message = wanted.borrow_and_update().as_ref().map(Control::encode_to_vec);
         if let Some(message) = message {
-            writer
-                .write_all(&[&(message.len() as u32).to_be_bytes()[..], &message].concat())
-                .await?;
+            writer.write_all(&[&(message.len() as u32).to_be_bytes()[..], &message].concat()).await?;
         }
         if wanted.changed().await.is_err() {
             return std::future::pending().await;
@@ -85,26 +76,19 @@ async fn conclude(dir: &RunDir) -> io::Result<RunDone> {
     while blocking(dir, kill_orphans).await? {
         sleep(SWEEP_PAUSE).await;
     }
-    Ok(done(
-        EndCause::NodeFailure,
-        "the run's supervisor has gone, and left no result",
-    ))
+    Ok(done(EndCause::NodeFailure, "the run's supervisor has gone, and left no result"))
 }
 
 /// Says whether there were any.
 fn kill_orphans(dir: &RunDir) -> io::Result<bool> {
-    let orphans = if_intact(dir.session())?
-        .map(|session| session.orphans(&dir.0))
-        .unwrap_or_default();
+    let orphans = if_intact(dir.session())?.map(|session| session.orphans(&dir.0)).unwrap_or_default();
     processes::signal_all(&orphans, SIGKILL);
     Ok(!orphans.is_empty())
 }
 
 fn if_intact<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     match read {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) => {
-            Ok(None)
-        }
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) => Ok(None),
         read => read.map(Some),
     }
 }

@@ -13,8 +13,7 @@ use crate::processes::boot_id;
 pub fn detect(spool_id: &str) -> anyhow::Result<NodeReport> {
     let (system, kernel, boot_id) = (sysinfo()?, uname()?, boot_id()?);
     let now = jiff::Timestamp::now().as_second();
-    let os =
-        [kernel.sysname(), kernel.release(), kernel.version()].map(|part| part.to_string_lossy());
+    let os = [kernel.sysname(), kernel.release(), kernel.version()].map(|part| part.to_string_lossy());
     Ok(NodeReport {
         incarnation: format!("{boot_id}/{spool_id}"),
         boot_id,
@@ -34,8 +33,7 @@ fn topology(cpu_dir: &Path) -> anyhow::Result<NodeReport> {
     for entry in fs::read_dir(cpu_dir)? {
         let dir = entry?.path().join("topology");
         let read = |name| fs::read_to_string(dir.join(name));
-        if let (Ok(socket), Ok(core)) = (read("physical_package_id"), read("thread_siblings_list"))
-        {
+        if let (Ok(socket), Ok(core)) = (read("physical_package_id"), read("thread_siblings_list")) {
             cpus += 1;
             sockets.insert(socket);
             cores.insert(core);
@@ -75,21 +73,9 @@ mod tests {
             let (dir, core) = (root.path().join(format!("cpu{cpu}/topology")), cpu % 6);
             fs::create_dir_all(&dir).unwrap();
             fs::write(dir.join("physical_package_id"), format!("{}\n", core / 3)).unwrap();
-            fs::write(
-                dir.join("thread_siblings_list"),
-                format!("{core},{}\n", core + 6),
-            )
-            .unwrap();
+            fs::write(dir.join("thread_siblings_list"), format!("{core},{}\n", core + 6)).unwrap();
         }
         let found = topology(root.path()).unwrap();
-        assert_eq!(
-            (
-                found.cpus,
-                found.sockets,
-                found.cores_per_socket,
-                found.threads_per_core
-            ),
-            (12, 2, 3, 2)
-        );
+        assert_eq!((found.cpus, found.sockets, found.cores_per_socket, found.threads_per_core), (12, 2, 3, 2));
     }
 }

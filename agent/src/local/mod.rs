@@ -44,18 +44,14 @@ pub struct LocalHost {
     wanted: BTreeMap<RunId, watch::Sender<Option<Control>>>,
     /// Each ends in its event.
     tasks: JoinSet<HostEvent>,
-    suspensions: (
-        mpsc::UnboundedSender<HostEvent>,
-        mpsc::UnboundedReceiver<HostEvent>,
-    ),
+    suspensions: (mpsc::UnboundedSender<HostEvent>, mpsc::UnboundedReceiver<HostEvent>),
 }
 
 impl LocalHost {
     pub fn open(paths: HostPaths) -> anyhow::Result<Self> {
         let spool = Spool::at(&paths.spool)?;
         let open = || anyhow::Ok((spool.lock()?, spool.id()?, spool.runs()?));
-        let (lock, id, found) =
-            open().with_context(|| format!("cannot use the spool {}", paths.spool.display()))?;
+        let (lock, id, found) = open().with_context(|| format!("cannot use the spool {}", paths.spool.display()))?;
         Ok(Self {
             paths,
             spool,
@@ -80,10 +76,7 @@ impl LocalHost {
 impl Host for LocalHost {
     fn report(&mut self, device_files: &[String]) -> NodeReport {
         let missing = device_files.iter().filter(|file| !Path::new(file).exists());
-        NodeReport {
-            missing_devices: missing.cloned().collect(),
-            ..self.report.clone()
-        }
+        NodeReport { missing_devices: missing.cloned().collect(), ..self.report.clone() }
     }
 
     fn load(&mut self) -> NodeLoad {
@@ -103,11 +96,10 @@ impl Host for LocalHost {
         spec.socket = self.paths.socket.as_os_str().as_bytes().into();
         spec.conf = self.paths.conf.as_os_str().as_bytes().into();
         let spool = self.spool.clone();
-        self.tasks
-            .spawn_blocking(move || match spool.record(&spec) {
-                Ok(()) => HostEvent::Recorded(spec.id),
-                Err(error) => cannot_launch(spec.id, "cannot write to the spool", &error),
-            });
+        self.tasks.spawn_blocking(move || match spool.record(&spec) {
+            Ok(()) => HostEvent::Recorded(spec.id),
+            Err(error) => cannot_launch(spec.id, "cannot write to the spool", &error),
+        });
     }
 
     fn spawn(&mut self, run: RunId) {
@@ -160,10 +152,7 @@ fn start_supervisor(program: &Path, dir: &RunDir) -> io::Result<tokio::process::
 }
 
 fn cannot_launch(run: RunId, what: &str, error: &io::Error) -> HostEvent {
-    HostEvent::Done(
-        run,
-        done(EndCause::NodeCannotLaunch, format!("{what}: {error}")),
-    )
+    HostEvent::Done(run, done(EndCause::NodeCannotLaunch, format!("{what}: {error}")))
 }
 
 async fn blocking<T: Send + 'static>(
@@ -179,12 +168,6 @@ async fn blocking<T: Send + 'static>(
 pub async fn end_runs(spool: &Path) -> io::Result<()> {
     let spool = Spool::at(spool)?;
     let (_sender, wanted) = watch::channel(Some(Control::kill()));
-    join_all(
-        spool
-            .runs()?
-            .into_iter()
-            .map(|run| follow(spool.run(run), wanted.clone(), |_| {})),
-    )
-    .await;
+    join_all(spool.runs()?.into_iter().map(|run| follow(spool.run(run), wanted.clone(), |_| {}))).await;
     Ok(())
 }

@@ -29,18 +29,12 @@ pub enum Action {
 enum Phase {
     Recording,
     Recorded,
-    Live {
-        told: Option<Box<Control>>,
-        suspended: u32,
-    },
+    Live { told: Option<Box<Control>>, suspended: u32 },
     Done(RunDone),
 }
 
 impl Phase {
-    const STARTED: Self = Self::Live {
-        told: None,
-        suspended: 0,
-    };
+    const STARTED: Self = Self::Live { told: None, suspended: 0 };
 }
 
 pub struct Reconciler {
@@ -101,14 +95,11 @@ impl Reconciler {
     }
 
     pub fn observed(&mut self, event: HostEvent) -> Vec<Action> {
-        let (HostEvent::Recorded(id) | HostEvent::Suspended(id, _) | HostEvent::Done(id, _)) =
-            event;
+        let (HostEvent::Recorded(id) | HostEvent::Suspended(id, _) | HostEvent::Done(id, _)) = event;
         if let Some(phase) = self.runs.get_mut(&id) {
             match (event, &mut *phase) {
                 (HostEvent::Recorded(_), Phase::Recording) => *phase = Phase::Recorded,
-                (HostEvent::Suspended(_, sequence), Phase::Live { suspended, .. }) => {
-                    *suspended = sequence
-                }
+                (HostEvent::Suspended(_, sequence), Phase::Live { suspended, .. }) => *suspended = sequence,
                 (HostEvent::Done(_, done), _) => *phase = Phase::Done(done),
                 _ => {}
             }
@@ -120,11 +111,7 @@ impl Reconciler {
     /// agents that claim one node from flooding the log.
     pub fn resend(&mut self) -> Vec<Action> {
         self.sent.clear();
-        if self.displaced {
-            vec![Action::Register]
-        } else {
-            self.reconcile()
-        }
+        if self.displaced { vec![Action::Register] } else { self.reconcile() }
     }
 
     fn reconcile(&mut self) -> Vec<Action> {
@@ -138,15 +125,9 @@ impl Reconciler {
             if order.batch {
                 self.advance(id, order, strays, &mut actions);
             }
-            if let Some(kind) = self
-                .news(id, order)
-                .filter(|kind| self.sent.get(&id) != Some(kind))
-            {
+            if let Some(kind) = self.news(id, order).filter(|kind| self.sent.get(&id) != Some(kind)) {
                 self.sent.insert(id, kind.clone());
-                reports.push(RunReport {
-                    run: Some(id),
-                    kind: Some(kind),
-                });
+                reports.push(RunReport { run: Some(id), kind: Some(kind) });
             }
         }
         if !reports.is_empty() {
@@ -157,11 +138,7 @@ impl Reconciler {
     }
 
     /// Kills or forgets the runs that the set omits, and says whether any still has processes.
-    fn clear_strays(
-        &mut self,
-        orders: &BTreeMap<RunId, RunOrder>,
-        actions: &mut Vec<Action>,
-    ) -> bool {
+    fn clear_strays(&mut self, orders: &BTreeMap<RunId, RunOrder>, actions: &mut Vec<Action>) -> bool {
         let mut strays = false;
         self.runs.retain(|&id, phase| match phase {
             _ if orders.contains_key(&id) => true,
@@ -182,11 +159,7 @@ impl Reconciler {
     fn advance(&mut self, id: RunId, order: &RunOrder, strays: bool, actions: &mut Vec<Action>) {
         // A stray may be using the cores and devices that this run was given.
         let may_start = order.stop.is_none() && order.suspension == 0 && !strays;
-        let control = Control {
-            order: order.clone(),
-            kill_wait: self.settings.kill_wait,
-            kill: false,
-        };
+        let control = Control { order: order.clone(), kill_wait: self.settings.kill_wait, kill: false };
         match self.runs.get_mut(&id) {
             None if may_start => {
                 // Large launches follow in later assignments.
@@ -195,20 +168,8 @@ impl Reconciler {
                 };
                 self.runs.insert(id, Phase::Recording);
                 let cluster = self.settings.cluster_name.clone();
-                let node = self
-                    .settings
-                    .node
-                    .as_ref()
-                    .map(|node| node.name.clone())
-                    .unwrap_or_default();
-                let spec = RunSpec {
-                    id,
-                    launch,
-                    cluster,
-                    node,
-                    control,
-                    ..RunSpec::default()
-                };
+                let node = self.settings.node.as_ref().map(|node| node.name.clone()).unwrap_or_default();
+                let spec = RunSpec { id, launch, cluster, node, control, ..RunSpec::default() };
                 actions.push(Action::Record(Box::new(spec)));
             }
             Some(phase @ Phase::Recorded) if may_start => {

@@ -4,44 +4,24 @@ use super::*;
 use crate::run::done;
 
 fn id(job: u64) -> RunId {
-    RunId {
-        epoch: 1,
-        job,
-        number: 1,
-    }
+    RunId { epoch: 1, job, number: 1 }
 }
 
 /// A run that the stream has listed before.
 fn known(job: u64) -> RunOrder {
-    RunOrder {
-        id: Some(id(job)),
-        batch: true,
-        ..Default::default()
-    }
+    RunOrder { id: Some(id(job)), batch: true, ..Default::default() }
 }
 
 fn new(job: u64) -> RunOrder {
-    RunOrder {
-        launch: Some(Launch::default()),
-        ..known(job)
-    }
+    RunOrder { launch: Some(Launch::default()), ..known(job) }
 }
 
 fn stopped(order: RunOrder) -> RunOrder {
-    RunOrder {
-        stop: Some(Ending::default()),
-        ..order
-    }
+    RunOrder { stop: Some(Ending::default()), ..order }
 }
 
 fn set(version: u64, runs: impl Into<Vec<RunOrder>>) -> Assignment {
-    Assignment {
-        epoch: 1,
-        version,
-        incarnation: "me".into(),
-        settings: None,
-        runs: runs.into(),
-    }
+    Assignment { epoch: 1, version, incarnation: "me".into(), settings: None, runs: runs.into() }
 }
 
 fn agent(adopted: &[u64]) -> Reconciler {
@@ -66,17 +46,10 @@ fn expect(actions: Vec<Action>, expected: &str) {
         Action::Control(run, control) if control.kill => format!("kill {}", run.job),
         Action::Control(run, _) => format!("control {}", run.job),
         Action::Forget(run) => format!("forget {}", run.job),
-        Action::Report(reports) => reports
-            .iter()
-            .map(show_report)
-            .collect::<Vec<_>>()
-            .join(", "),
+        Action::Report(reports) => reports.iter().map(show_report).collect::<Vec<_>>().join(", "),
         Action::Register => "register".into(),
     };
-    assert_eq!(
-        actions.iter().map(show).collect::<Vec<_>>().join(", "),
-        expected
-    );
+    assert_eq!(actions.iter().map(show).collect::<Vec<_>>().join(", "), expected);
 }
 
 #[test]
@@ -84,25 +57,10 @@ fn a_run_is_recorded_then_spawned_and_remembered_until_omitted() {
     let mut agent = agent(&[]);
     expect(agent.assigned(set(1, [new(7)])), "record 7");
     expect(agent.assigned(set(1, [new(7)])), "");
-    expect(
-        agent.observed(HostEvent::Recorded(id(7))),
-        "spawn 7, control 7",
-    );
+    expect(agent.observed(HostEvent::Recorded(id(7))), "spawn 7, control 7");
     expect(agent.assigned(set(2, [known(7)])), "");
-    expect(
-        agent.assigned(set(
-            3,
-            [RunOrder {
-                time_limit: 60,
-                ..known(7)
-            }],
-        )),
-        "control 7",
-    );
-    expect(
-        agent.observed(ended(7, EndCause::Exited)),
-        "report 7 Exited",
-    );
+    expect(agent.assigned(set(3, [RunOrder { time_limit: 60, ..known(7) }])), "control 7");
+    expect(agent.observed(ended(7, EndCause::Exited)), "report 7 Exited");
     expect(agent.assigned(set(4, [new(7)])), "");
     expect(agent.resend(), "report 7 Exited");
     expect(agent.assigned(set(5, [])), "forget 7");
@@ -129,26 +87,14 @@ fn a_launch_may_follow_its_order() {
 fn a_new_epoch_outranks_any_version() {
     let mut agent = agent(&[]);
     expect(agent.assigned(set(50, [])), "");
-    expect(
-        agent.assigned(Assignment {
-            epoch: 2,
-            ..set(1, [new(7)])
-        }),
-        "record 7",
-    );
+    expect(agent.assigned(Assignment { epoch: 2, ..set(1, [new(7)]) }), "record 7");
     expect(agent.assigned(set(51, [new(8)])), "");
 }
 
 #[test]
 fn another_incarnations_set_starts_and_kills_nothing() {
     let mut agent = agent(&[3]);
-    expect(
-        agent.assigned(Assignment {
-            incarnation: "other".into(),
-            ..set(1, [new(7)])
-        }),
-        "",
-    );
+    expect(agent.assigned(Assignment { incarnation: "other".into(), ..set(1, [new(7)]) }), "");
     expect(agent.resend(), "register");
     expect(agent.assigned(set(2, [])), "kill 3");
     expect(agent.resend(), "");
@@ -159,23 +105,14 @@ fn a_record_found_at_startup_is_never_spawned() {
     let mut agent = agent(&[7, 8]);
     expect(agent.observed(ended(7, EndCause::NodeFailure)), "");
     expect(agent.resend(), "");
-    expect(
-        agent.assigned(set(1, [new(7), new(8)])),
-        "control 8, report 7 NodeFailure",
-    );
+    expect(agent.assigned(set(1, [new(7), new(8)])), "control 8, report 7 NodeFailure");
 }
 
 #[test]
 fn a_run_stopped_or_omitted_before_its_spawn_never_starts() {
     let mut agent = agent(&[]);
-    expect(
-        agent.assigned(set(1, [stopped(new(6)), new(7), new(8)])),
-        "record 7, record 8, report 6 Exited",
-    );
-    expect(
-        agent.assigned(set(2, [stopped(known(7))])),
-        "report 7 Exited",
-    );
+    expect(agent.assigned(set(1, [stopped(new(6)), new(7), new(8)])), "record 7, record 8, report 6 Exited");
+    expect(agent.assigned(set(2, [stopped(known(7))])), "report 7 Exited");
     expect(agent.observed(HostEvent::Recorded(id(7))), "");
     expect(agent.observed(HostEvent::Recorded(id(8))), "forget 8");
 }
@@ -185,19 +122,12 @@ fn launches_wait_until_strays_have_gone() {
     let mut agent = agent(&[3]);
     expect(agent.assigned(set(1, [new(7)])), "kill 3");
     expect(agent.assigned(set(2, [known(7)])), "");
-    expect(
-        agent.observed(ended(3, EndCause::NodeFailure)),
-        "forget 3, record 7",
-    );
+    expect(agent.observed(ended(3, EndCause::NodeFailure)), "forget 3, record 7");
 }
 
 #[test]
 fn a_node_without_the_script_only_answers_a_stop() {
-    let share = RunOrder {
-        batch: false,
-        suspension: 1,
-        ..known(7)
-    };
+    let share = RunOrder { batch: false, suspension: 1, ..known(7) };
     let mut agent = agent(&[]);
     expect(agent.assigned(set(1, [share.clone()])), "");
     expect(agent.assigned(set(2, [stopped(share)])), "report 7 Exited");
@@ -205,18 +135,11 @@ fn a_node_without_the_script_only_answers_a_stop() {
 
 #[test]
 fn a_suspension_is_reported_once_in_effect_and_until_confirmed() {
-    let held = |suspension, suspension_confirmed| RunOrder {
-        suspension,
-        suspension_confirmed,
-        ..known(7)
-    };
+    let held = |suspension, suspension_confirmed| RunOrder { suspension, suspension_confirmed, ..known(7) };
     let mut agent = agent(&[7]);
     expect(agent.assigned(set(1, [held(2, false)])), "control 7");
     expect(agent.observed(HostEvent::Suspended(id(7), 1)), "");
-    expect(
-        agent.observed(HostEvent::Suspended(id(7), 2)),
-        "report 7 suspension 2",
-    );
+    expect(agent.observed(HostEvent::Suspended(id(7), 2)), "report 7 suspension 2");
     expect(agent.resend(), "report 7 suspension 2");
     agent.assigned(set(2, [held(2, true)]));
     expect(agent.resend(), "");
@@ -225,15 +148,6 @@ fn a_suspension_is_reported_once_in_effect_and_until_confirmed() {
 #[test]
 fn a_run_suspended_before_it_starts_waits_for_its_resumption() {
     let mut agent = agent(&[]);
-    expect(
-        agent.assigned(set(
-            1,
-            [RunOrder {
-                suspension: 1,
-                ..new(7)
-            }],
-        )),
-        "report 7 suspension 1",
-    );
+    expect(agent.assigned(set(1, [RunOrder { suspension: 1, ..new(7) }])), "report 7 suspension 1");
     expect(agent.assigned(set(2, [known(7)])), "record 7");
 }

@@ -23,8 +23,7 @@ impl Connection {
     fn receive(&mut self, controls: &mut Vec<Control>) -> bool {
         let read = self.stream.read_to_end(&mut self.unread);
         while let Some((length, rest)) = self.unread.split_first_chunk()
-            && let Some((message, rest)) =
-                rest.split_at_checked(u32::from_be_bytes(*length) as usize)
+            && let Some((message, rest)) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)
         {
             controls.extend(Control::decode(message));
             self.unread = rest.to_vec();
@@ -45,32 +44,21 @@ impl Agents {
         listener.local_addr()?;
         listener.set_nonblocking(true)?;
         dup2_stdin(File::open("/dev/null")?)?;
-        Ok(Self {
-            listener,
-            connections: Vec::new(),
-        })
+        Ok(Self { listener, connections: Vec::new() })
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.connections
-            .iter()
-            .map(|connection| connection.stream.as_fd())
-            .chain([self.listener.as_fd()])
+        self.connections.iter().map(|connection| connection.stream.as_fd()).chain([self.listener.as_fd()])
     }
 
     pub fn receive(&mut self) -> Vec<Control> {
         while let Ok((stream, _)) = self.listener.accept() {
             if stream.set_nonblocking(true).is_ok() {
-                self.connections.push(Connection {
-                    stream,
-                    unread: Vec::new(),
-                    told_suspended: None,
-                });
+                self.connections.push(Connection { stream, unread: Vec::new(), told_suspended: None });
             }
         }
         let mut controls = Vec::new();
-        self.connections
-            .retain_mut(|connection| connection.receive(&mut controls));
+        self.connections.retain_mut(|connection| connection.receive(&mut controls));
         controls
     }
 

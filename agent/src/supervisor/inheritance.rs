@@ -7,16 +7,11 @@ use nix::libc;
 /// Closes the descriptors past standard error that `unwanted` picks. The caller must never use or
 /// drop their owners again.
 pub fn close_descriptors(unwanted: fn(FileType) -> bool) {
-    let entries = fs::read_dir("/proc/self/fd")
-        .into_iter()
-        .flatten()
-        .flatten();
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     // Collected first, so that the listing's own descriptor has gone.
     let paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     for path in paths {
-        if let Some(fd) = path
-            .file_name()
-            .and_then(|name| name.to_str()?.parse().ok())
+        if let Some(fd) = path.file_name().and_then(|name| name.to_str()?.parse().ok())
             && fd > libc::STDERR_FILENO
             && path.metadata().is_ok_and(|file| unwanted(file.file_type()))
         {
@@ -34,14 +29,6 @@ pub fn default_dispositions() {
     let (previous, mask_bytes) = (std::ptr::null_mut::<u64>(), size_of::<u64>());
     for number in 1..=libc::c_long::from(libc::SIGRTMAX()) {
         // SAFETY: the kernel only reads `default`, and the default disposition runs no code of ours.
-        unsafe {
-            libc::syscall(
-                libc::SYS_rt_sigaction,
-                number,
-                default.as_ptr(),
-                previous,
-                mask_bytes,
-            )
-        };
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, number, default.as_ptr(), previous, mask_bytes) };
     }
 }

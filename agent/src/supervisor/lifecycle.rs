@@ -77,10 +77,7 @@ impl Lifecycle {
 
     /// The suspension that has taken effect.
     pub fn suspended(&self) -> Option<u32> {
-        self.suspension
-            .as_ref()
-            .filter(|held| held.check_at.is_none())
-            .map(|held| held.sequence)
+        self.suspension.as_ref().filter(|held| held.check_at.is_none()).map(|held| held.sequence)
     }
 
     pub fn obey(&mut self, control: &Control, now: Instant) -> Vec<Step> {
@@ -92,8 +89,7 @@ impl Lifecycle {
         }
         let order = &control.order;
         self.kill_wait = seconds(control.kill_wait);
-        self.time_limit =
-            (!matches!(order.time_limit, 0 | UNLIMITED)).then(|| seconds(order.time_limit));
+        self.time_limit = (!matches!(order.time_limit, 0 | UNLIMITED)).then(|| seconds(order.time_limit));
         self.deliver_signals(order, &mut steps);
         match (&order.stop, self.stage) {
             (Some(ending), _) => self.stop(ending, now, &mut steps),
@@ -145,9 +141,7 @@ impl Lifecycle {
         match (self.stage, &mut self.suspension) {
             (Stage::Running, Some(suspension)) => {
                 suspension.check_at = Some(now + RECHECK);
-                vec![Step::Freeze {
-                    force: now >= suspension.since + SUSPEND_PAUSE,
-                }]
+                vec![Step::Freeze { force: now >= suspension.since + SUSPEND_PAUSE }]
             }
             (Stage::Running, None) => {
                 self.cause = EndCause::TimeLimit;
@@ -208,11 +202,7 @@ impl Lifecycle {
             steps.push(Step::SignalAll(SIGCONT));
         } else {
             steps.push(Step::SignalAll(SIGTSTP));
-            self.suspension = Some(Suspension {
-                sequence,
-                since: now,
-                check_at: Some(now + RECHECK),
-            });
+            self.suspension = Some(Suspension { sequence, since: now, check_at: Some(now + RECHECK) });
         }
     }
 
@@ -235,24 +225,14 @@ mod tests {
     use super::*;
 
     fn control(order: RunOrder) -> Control {
-        Control {
-            order,
-            kill_wait: 30,
-            kill: false,
-        }
+        Control { order, kill_wait: 30, kill: false }
     }
 
     #[test]
     fn suspended_time_does_not_count_and_the_limit_can_change() {
         let start = Instant::now();
         let at = |offset| start + seconds(offset);
-        let order = |time_limit, suspension| {
-            control(RunOrder {
-                time_limit,
-                suspension,
-                ..Default::default()
-            })
-        };
+        let order = |time_limit, suspension| control(RunOrder { time_limit, suspension, ..Default::default() });
         let mut run = Lifecycle::new(start);
         assert_eq!(run.obey(&order(60, 1), at(10)), [SignalAll(SIGTSTP)]);
         assert_eq!(run.advance(at(11)), [Freeze { force: true }]);
@@ -263,10 +243,7 @@ mod tests {
         run.obey(&order(120, 0), at(111));
         assert_eq!(run.advance(at(219)), []);
         assert_eq!(run.advance(at(220)), [Announce(EndCause::TimeLimit)]);
-        assert_eq!(
-            run.advance(at(221)),
-            [SignalAll(SIGCONT), SignalAll(SIGTERM)]
-        );
+        assert_eq!(run.advance(at(221)), [SignalAll(SIGCONT), SignalAll(SIGTERM)]);
         assert_eq!(run.advance(at(250)), []);
         assert_eq!(run.advance(at(251)), [SignalAll(SIGKILL)]);
         assert_eq!(run.cause(), EndCause::TimeLimit);
@@ -276,53 +253,24 @@ mod tests {
     fn a_grace_time_warns_once_and_only_shortens() {
         let start = Instant::now();
         let stop = |cause: EndCause, grace| {
-            let ending = Ending {
-                cause: cause.into(),
-                grace,
-                ..Default::default()
-            };
-            control(RunOrder {
-                stop: Some(ending),
-                ..Default::default()
-            })
+            let ending = Ending { cause: cause.into(), grace, ..Default::default() };
+            control(RunOrder { stop: Some(ending), ..Default::default() })
         };
         let mut run = Lifecycle::new(start);
-        assert_eq!(
-            run.obey(&stop(EndCause::Preempted, 60), start),
-            [SignalAll(SIGCONT), SignalAll(SIGTERM)]
-        );
-        assert_eq!(
-            run.obey(&stop(EndCause::Preempted, 60), start + seconds(5)),
-            []
-        );
+        assert_eq!(run.obey(&stop(EndCause::Preempted, 60), start), [SignalAll(SIGCONT), SignalAll(SIGTERM)]);
+        assert_eq!(run.obey(&stop(EndCause::Preempted, 60), start + seconds(5)), []);
         assert_eq!(run.wake_at(), Some(start + seconds(60)));
         run.obey(&stop(EndCause::Cancelled, 0), start + seconds(6));
-        assert_eq!(
-            run.advance(start + seconds(6)),
-            [Announce(EndCause::Cancelled)]
-        );
+        assert_eq!(run.advance(start + seconds(6)), [Announce(EndCause::Cancelled)]);
         assert_eq!(run.cause(), EndCause::Exited);
     }
 
     #[test]
     fn each_signal_is_delivered_once() {
         let now = Instant::now();
-        let signals = [
-            (1, SignalScope::Batch),
-            (2, SignalScope::Steps),
-            (3, SignalScope::Full),
-        ]
-        .map(|(sequence, scope)| Signal {
-            sequence,
-            number: 10,
-            scope: scope.into(),
-        });
-        let first = |count| {
-            control(RunOrder {
-                signals: signals[..count].into(),
-                ..Default::default()
-            })
-        };
+        let signals = [(1, SignalScope::Batch), (2, SignalScope::Steps), (3, SignalScope::Full)]
+            .map(|(sequence, scope)| Signal { sequence, number: 10, scope: scope.into() });
+        let first = |count| control(RunOrder { signals: signals[..count].into(), ..Default::default() });
         let mut run = Lifecycle::new(now);
         assert_eq!(run.obey(&first(1), now), [SignalScript(10)]);
         assert_eq!(run.obey(&first(3), now), [SignalAll(10)]);

@@ -39,8 +39,7 @@ pub fn supervise(dir: &Path) -> anyhow::Result<()> {
         Ok(supervisor) => supervisor.watch(&mut agents),
         Err(error) => done(EndCause::NodeCannotLaunch, format!("{error:#}")),
     };
-    dir.write_result(&result)
-        .context("cannot write the run's result")
+    dir.write_result(&result).context("cannot write the run's result")
 }
 
 struct Supervisor {
@@ -59,8 +58,7 @@ impl Supervisor {
         SigSet::all().thread_block()?;
         inheritance::default_dispositions();
         let watched = Signal::SIGCHLD | Signal::SIGTERM;
-        let signals =
-            SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         unistd::setsid()?;
         prctl::set_child_subreaper(true)?;
         prctl::set_name(c"muster-run")?;
@@ -71,14 +69,7 @@ impl Supervisor {
         let launched = script.launch()?;
         let now = Instant::now();
         let lifecycle = Lifecycle::new(now);
-        let mut supervisor = Self {
-            script,
-            launched,
-            lifecycle,
-            signals,
-            announcer: None,
-            result: None,
-        };
+        let mut supervisor = Self { script, launched, lifecycle, signals, announcer: None, result: None };
         let steps = supervisor.lifecycle.obey(&control, now);
         supervisor.perform(steps);
         Ok(supervisor)
@@ -111,13 +102,8 @@ impl Supervisor {
 
     fn sleep(&self, agents: &Agents) {
         let descriptors = agents.descriptors().chain([self.signals.as_fd()]);
-        let mut watched: Vec<_> = descriptors
-            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
-            .collect();
-        let timeout = self
-            .lifecycle
-            .wake_at()
-            .map(|at| at.saturating_duration_since(Instant::now()));
+        let mut watched: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = self.lifecycle.wake_at().map(|at| at.saturating_duration_since(Instant::now()));
         // Waking early is harmless.
         let _ = ppoll(&mut watched, timeout.map(Into::into), None);
     }
@@ -130,9 +116,7 @@ impl Supervisor {
             match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
                 0 => return true,
                 -1 => return false,
-                pid if Some(pid) == self.script_pid() => {
-                    self.script_ended(ExitStatus::from_raw(status))
-                }
+                pid if Some(pid) == self.script_pid() => self.script_ended(ExitStatus::from_raw(status)),
                 pid if Some(pid) == self.announcer => self.lifecycle.announced(Instant::now()),
                 _ => {}
             }
@@ -145,20 +129,10 @@ impl Supervisor {
     }
 
     fn script_ended(&mut self, status: ExitStatus) {
-        let exit = Exit {
-            code: status.code().unwrap_or(0),
-            signal: status.signal().unwrap_or(0),
-        };
+        let exit = Exit { code: status.code().unwrap_or(0), signal: status.signal().unwrap_or(0) };
         let cause = self.lifecycle.cause();
-        let detail = if cause == EndCause::NodeFailure {
-            "the run was ended on its node"
-        } else {
-            ""
-        };
-        self.result = Some(self.launched.failure().unwrap_or(RunDone {
-            exit: Some(exit),
-            ..done(cause, detail)
-        }));
+        let detail = if cause == EndCause::NodeFailure { "the run was ended on its node" } else { "" };
+        self.result = Some(self.launched.failure().unwrap_or(RunDone { exit: Some(exit), ..done(cause, detail) }));
         self.lifecycle.kill(Instant::now());
     }
 
@@ -171,9 +145,7 @@ impl Supervisor {
                         processes::signal(pid, number);
                     }
                 }
-                Step::Announce(cause) => {
-                    self.announcer = self.script.announce(cause).ok().map(Into::into)
-                }
+                Step::Announce(cause) => self.announcer = self.script.announce(cause).ok().map(Into::into),
                 Step::Freeze { force } => self.freeze(force),
             }
         }
@@ -181,18 +153,13 @@ impl Supervisor {
 
     fn freeze(&mut self, force: bool) {
         let found = processes::descendants();
-        let all_in = |found: &[Process], states: &str| {
-            found.iter().all(|process| states.contains(process.state))
-        };
+        let all_in = |found: &[Process], states: &str| found.iter().all(|process| states.contains(process.state));
         if force || all_in(&found, "Tt") {
             processes::signal_all(&found, libc::SIGSTOP);
             // One that waits in the kernel with SIGSTOP pending will run no more code of its own.
             let after = processes::descendants();
             if all_in(&after, "TtDZ")
-                && after
-                    .iter()
-                    .map(|process| process.pid)
-                    .eq(found.iter().map(|process| process.pid))
+                && after.iter().map(|process| process.pid).eq(found.iter().map(|process| process.pid))
             {
                 self.lifecycle.stopped();
             }

@@ -28,10 +28,7 @@ use crate::spool::RunDir;
 use crate::users::Account;
 
 /// Slurm shows a failed launch as this signal.
-const LAUNCH_FAILURE: pb::Exit = pb::Exit {
-    code: 0,
-    signal: 53,
-};
+const LAUNCH_FAILURE: pb::Exit = pb::Exit { code: 0, signal: 53 };
 const LOGIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Keeps a failure within a pipe's buffer, since it is read only after the child has exited.
 const SHOWN_PATH_CHARS: usize = 500;
@@ -55,10 +52,7 @@ impl Launched {
     /// Call it once the child has exited.
     pub fn failure(&mut self) -> Option<RunDone> {
         let mut message = Vec::new();
-        self.failure
-            .read_to_end(&mut message)
-            .ok()
-            .filter(|&length| length > 0)?;
+        self.failure.read_to_end(&mut message).ok().filter(|&length| length > 0)?;
         RunDone::decode(message.as_slice()).ok()
     }
 }
@@ -74,40 +68,22 @@ impl Script {
             "the agent runs as uid {agent}, not as root, so it cannot run a job of uid {}",
             owner.uid
         );
-        let host = unistd::gethostname()?
-            .to_string_lossy()
-            .split('.')
-            .next()
-            .unwrap_or_default()
-            .into();
-        Ok(Self {
-            dir,
-            spec,
-            job,
-            owner,
-            request: job_spec.request.unwrap_or_default(),
-            host,
-        })
+        let host = unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().into();
+        Ok(Self { dir, spec, job, owner, request: job_spec.request.unwrap_or_default(), host })
     }
 
     pub fn launch(&self) -> anyhow::Result<Launched> {
         let session = Session::current(self.owner.uid)?;
         self.dir
             .write_session(&session)
-            .and_then(|()| {
-                self.dir
-                    .write_script(&self.spec.launch.script, self.owner.uid)
-            })
+            .and_then(|()| self.dir.write_script(&self.spec.launch.script, self.owner.uid))
             .context("cannot write to the spool")?;
         let (failure, mut report) = io::pipe()?;
         let pid = fork(move || {
             let Err(done) = self.exec();
             let _ = report.write_all(&done.encode_to_vec());
         });
-        Ok(Launched {
-            pid: pid.context("cannot fork")?,
-            failure,
-        })
+        Ok(Launched { pid: pid.context("cannot fork")?, failure })
     }
 
     /// Starts a process that says in the job's error file why the job is ending.
@@ -126,18 +102,14 @@ impl Script {
             if self.become_owner().is_ok()
                 && let Ok(file) = OpenOptions::new().append(true).open(path)
             {
-                self.complain(
-                    file,
-                    &format!("*** JOB {job} ON {node} CANCELLED AT {now}{reason} ***"),
-                );
+                self.complain(file, &format!("*** JOB {job} ON {node} CANCELLED AT {now}{reason} ***"));
             }
         })
     }
 
     /// Log scanners and workflow tools match this prefix.
     fn complain(&self, mut output: impl Write, message: &str) {
-        let _ = output
-            .write_all(format!("slurmstepd-{}: error: {message}\n", self.spec.node).as_bytes());
+        let _ = output.write_all(format!("slurmstepd-{}: error: {message}\n", self.spec.node).as_bytes());
     }
 
     fn become_owner(&self) -> nix::Result<Option<User>> {
@@ -153,87 +125,47 @@ impl Script {
 
     fn exec(&self) -> Result<Infallible, RunDone> {
         let (uid, script) = (self.owner.uid, self.dir.script());
-        let node_fault = |what: String, errno: Errno| {
-            done(
-                EndCause::NodeCannotLaunch,
-                format!("{what}: {}", errno.desc()),
-            )
-        };
-        let entry = self
-            .become_owner()
-            .map_err(|errno| node_fault(format!("cannot become uid {uid}"), errno))?;
-        unistd::access(&script, AccessFlags::R_OK | AccessFlags::X_OK).map_err(|errno| {
-            node_fault(format!("uid {uid} cannot run {}", script.display()), errno)
-        })?;
-        umask(Mode::from_bits_truncate(
-            self.request.umask.unwrap_or(0o022),
-        ));
+        let node_fault =
+            |what: String, errno: Errno| done(EndCause::NodeCannotLaunch, format!("{what}: {}", errno.desc()));
+        let entry = self.become_owner().map_err(|errno| node_fault(format!("cannot become uid {uid}"), errno))?;
+        unistd::access(&script, AccessFlags::R_OK | AccessFlags::X_OK)
+            .map_err(|errno| node_fault(format!("uid {uid} cannot run {}", script.display()), errno))?;
+        umask(Mode::from_bits_truncate(self.request.umask.unwrap_or(0o022)));
         self.redirect()?;
         let work_dir = self.enter_work_dir();
 
-        let arguments = self
-            .request
-            .arguments
-            .iter()
-            .map(|argument| argument.to_vec());
-        let arguments = c_strings(
-            [script.into_os_string().into_vec()]
-                .into_iter()
-                .chain(arguments),
-        )?;
+        let arguments = self.request.arguments.iter().map(|argument| argument.to_vec());
+        let arguments = c_strings([script.into_os_string().into_vec()].into_iter().chain(arguments))?;
         let environment = c_strings(self.environment(entry, work_dir).entries())?;
         let Err(errno) = unistd::execve(&arguments[0], &arguments, &environment);
         let culprit = match errno {
             Errno::ENOENT => format!("bad interpreter({})", self.interpreter()),
             _ => self.dir.script().display().to_string(),
         };
-        self.complain(
-            io::stderr(),
-            &format!("execve(): {culprit}: {}", errno.desc()),
-        );
+        self.complain(io::stderr(), &format!("execve(): {culprit}: {}", errno.desc()));
         exit(errno as i32)
     }
 
     fn interpreter(&self) -> String {
-        let line = self
-            .spec
-            .launch
-            .script
-            .split(|&byte| byte == b'\n')
-            .next()
-            .unwrap_or_default();
-        String::from_utf8_lossy(line)
-            .trim_start_matches("#!")
-            .trim()
-            .into()
+        let line = self.spec.launch.script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        String::from_utf8_lossy(line).trim_start_matches("#!").trim().into()
     }
 
     fn redirect(&self) -> Result<(), RunDone> {
         let host = Some(self.host.as_str());
         let mut writing = OpenOptions::new();
         // Always appending lets jobs share a file, and keeps the supervisor's notice from being overwritten.
-        let truncate = if self.request.append_output() {
-            0
-        } else {
-            libc::O_TRUNC
-        };
+        let truncate = if self.request.append_output() { 0 } else { libc::O_TRUNC };
         writing.append(true).create(true).custom_flags(truncate);
         // Each takes its place before the next is opened, so that `-e /dev/stdout` means the job's own.
         let output = file_pattern::stdout_path(&self.job, host);
         open("output", &output, &writing, unistd::dup2_stdout)?;
         match file_pattern::stderr_path(&self.job, host) {
             error if error != output => open("error", &error, &writing, unistd::dup2_stderr)?,
-            _ => {
-                unistd::dup2_stderr(io::stdout()).map_err(|errno| job_fault(errno.desc().into()))?
-            }
+            _ => unistd::dup2_stderr(io::stdout()).map_err(|errno| job_fault(errno.desc().into()))?,
         }
         let input = file_pattern::stdin_path(&self.job, host);
-        open(
-            "input",
-            &input,
-            OpenOptions::new().read(true),
-            unistd::dup2_stdin,
-        )
+        open("input", &input, OpenOptions::new().read(true), unistd::dup2_stdin)
     }
 
     fn enter_work_dir(&self) -> &str {
@@ -241,26 +173,15 @@ impl Script {
         let Err(errno) = unistd::chdir(wanted) else {
             return wanted;
         };
-        let message = format!(
-            "couldn't chdir to `{wanted}': {}: going to /tmp instead",
-            errno.desc()
-        );
+        let message = format!("couldn't chdir to `{wanted}': {}: going to /tmp instead", errno.desc());
         self.complain(io::stderr(), &message);
         unistd::chdir("/tmp").map_or("/", |()| "/tmp")
     }
 
     fn environment(&self, entry: Option<User>, work_dir: &str) -> job_env::Variables {
         let spec = &self.spec;
-        let place = job_env::Place {
-            cluster: &spec.cluster,
-            node: &spec.node,
-            pid: std::process::id(),
-        };
-        let submitted = spec
-            .launch
-            .environment
-            .as_ref()
-            .map_or(&[][..], |env| &env.variables);
+        let place = job_env::Place { cluster: &spec.cluster, node: &spec.node, pid: std::process::id() };
+        let submitted = spec.launch.environment.as_ref().map_or(&[][..], |env| &env.variables);
         let mut env = job_env::batch(&self.job, submitted, &place);
         env.set("MUSTER_SOCKET", spec.socket.as_slice());
         env.set("SLURM_CONF", spec.conf.as_slice());
@@ -280,28 +201,14 @@ impl Script {
 }
 
 fn job_fault(detail: String) -> RunDone {
-    RunDone {
-        exit: Some(LAUNCH_FAILURE),
-        ..done(EndCause::LaunchFailed, detail)
-    }
+    RunDone { exit: Some(LAUNCH_FAILURE), ..done(EndCause::LaunchFailed, detail) }
 }
 
-fn open(
-    role: &str,
-    path: &Path,
-    how: &OpenOptions,
-    install: fn(File) -> nix::Result<()>,
-) -> Result<(), RunDone> {
-    how.open(path)
-        .and_then(|file| Ok(install(file)?))
-        .map_err(|error| {
-            let path: String = path
-                .to_string_lossy()
-                .chars()
-                .take(SHOWN_PATH_CHARS)
-                .collect();
-            job_fault(format!("cannot open the {role} file {path:?}: {error}"))
-        })
+fn open(role: &str, path: &Path, how: &OpenOptions, install: fn(File) -> nix::Result<()>) -> Result<(), RunDone> {
+    how.open(path).and_then(|file| Ok(install(file)?)).map_err(|error| {
+        let path: String = path.to_string_lossy().chars().take(SHOWN_PATH_CHARS).collect();
+        job_fault(format!("cannot open the {role} file {path:?}: {error}"))
+    })
 }
 
 fn c_strings(texts: impl Iterator<Item = Vec<u8>>) -> Result<Vec<CString>, RunDone> {

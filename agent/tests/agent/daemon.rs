@@ -25,11 +25,7 @@ impl Cluster {
         let (site, authority) = (Site::new(), Authority::create("test").unwrap());
         let credentials = authority.credentials(role, "n1", 1).unwrap();
         credentials.save(&site.path("identity")).unwrap();
-        Self {
-            replica: Replica::start(&authority, "c1").await,
-            site,
-            authority,
-        }
+        Self { replica: Replica::start(&authority, "c1").await, site, authority }
     }
 
     fn agent(&self) -> Command {
@@ -37,10 +33,7 @@ impl Cluster {
     }
 
     fn configure(&self, mut command: Command) -> Command {
-        command.arg(format!(
-            "--controller=c1=127.0.0.1:{}",
-            self.replica.config.port
-        ));
+        command.arg(format!("--controller=c1=127.0.0.1:{}", self.replica.config.port));
         command.arg("--identity").arg(self.site.path("identity"));
         command.arg("--spool").arg(self.site.spool());
         command.arg("--socket").arg(self.site.path("socket"));
@@ -50,21 +43,11 @@ impl Cluster {
 }
 
 /// Takes an agent's next stream and sends its first assignment.
-async fn greet(
-    replica: &mut Replica,
-    settings: NodeSettings,
-    runs: Vec<RunOrder>,
-) -> (Stream, NodeReport) {
+async fn greet(replica: &mut Replica, settings: NodeSettings, runs: Vec<RunOrder>) -> (Stream, NodeReport) {
     let mut stream = replica.accept().await;
     let report = stream.report().await;
     let incarnation = report.incarnation.clone();
-    let assignment = Assignment {
-        epoch: 1,
-        version: 1,
-        incarnation,
-        settings: Some(settings),
-        runs,
-    };
+    let assignment = Assignment { epoch: 1, version: 1, incarnation, settings: Some(settings), runs };
     stream.assignments.send(assignment).unwrap();
     (stream, report)
 }
@@ -74,28 +57,18 @@ async fn a_job_runs_once_across_restarts_of_its_agent() {
     let mut cluster = Cluster::new(Role::Node).await;
     let body = "echo started >> starts; until [ -e go ]; do sleep 0.02; done; exit 5";
     let launch = Some(cluster.site.launch(body, |_, _| {}));
-    let runs = vec![RunOrder {
-        id: Some(RUN),
-        batch: true,
-        launch,
-        ..Default::default()
-    }];
+    let runs = vec![RunOrder { id: Some(RUN), batch: true, launch, ..Default::default() }];
     let mut incarnations = Vec::new();
     for ending in [SIGKILL, SIGTERM] {
         let mut agent = cluster.agent().spawn().unwrap();
-        let (_stream, report) =
-            greet(&mut cluster.replica, NodeSettings::default(), runs.clone()).await;
+        let (_stream, report) = greet(&mut cluster.replica, NodeSettings::default(), runs.clone()).await;
         incarnations.push(report.incarnation);
         until(|| !cluster.site.read("starts").is_empty()).await;
         signal(agent.id().unwrap() as i32, ending);
-        assert_eq!(
-            soon(agent.wait()).await.unwrap().success(),
-            ending == SIGTERM
-        );
+        assert_eq!(soon(agent.wait()).await.unwrap().success(), ending == SIGTERM);
     }
     let _agent = cluster.agent().spawn().unwrap();
-    let (mut stream, report) =
-        greet(&mut cluster.replica, NodeSettings::default(), runs.clone()).await;
+    let (mut stream, report) = greet(&mut cluster.replica, NodeSettings::default(), runs.clone()).await;
     assert_eq!(incarnations, [report.incarnation.as_str(); 2]);
     fs::write(cluster.site.path("go"), "").unwrap();
     assert_eq!(outcome(&stream.done().await), (EndCause::Exited, 5, 0));
@@ -104,20 +77,9 @@ async fn a_job_runs_once_across_restarts_of_its_agent() {
     drop(stream);
     let (mut stream, report) = greet(&mut cluster.replica, NodeSettings::default(), runs).await;
     assert_eq!(outcome(&stream.done().await), (EndCause::Exited, 5, 0));
-    let empty = Assignment {
-        epoch: 1,
-        version: 2,
-        incarnation: report.incarnation,
-        ..Default::default()
-    };
+    let empty = Assignment { epoch: 1, version: 2, incarnation: report.incarnation, ..Default::default() };
     stream.assignments.send(empty).unwrap();
-    until(|| {
-        fs::read_dir(cluster.site.spool().join("runs"))
-            .unwrap()
-            .count()
-            == 0
-    })
-    .await;
+    until(|| fs::read_dir(cluster.site.spool().join("runs")).unwrap().count() == 0).await;
 }
 
 #[tokio::test]
@@ -126,16 +88,10 @@ async fn an_agent_leaves_a_frozen_replica_for_one_that_the_settings_name() {
     let mut other = Replica::start(&cluster.authority, "c2").await;
     let _agent = cluster.agent().spawn().unwrap();
     let device = cluster.site.path("gpu0").to_str().unwrap().to_owned();
-    let gres = vec![pb::GresConfig {
-        device_files: vec![device.clone()],
-        ..Default::default()
-    }];
+    let gres = vec![pb::GresConfig { device_files: vec![device.clone()], ..Default::default() }];
     let settings = NodeSettings {
         controllers: vec![cluster.replica.config.clone(), other.config.clone()],
-        node: Some(pb::NodeConfig {
-            gres,
-            ..Default::default()
-        }),
+        node: Some(pb::NodeConfig { gres, ..Default::default() }),
         heartbeat_ms: 20,
         ..Default::default()
     };
@@ -153,9 +109,7 @@ async fn a_second_agent_is_kept_off_the_spool() {
     let mut cluster = Cluster::new(Role::Node).await;
     let _agent = cluster.agent().spawn().unwrap();
     cluster.replica.accept().await;
-    let second = soon(cluster.agent().stderr(Stdio::piped()).output())
-        .await
-        .unwrap();
+    let second = soon(cluster.agent().stderr(Stdio::piped()).output()).await.unwrap();
     assert!(!second.status.success());
     assert!(String::from_utf8_lossy(&second.stderr).contains("another agent is using it"));
 }
@@ -166,39 +120,15 @@ async fn the_socket_names_the_caller_whatever_the_request_says() {
     let _agent = cluster.agent().spawn().unwrap();
     let socket = cluster.site.path("socket");
     until(|| std::os::unix::net::UnixStream::connect(&socket).is_ok()).await;
-    let mut client = MusterClient::connect(format!("unix://{}", socket.display()))
-        .await
-        .unwrap();
-    let user = Some(pb::User {
-        uid: 12_345,
-        name: "other".into(),
-        ..Default::default()
-    });
-    let caller = Some(pb::Caller {
-        user,
-        ..Default::default()
-    });
+    let mut client = MusterClient::connect(format!("unix://{}", socket.display())).await.unwrap();
+    let user = Some(pb::User { uid: 12_345, name: "other".into(), ..Default::default() });
+    let caller = Some(pb::Caller { user, ..Default::default() });
     let uid = geteuid().to_string();
-    let expected = [
-        uid.clone(),
-        User::from_uid(geteuid())
-            .unwrap()
-            .map_or(uid, |user| user.name),
-    ];
+    let expected = [uid.clone(), User::from_uid(geteuid()).unwrap().map_or(uid, |user| user.name)];
 
-    let change = client.change(pb::ChangeRequest {
-        caller: caller.clone(),
-        ..Default::default()
-    });
+    let change = client.change(pb::ChangeRequest { caller: caller.clone(), ..Default::default() });
     assert_eq!(change.await.unwrap().into_inner().notes, expected);
-    let mut pieces = client
-        .query(pb::QueryRequest {
-            caller,
-            ..Default::default()
-        })
-        .await
-        .unwrap()
-        .into_inner();
+    let mut pieces = client.query(pb::QueryRequest { caller, ..Default::default() }).await.unwrap().into_inner();
     assert_eq!(pieces.message().await.unwrap().unwrap().notes, expected);
     assert!(!cluster.site.spool().exists());
 }
@@ -214,42 +144,17 @@ async fn an_agent_without_root_works_for_no_other_user() {
     }
     // The build directory may be closed to that user.
     let program = cluster.site.path("muster-agent");
-    assert!(
-        Command::new("cp")
-            .arg(AGENT)
-            .arg(&program)
-            .status()
-            .await
-            .unwrap()
-            .success()
-    );
-    let _agent = cluster
-        .configure(Command::new(program))
-        .uid(NOBODY)
-        .gid(NOBODY)
-        .spawn()
-        .unwrap();
+    assert!(Command::new("cp").arg(AGENT).arg(&program).status().await.unwrap().success());
+    let _agent = cluster.configure(Command::new(program)).uid(NOBODY).gid(NOBODY).spawn().unwrap();
     let launch = Some(cluster.site.launch("true", |_, _| {}));
-    let runs = vec![RunOrder {
-        id: Some(RUN),
-        batch: true,
-        launch,
-        ..Default::default()
-    }];
+    let runs = vec![RunOrder { id: Some(RUN), batch: true, launch, ..Default::default() }];
     let (mut stream, _) = greet(&mut cluster.replica, NodeSettings::default(), runs).await;
     let done = stream.done().await;
     assert_eq!(done.cause(), EndCause::NodeCannotLaunch);
-    assert!(
-        done.detail.contains("cannot run a job of uid 0"),
-        "{}",
-        done.detail
-    );
+    assert!(done.detail.contains("cannot run a job of uid 0"), "{}", done.detail);
 
     let socket = format!("unix://{}", cluster.site.path("socket").display());
     let mut client = MusterClient::connect(socket).await.unwrap();
-    let refusal = client
-        .change(pb::ChangeRequest::default())
-        .await
-        .unwrap_err();
+    let refusal = client.change(pb::ChangeRequest::default()).await.unwrap_err();
     assert_eq!(refusal.code(), tonic::Code::PermissionDenied);
 }

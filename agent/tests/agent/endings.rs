@@ -16,49 +16,33 @@ const DAEMON: &str = "(setsid sh -c 'trap \"\" TERM; echo $$ > daemon; exec slee
     until [ -s daemon ]; do sleep 0.01; done";
 
 fn limit(time_limit: u32) -> RunOrder {
-    RunOrder {
-        time_limit,
-        ..Default::default()
-    }
+    RunOrder { time_limit, ..Default::default() }
 }
 
 #[tokio::test]
 async fn a_daemon_does_not_outlive_its_script() {
     let site = Site::new();
-    assert_eq!(
-        outcome(&site.start(DAEMON).await.done().await),
-        (Exited, 0, 0)
-    );
+    assert_eq!(outcome(&site.start(DAEMON).await.done().await), (Exited, 0, 0));
     assert_eq!(state(site.pid("daemon").await), None);
 }
 
 #[tokio::test]
 async fn a_cancelled_job_is_told_why_then_terminated_then_killed() {
     let site = Site::new();
-    let mut node = site
-        .start(&format!("trap 'echo got TERM' TERM; {DAEMON}; {WAIT}"))
-        .await;
+    let mut node = site.start(&format!("trap 'echo got TERM' TERM; {DAEMON}; {WAIT}")).await;
     site.pid("script").await;
     node.order(stop(Cancelled, 0), 2);
     assert_eq!(outcome(&node.done().await), (Exited, 0, 9));
     let output = site.output();
-    assert!(
-        output.starts_with("slurmstepd-n1: error: *** JOB 7 ON n1 CANCELLED AT 2"),
-        "{output}"
-    );
-    assert!(
-        output.contains("got TERM") && !output.contains("DUE TO"),
-        "{output}"
-    );
+    assert!(output.starts_with("slurmstepd-n1: error: *** JOB 7 ON n1 CANCELLED AT 2"), "{output}");
+    assert!(output.contains("got TERM") && !output.contains("DUE TO"), "{output}");
     assert_eq!(state(site.pid("daemon").await), None);
 }
 
 #[tokio::test]
 async fn a_grace_time_begins_with_a_warning() {
     let site = Site::new();
-    let mut node = site
-        .start(&format!("trap 'echo warned; trap - TERM' TERM; {WAIT}"))
-        .await;
+    let mut node = site.start(&format!("trap 'echo warned; trap - TERM' TERM; {WAIT}")).await;
     site.pid("script").await;
     node.order(stop(Preempted, 100), 100);
     until(|| site.output().contains("warned")).await;
@@ -72,18 +56,9 @@ async fn a_grace_time_begins_with_a_warning() {
 async fn the_time_limit_holds_without_an_agent() {
     let site = Site::new();
     let mut node = site.host();
-    let control = Control {
-        order: limit(2),
-        kill_wait: 100,
-        kill: false,
-    };
+    let control = Control { order: limit(2), kill_wait: 100, kill: false };
     let launch = site.launch(WAIT, |_, _| {});
-    node.0.record(RunSpec {
-        id: RUN,
-        launch,
-        control,
-        ..Default::default()
-    });
+    node.0.record(RunSpec { id: RUN, launch, control, ..Default::default() });
     node.event().await;
     node.0.spawn(RUN);
     let script = site.pid("script").await;
@@ -109,14 +84,9 @@ async fn an_output_that_hangs_does_not_hold_up_the_end() {
 #[tokio::test]
 async fn suspension_stops_every_process_until_it_is_lifted() {
     let site = Site::new();
-    let mut node = site
-        .start(&format!("{DAEMON}; trap 'exit 3' TERM; {WAIT}"))
-        .await;
+    let mut node = site.start(&format!("{DAEMON}; trap 'exit 3' TERM; {WAIT}")).await;
     let pids = [site.pid("script").await, site.pid("daemon").await];
-    let suspension = |suspension| RunOrder {
-        suspension,
-        ..Default::default()
-    };
+    let suspension = |suspension| RunOrder { suspension, ..Default::default() };
     node.order(suspension(1), 100);
     assert_eq!(node.event().await, HostEvent::Suspended(RUN, 1));
     assert_eq!(pids.map(state), [Some('T'); 2]);
@@ -124,48 +94,22 @@ async fn suspension_stops_every_process_until_it_is_lifted() {
     until(|| pids.map(state) == [Some('S'); 2]).await;
     node.order(suspension(2), 100);
     assert_eq!(node.event().await, HostEvent::Suspended(RUN, 2));
-    node.order(
-        RunOrder {
-            suspension: 2,
-            ..stop(Cancelled, 0)
-        },
-        100,
-    );
+    node.order(RunOrder { suspension: 2, ..stop(Cancelled, 0) }, 100);
     assert_eq!(outcome(&node.done().await), (Exited, 3, 0));
 }
 
 #[tokio::test]
 async fn an_adopted_run_gets_each_signal_once() {
     let site = Site::new();
-    let mut node = site
-        .start(&format!(
-            "trap 'echo USR1' USR1; trap 'exit 4' TERM; {WAIT}"
-        ))
-        .await;
+    let mut node = site.start(&format!("trap 'echo USR1' USR1; trap 'exit 4' TERM; {WAIT}")).await;
     site.pid("script").await;
-    let signals = vec![pb::Signal {
-        sequence: 1,
-        number: SIGUSR1 as i32,
-        scope: SignalScope::Batch.into(),
-    }];
-    node.order(
-        RunOrder {
-            signals: signals.clone(),
-            ..Default::default()
-        },
-        100,
-    );
+    let signals = vec![pb::Signal { sequence: 1, number: SIGUSR1 as i32, scope: SignalScope::Batch.into() }];
+    node.order(RunOrder { signals: signals.clone(), ..Default::default() }, 100);
     until(|| site.output() == "USR1\n").await;
     drop(node);
     let mut node = site.host();
     assert_eq!(node.0.adopt(), [RUN]);
-    node.order(
-        RunOrder {
-            signals,
-            ..stop(Cancelled, 0)
-        },
-        100,
-    );
+    node.order(RunOrder { signals, ..stop(Cancelled, 0) }, 100);
     assert_eq!(outcome(&node.done().await), (Exited, 4, 0));
     assert_eq!(site.output().matches("USR1").count(), 1);
 }
@@ -196,14 +140,7 @@ async fn end_runs_waits_for_the_processes() {
     let site = Site::new();
     let mut node = site.start(&format!("{DAEMON}; {WAIT}")).await;
     let pids = [site.pid("script").await, site.pid("daemon").await];
-    assert!(
-        Command::new(AGENT)
-            .args(["end-runs", "--spool"])
-            .arg(site.spool())
-            .status()
-            .unwrap()
-            .success()
-    );
+    assert!(Command::new(AGENT).args(["end-runs", "--spool"]).arg(site.spool()).status().unwrap().success());
     assert_eq!(pids.map(state), [None; 2]);
     assert_eq!(node.done().await.cause(), NodeFailure);
 }

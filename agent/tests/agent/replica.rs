@@ -23,15 +23,7 @@ impl Stream {
     /// The next message that is not a heartbeat.
     async fn next(&mut self) -> Kind {
         loop {
-            match self
-                .incoming
-                .message()
-                .await
-                .unwrap()
-                .unwrap()
-                .kind
-                .unwrap()
-            {
+            match self.incoming.message().await.unwrap().unwrap().kind.unwrap() {
                 Kind::Heartbeat(_) => {}
                 kind => return kind,
             }
@@ -68,11 +60,8 @@ impl Replica {
         let port = listener.local_addr().unwrap().port().into();
         let (frozen, freezing) = watch::channel(false);
         let relayed = TcpListenerStream::new(listener).map(move |accepted| {
-            let (mut tcp, (mut near, far), mut freezing) = (
-                accepted.unwrap(),
-                tokio::io::duplex(1 << 16),
-                freezing.clone(),
-            );
+            let (mut tcp, (mut near, far), mut freezing) =
+                (accepted.unwrap(), tokio::io::duplex(1 << 16), freezing.clone());
             tokio::spawn(async move {
                 tokio::select! {
                     _ = tokio::io::copy_bidirectional(&mut tcp, &mut near) => return,
@@ -82,26 +71,14 @@ impl Replica {
             });
             Box::new(far) as BoxIo
         });
-        let incoming = net::accept(
-            relayed.boxed(),
-            &authority.issue(Role::Controller, name).unwrap(),
-        );
+        let incoming = net::accept(relayed.boxed(), &authority.issue(Role::Controller, name).unwrap());
         let (sender, streams) = mpsc::unbounded_channel();
         let server = net::server()
             .add_service(LinkServer::new(Service(sender.clone())))
             .add_service(MusterServer::new(Service(sender)));
         tokio::spawn(server.serve_with_incoming(incoming.map(Ok::<_, std::io::Error>)));
-        let config = ControllerConfig {
-            name: name.into(),
-            host: "127.0.0.1".into(),
-            port,
-            ..Default::default()
-        };
-        Self {
-            config,
-            streams,
-            frozen,
-        }
+        let config = ControllerConfig { name: name.into(), host: "127.0.0.1".into(), port, ..Default::default() };
+        Self { config, streams, frozen }
     }
 
     pub async fn accept(&mut self) -> Stream {
@@ -120,18 +97,10 @@ struct Service(mpsc::UnboundedSender<Stream>);
 impl Link for Service {
     type AttachStream = BoxStream<'static, Result<Assignment, Status>>;
 
-    async fn attach(
-        &self,
-        request: Request<Streaming<AgentMessage>>,
-    ) -> Result<Response<Self::AttachStream>, Status> {
+    async fn attach(&self, request: Request<Streaming<AgentMessage>>) -> Result<Response<Self::AttachStream>, Status> {
         let (assignments, outgoing) = mpsc::unbounded_channel();
-        let _ = self.0.send(Stream {
-            incoming: request.into_inner(),
-            assignments,
-        });
-        Ok(Response::new(
-            UnboundedReceiverStream::new(outgoing).map(Ok).boxed(),
-        ))
+        let _ = self.0.send(Stream { incoming: request.into_inner(), assignments });
+        Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
     }
 }
 
@@ -145,21 +114,12 @@ fn describe(caller: Option<pb::Caller>) -> Vec<String> {
 impl Muster for Service {
     type QueryStream = Pieces;
 
-    async fn change(
-        &self,
-        request: Request<pb::ChangeRequest>,
-    ) -> Result<Response<pb::Outcome>, Status> {
-        Ok(Response::new(pb::Outcome {
-            notes: describe(request.into_inner().caller),
-            ..Default::default()
-        }))
+    async fn change(&self, request: Request<pb::ChangeRequest>) -> Result<Response<pb::Outcome>, Status> {
+        Ok(Response::new(pb::Outcome { notes: describe(request.into_inner().caller), ..Default::default() }))
     }
 
     async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<Pieces>, Status> {
-        let reply = pb::QueryReply {
-            notes: describe(request.into_inner().caller),
-            ..Default::default()
-        };
+        let reply = pb::QueryReply { notes: describe(request.into_inner().caller), ..Default::default() };
         Ok(Response::new(stream::iter([Ok(reply)]).boxed()))
     }
 }

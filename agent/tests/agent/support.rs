@@ -11,17 +11,11 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 pub const AGENT: &str = env!("CARGO_BIN_EXE_muster-agent");
-pub const RUN: RunId = RunId {
-    epoch: 1,
-    job: 7,
-    number: 1,
-};
+pub const RUN: RunId = RunId { epoch: 1, job: 7, number: 1 };
 pub const NOBODY: u32 = 65534;
 
 pub async fn soon<T>(work: impl Future<Output = T>) -> T {
-    timeout(Duration::from_secs(60), work)
-        .await
-        .expect("it never happened")
+    timeout(Duration::from_secs(60), work).await.expect("it never happened")
 }
 
 pub async fn until(mut condition: impl FnMut() -> bool) {
@@ -44,11 +38,7 @@ pub fn lacks_root(what: &str) -> bool {
 /// None once it has ended.
 pub fn state(pid: i32) -> Option<char> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit(") ")
-        .next()?
-        .chars()
-        .next()
-        .filter(|&state| state != 'Z')
+    stat.rsplit(") ").next()?.chars().next().filter(|&state| state != 'Z')
 }
 
 pub fn signal(pid: i32, signal: Signal) {
@@ -56,22 +46,13 @@ pub fn signal(pid: i32, signal: Signal) {
 }
 
 pub fn outcome(done: &RunDone) -> (EndCause, i32, i32) {
-    let exit = done
-        .exit
-        .unwrap_or_else(|| panic!("no exit status: {done:?}"));
+    let exit = done.exit.unwrap_or_else(|| panic!("no exit status: {done:?}"));
     (done.cause(), exit.code, exit.signal)
 }
 
 pub fn stop(cause: EndCause, grace: u32) -> RunOrder {
-    let ending = pb::Ending {
-        cause: cause.into(),
-        grace,
-        ..Default::default()
-    };
-    RunOrder {
-        stop: Some(ending),
-        ..Default::default()
-    }
+    let ending = pb::Ending { cause: cause.into(), grace, ..Default::default() };
+    RunOrder { stop: Some(ending), ..Default::default() }
 }
 
 /// A working directory for one job, with a spool in it.
@@ -107,46 +88,19 @@ impl Site {
         self.read(name).trim().parse().unwrap()
     }
 
-    pub fn launch(
-        &self,
-        body: &str,
-        edit: impl FnOnce(&mut pb::JobRequest, &mut pb::User),
-    ) -> pb::Launch {
+    pub fn launch(&self, body: &str, edit: impl FnOnce(&mut pb::JobRequest, &mut pb::User)) -> pb::Launch {
         let work_dir = Some(self.0.path().to_str().unwrap().into());
-        let mut request = pb::JobRequest {
-            work_dir,
-            login_environment: Some(true),
-            ..Default::default()
-        };
-        let mut owner = pb::User {
-            uid: geteuid().into(),
-            gid: getegid().into(),
-            name: "alice".into(),
-            group: "staff".into(),
-        };
+        let mut request = pb::JobRequest { work_dir, login_environment: Some(true), ..Default::default() };
+        let mut owner =
+            pb::User { uid: geteuid().into(), gid: getegid().into(), name: "alice".into(), group: "staff".into() };
         edit(&mut request, &mut owner);
         let job = pb::JobView {
-            record: Some(pb::JobRecord {
-                id: RUN.job,
-                ..Default::default()
-            }),
-            spec: Some(pb::JobSpec {
-                owner: Some(owner),
-                request: Some(request),
-                ..Default::default()
-            }),
+            record: Some(pb::JobRecord { id: RUN.job, ..Default::default() }),
+            spec: Some(pb::JobSpec { owner: Some(owner), request: Some(request), ..Default::default() }),
             ..Default::default()
         };
-        let shebang = if body.starts_with("#!") {
-            ""
-        } else {
-            "#!/bin/bash\n"
-        };
-        pb::Launch {
-            job: Some(job),
-            script: format!("{shebang}{body}\n").into(),
-            environment: None,
-        }
+        let shebang = if body.starts_with("#!") { "" } else { "#!/bin/bash\n" };
+        pb::Launch { job: Some(job), script: format!("{shebang}{body}\n").into(), environment: None }
     }
 
     pub fn host(&self) -> Node {
@@ -163,11 +117,7 @@ impl Site {
         self.start_with(body, |_, _| {}).await
     }
 
-    pub async fn start_with(
-        &self,
-        body: &str,
-        edit: impl FnOnce(&mut pb::JobRequest, &mut pb::User),
-    ) -> Node {
+    pub async fn start_with(&self, body: &str, edit: impl FnOnce(&mut pb::JobRequest, &mut pb::User)) -> Node {
         let mut node = self.host();
         node.record(self.launch(body, edit)).await;
         node.0.spawn(RUN);
@@ -178,10 +128,7 @@ impl Site {
 impl Drop for Site {
     /// A test that fails must not leave its job running.
     fn drop(&mut self) {
-        let _ = std::process::Command::new(AGENT)
-            .args(["end-runs", "--spool"])
-            .arg(self.spool())
-            .output();
+        let _ = std::process::Command::new(AGENT).args(["end-runs", "--spool"]).arg(self.spool()).output();
     }
 }
 
@@ -189,24 +136,12 @@ pub struct Node(pub LocalHost);
 
 impl Node {
     pub async fn record(&mut self, launch: pb::Launch) {
-        self.0.record(RunSpec {
-            id: RUN,
-            launch,
-            node: "n1".into(),
-            ..Default::default()
-        });
+        self.0.record(RunSpec { id: RUN, launch, node: "n1".into(), ..Default::default() });
         assert_eq!(self.event().await, HostEvent::Recorded(RUN));
     }
 
     pub fn order(&mut self, order: RunOrder, kill_wait: u32) {
-        self.0.control(
-            RUN,
-            Control {
-                order,
-                kill_wait,
-                kill: false,
-            },
-        );
+        self.0.control(RUN, Control { order, kill_wait, kill: false });
     }
 
     pub async fn event(&mut self) -> HostEvent {

@@ -71,21 +71,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Authority::create(cluster)?.save(dir)?;
             vec![dir.clone()]
         }
-        Action::Issue {
-            role,
-            names,
-            ca,
-            out,
-            days,
-        } => {
+        Action::Issue { role, names, ca, out, days } => {
             let days = days.map_or(Authority::DEFAULT_DAYS, NonZeroU16::get);
-            issue(
-                &Authority::load(ca)?,
-                *role,
-                &hostlist::expand(&names.join(","))?,
-                out,
-                days,
-            )?
+            issue(&Authority::load(ca)?, *role, &hostlist::expand(&names.join(","))?, out, days)?
         }
         Action::Show { path } => vec![path.clone()],
     };
@@ -93,15 +81,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.json {
         println!("{}", serde_json::to_string_pretty(&descriptions)?);
     } else {
-        for Description {
-            path,
-            role,
-            name,
-            issuer,
-            not_after,
-            ..
-        } in descriptions
-        {
+        for Description { path, role, name, issuer, not_after, .. } in descriptions {
             println!("{path}: {role} {name:?}, signed by {issuer:?}, valid until {not_after}");
         }
     }
@@ -114,49 +94,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Makes every identity before it writes one, so that a bad name leaves nothing behind.
-fn issue(
-    authority: &Authority,
-    role: Role,
-    names: &[String],
-    out: &Path,
-    days: u16,
-) -> Result<Vec<PathBuf>> {
+fn issue(authority: &Authority, role: Role, names: &[String], out: &Path, days: u16) -> Result<Vec<PathBuf>> {
     ensure!(!names.is_empty(), "no name was given");
     let mut issued = Vec::new();
     for name in names.iter().unique() {
         let dir = out.join(format!("{role}-{name}"));
         if dir.exists() {
-            bail!(
-                "{} already exists; move it away to issue a new identity",
-                dir.display()
-            );
+            bail!("{} already exists; move it away to issue a new identity", dir.display());
         }
         issued.push((dir, authority.credentials(role, name, days)?));
     }
     if let Err(error) = Identity::new(&issued[0].1) {
         bail!("the CA has expired, or its key is not that of its certificate: {error}");
     }
-    issued
-        .into_iter()
-        .map(|(dir, credentials)| Ok(credentials.save(&dir).map(|()| dir)?))
-        .collect()
+    issued.into_iter().map(|(dir, credentials)| Ok(credentials.save(&dir).map(|()| dir)?)).collect()
 }
 
 fn describe(path: &Path) -> Result<Description> {
-    let inside = ["cert.pem", "ca.pem"]
-        .into_iter()
-        .map(|name| path.join(name))
-        .find(|file| file.exists());
-    let Certificate {
-        peer,
-        issuer,
-        serial,
-        not_before,
-        not_after,
-    } = Certificate::load(inside.as_deref().unwrap_or(path))?;
-    let (role, name) = peer.map_or(("authority", issuer.clone()), |peer| {
-        (peer.role.as_str(), peer.name)
-    });
+    let inside = ["cert.pem", "ca.pem"].into_iter().map(|name| path.join(name)).find(|file| file.exists());
+    let Certificate { peer, issuer, serial, not_before, not_after } =
+        Certificate::load(inside.as_deref().unwrap_or(path))?;
+    let (role, name) = peer.map_or(("authority", issuer.clone()), |peer| (peer.role.as_str(), peer.name));
     Ok(Description {
         path: path.display().to_string(),
         role,

@@ -27,10 +27,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let names: Vec<_> = COMMANDS.iter().map(|(name, _)| *name).collect();
     let (dir, program) = (args.dir.to_string_lossy(), program.to_string_lossy());
     if args.json {
-        println!(
-            "{:#}",
-            serde_json::json!({ "dir": dir, "target": program, "commands": names })
-        );
+        println!("{:#}", serde_json::json!({ "dir": dir, "target": program, "commands": names }));
     } else {
         println!("{dir}: {} -> {program}", names.join(" "));
     }
@@ -41,25 +38,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 pub(super) fn link(program: &Path, dir: &Path, force: bool) -> Result<()> {
     let target = fs::canonicalize(program)?;
     let is_done = |path: &PathBuf| fs::canonicalize(path).is_ok_and(|found| found == target);
-    let paths: Vec<_> = COMMANDS
-        .iter()
-        .map(|(name, _)| dir.join(name))
-        .filter(|path| !is_done(path))
-        .collect();
+    let paths: Vec<_> = COMMANDS.iter().map(|(name, _)| dir.join(name)).filter(|path| !is_done(path)).collect();
     let is_taken = |path: &Path| path.symlink_metadata().is_ok();
     if !force && let Some(path) = paths.iter().find(|path| is_taken(path)) {
         bail!("{} already exists; --force replaces it", path.display());
     }
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     for path in paths {
-        let cleared = if is_taken(&path) {
-            fs::remove_file(&path)
-        } else {
-            Ok(())
-        };
-        cleared
-            .and_then(|()| symlink(program, &path))
-            .with_context(|| format!("cannot create {}", path.display()))?;
+        let cleared = if is_taken(&path) { fs::remove_file(&path) } else { Ok(()) };
+        cleared.and_then(|()| symlink(program, &path)).with_context(|| format!("cannot create {}", path.display()))?;
     }
     Ok(())
 }

@@ -22,17 +22,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         print!("{}", table(&status));
     }
-    let needed = status
-        .replicas
-        .iter()
-        .filter(|replica| replica.role != "learner")
-        .count()
-        / 2
-        + 1;
-    ensure!(
-        !status.leader.is_empty(),
-        "there is no leader; electing one takes {needed} of the replicas"
-    );
+    let needed = status.replicas.iter().filter(|replica| replica.role != "learner").count() / 2 + 1;
+    ensure!(!status.leader.is_empty(), "there is no leader; electing one takes {needed} of the replicas");
     Ok(ExitCode::SUCCESS)
 }
 
@@ -76,19 +67,10 @@ fn to_json(status: &pb::ClusterStatus) -> serde_json::Value {
 }
 
 fn table(status: &pb::ClusterStatus) -> String {
-    let mut rows = vec![
-        [
-            "REPLICA", "ROLE", "TERM", "APPLIED", "LAG", "VERSION", "ADDRESS",
-        ]
-        .map(String::from),
-    ];
+    let mut rows = vec![["REPLICA", "ROLE", "TERM", "APPLIED", "LAG", "VERSION", "ADDRESS"].map(String::from)];
     rows.extend(status.replicas.iter().map(|replica| {
         let if_known = |text: String| {
-            if is_reachable(replica) {
-                text
-            } else {
-                "-".into()
-            }
+            if is_reachable(replica) { text } else { "-".into() }
         };
         [
             replica.name.clone(),
@@ -102,10 +84,7 @@ fn table(status: &pb::ClusterStatus) -> String {
     }));
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0) + 2;
     let line = |row: &[String; 7]| {
-        let cells = row
-            .iter()
-            .enumerate()
-            .map(|(column, cell)| format!("{cell:0$}", width(column)));
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()

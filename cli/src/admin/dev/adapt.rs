@@ -39,13 +39,8 @@ pub struct Adapter {
 
 impl Adapter {
     pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        let named = self
-            .settings
-            .iter()
-            .filter(move |(found, _)| found.eq_ignore_ascii_case(key));
-        named
-            .map(|(_, value)| value.as_str())
-            .filter(|&value| value != "default")
+        let named = self.settings.iter().filter(move |(found, _)| found.eq_ignore_ascii_case(key));
+        named.map(|(_, value)| value.as_str()).filter(|&value| value != "default")
     }
 
     pub fn sets(&self, key: &str) -> bool {
@@ -59,15 +54,9 @@ impl Adapter {
         let mut leading: Option<String> = None;
         for line in text.lines() {
             let (code, comment) = split_comment(line);
-            let (mut rest, continues) = code
-                .trim_end()
-                .strip_suffix('\\')
-                .map_or((code, false), |code| (code, true));
+            let (mut rest, continues) = code.trim_end().strip_suffix('\\').map_or((code, false), |code| (code, true));
             // A continuation may begin with the rest of a value.
-            if let Some(word) = rest
-                .split(char::is_whitespace)
-                .next()
-                .filter(|_| leading.is_some())
+            if let Some(word) = rest.split(char::is_whitespace).next().filter(|_| leading.is_some())
                 && Pair::next(rest, false).is_none()
             {
                 adapted += word;
@@ -107,11 +96,7 @@ impl Adapter {
 fn ignored(key: &str) -> Option<&'static str> {
     // Whoever is not root administers the cluster only by being its SlurmUser.
     let user = (!geteuid().is_root()).then_some("SlurmUser");
-    IGNORED
-        .iter()
-        .copied()
-        .chain(user)
-        .find(|ignored| ignored.eq_ignore_ascii_case(key))
+    IGNORED.iter().copied().chain(user).find(|ignored| ignored.eq_ignore_ascii_case(key))
 }
 
 /// Gives each `Include` line the target that `relocate` makes of its own.
@@ -122,17 +107,11 @@ pub fn relocate_includes(text: &str, relocate: impl Fn(&str) -> String) -> Strin
         }
         _ => format!("{line}\n"),
     };
-    text.trim_start_matches('\u{feff}')
-        .lines()
-        .map(edit)
-        .collect()
+    text.trim_start_matches('\u{feff}').lines().map(edit).collect()
 }
 
 fn split_comment(line: &str) -> (&str, &str) {
-    let start = line
-        .match_indices('#')
-        .map(|(at, _)| at)
-        .find(|&at| !line[..at].ends_with('\\'));
+    let start = line.match_indices('#').map(|(at, _)| at).find(|&at| !line[..at].ends_with('\\'));
     line.split_at(start.unwrap_or(line.len()))
 }
 
@@ -157,12 +136,7 @@ impl<'a> Pair<'a> {
             None if !is_first && start.len() < after.len() && word.contains('=') => ("", after),
             None => start.split_at(word.len()),
         };
-        Some(Self {
-            key,
-            value,
-            text: &line[..line.len() - rest.len()],
-            rest,
-        })
+        Some(Self { key, value, text: &line[..line.len() - rest.len()], rest })
     }
 }
 
@@ -181,11 +155,6 @@ mod tests {
         assert_eq!(adapter.adapt(text, " HERE"), expected);
         assert!(adapter.sets("KillWait") && adapter.sets("NodeName"));
         assert!(!adapter.sets("PartitionName") && !adapter.sets("DefMemPerCPU"));
-        assert!(adapter.ignored.iter().eq(&[
-            "NodeAddr",
-            "Port",
-            "SlurmctldHost",
-            "StateSaveLocation"
-        ]));
+        assert!(adapter.ignored.iter().eq(&["NodeAddr", "Port", "SlurmctldHost", "StateSaveLocation"]));
     }
 }

@@ -44,28 +44,17 @@ impl Daemon {
     pub fn spawn(&self, layout: &Layout) -> Result<Process> {
         let (role, name) = match self {
             Self::Controller(replica) => (Role::Controller, &replica.name),
-            Self::Agent(node) => (
-                if node == LOGIN {
-                    Role::Login
-                } else {
-                    Role::Node
-                },
-                node,
-            ),
+            Self::Agent(node) => (if node == LOGIN { Role::Login } else { Role::Node }, node),
         };
         let identity = self.identity(layout);
         if !identity.exists() {
             let authority = Authority::load(&layout.authority())?;
-            authority
-                .credentials(role, name, Authority::DEFAULT_DAYS)?
-                .save(&identity)?;
+            authority.credentials(role, name, Authority::DEFAULT_DAYS)?.save(&identity)?;
         }
         let mut command;
         if role == Role::Controller {
             command = Command::new(program(CONTROLLER_PROGRAM)?);
-            command
-                .args(["--listen", LOOPBACK, "--state"])
-                .arg(layout.path("state").join(name));
+            command.args(["--listen", LOOPBACK, "--state"]).arg(layout.path("state").join(name));
         } else {
             command = Command::new(program(AGENT_PROGRAM)?);
             command.arg("--spool").arg(layout.path("spool").join(name));
@@ -74,12 +63,7 @@ impl Daemon {
                 command.arg(format!("--controller={name}={address}"));
             }
         }
-        command
-            .arg(format!("--name={name}"))
-            .arg("--identity")
-            .arg(identity)
-            .arg("--conf")
-            .arg(layout.conf());
+        command.arg(format!("--name={name}")).arg("--identity").arg(identity).arg("--conf").arg(layout.conf());
         command.envs(layout.environment());
         Process::spawn(layout, &self.name(), command)
     }
@@ -97,10 +81,7 @@ impl Daemon {
         if let Some(replica) = controllers.iter().find(|replica| replica.name == name) {
             return Ok(Self::Controller(replica.clone()));
         }
-        if let Some(node) = name
-            .strip_prefix("agent-")
-            .filter(|node| !node.contains('/'))
-        {
+        if let Some(node) = name.strip_prefix("agent-").filter(|node| !node.contains('/')) {
             let agent = Self::Agent(node.into());
             if node == LOGIN || agent.identity(layout).exists() || is_configured(layout, node)? {
                 layout.check_socket(node)?;
@@ -131,17 +112,10 @@ pub fn restart(layout: &Layout, name: &str) -> Result<()> {
     let daemon = Daemon::named(layout, name)?;
     let lock = lock(layout)?;
     if let Some(old) = Process::find(layout, name) {
-        ensure!(
-            wait_until(DYING_TIME, || Ok(!old.is_alive()))?,
-            "{name} is already running"
-        );
+        ensure!(wait_until(DYING_TIME, || Ok(!old.is_alive()))?, "{name} is already running");
     }
     let process = daemon.spawn(layout)?;
     drop(lock);
-    wait_until(LISTEN_WAIT, || {
-        process
-            .ensure_alive(layout)
-            .map(|()| daemon.is_listening(layout))
-    })?;
+    wait_until(LISTEN_WAIT, || process.ensure_alive(layout).map(|()| daemon.is_listening(layout)))?;
     Ok(())
 }

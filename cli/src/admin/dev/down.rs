@@ -41,32 +41,17 @@ fn stop_daemons(layout: &Layout) -> Result<()> {
 /// Supervisors outlive their agents, so each node's are ended from its spool.
 fn end_runs(layout: &Layout) -> Result<()> {
     let agent = program(AGENT_PROGRAM)?;
-    let spools: Vec<_> = fs::read_dir(layout.path("spool"))?
-        .map_ok(|entry| entry.path())
-        .try_collect()?;
+    let spools: Vec<_> = fs::read_dir(layout.path("spool"))?.map_ok(|entry| entry.path()).try_collect()?;
     let mut failed = Vec::new();
     for spools in spools.chunks(NODES_AT_ONCE) {
-        let end = |spool| {
-            Command::new(&agent)
-                .args(["end-runs", "--spool"])
-                .arg(spool)
-                .stdin(Stdio::null())
-                .spawn()
-        };
+        let end = |spool| Command::new(&agent).args(["end-runs", "--spool"]).arg(spool).stdin(Stdio::null()).spawn();
         let children: Vec<_> = spools.iter().map(end).collect();
         for (spool, child) in spools.iter().zip(children) {
-            if !child
-                .and_then(|mut child| child.wait())
-                .is_ok_and(|status| status.success())
-            {
+            if !child.and_then(|mut child| child.wait()).is_ok_and(|status| status.success()) {
                 failed.push(spool.display());
             }
         }
     }
-    ensure!(
-        failed.is_empty(),
-        "could not end the jobs in {}",
-        failed.iter().join(", ")
-    );
+    ensure!(failed.is_empty(), "could not end the jobs in {}", failed.iter().join(", "));
     Ok(())
 }

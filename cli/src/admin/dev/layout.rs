@@ -33,14 +33,12 @@ impl Layout {
         let dir = fs::canonicalize(dir).or_else(|_| std::path::absolute(dir))?;
         let dir: PathBuf = dir.components().collect();
         match dir.to_str() {
-            Some(text)
-                if !text.contains(|c: char| c.is_control() || RESERVED_CHARACTERS.contains(c)) =>
-            {
+            Some(text) if !text.contains(|c: char| c.is_control() || RESERVED_CHARACTERS.contains(c)) => {
                 Ok(Self { dir: text.into() })
             }
-            _ => bail!(
-                "{dir:?} cannot hold a cluster: its path must be plain text without any of {RESERVED_CHARACTERS}"
-            ),
+            _ => {
+                bail!("{dir:?} cannot hold a cluster: its path must be plain text without any of {RESERVED_CHARACTERS}")
+            }
         }
     }
 
@@ -84,28 +82,15 @@ impl Layout {
     pub fn environment(&self) -> [(&'static str, OsString); 3] {
         let mut path = self.path("bin").into_os_string();
         path.push(":");
-        path.push(
-            std::env::var_os("PATH")
-                .filter(|path| !path.is_empty())
-                .unwrap_or("/usr/bin:/bin".into()),
-        );
-        [
-            ("PATH", path),
-            ("SLURM_CONF", self.conf().into()),
-            ("MUSTER_SOCKET", self.socket(LOGIN).into()),
-        ]
+        path.push(std::env::var_os("PATH").filter(|path| !path.is_empty()).unwrap_or("/usr/bin:/bin".into()));
+        [("PATH", path), ("SLURM_CONF", self.conf().into()), ("MUSTER_SOCKET", self.socket(LOGIN).into())]
     }
 
     pub fn controllers(&self) -> Result<Vec<ReplicaAddress>> {
         let text = fs::read_to_string(self.path(CONTROLLERS))
             .with_context(|| format!("no cluster of `muster dev up` in {}", self.dir))?;
         let pairs = text.lines().filter_map(|line| line.split_once('='));
-        Ok(pairs
-            .map(|(name, address)| ReplicaAddress {
-                name: name.into(),
-                address: address.into(),
-            })
-            .collect())
+        Ok(pairs.map(|(name, address)| ReplicaAddress { name: name.into(), address: address.into() }).collect())
     }
 
     /// Makes the directories and the commands. Only root's cluster is open to other users.
@@ -117,10 +102,7 @@ impl Layout {
             bail!("it is not an empty directory that you can write to");
         }
         let shared = geteuid().is_root();
-        fs::set_permissions(
-            &self.dir,
-            Permissions::from_mode(if shared { 0o755 } else { 0o700 }),
-        )?;
+        fs::set_permissions(&self.dir, Permissions::from_mode(if shared { 0o755 } else { 0o700 }))?;
         for name in ["bin", "etc", "identity", "log", "pid", "spool", "state"] {
             fs::create_dir(self.path(name))?;
         }
@@ -143,31 +125,19 @@ impl Layout {
             );
         }
 
-        let lines = controllers
-            .iter()
-            .map(|replica| format!("{}={}\n", replica.name, replica.address));
-        Ok(fs::write(
-            self.path(CONTROLLERS),
-            lines.collect::<String>(),
-        )?)
+        let lines = controllers.iter().map(|replica| format!("{}={}\n", replica.name, replica.address));
+        Ok(fs::write(self.path(CONTROLLERS), lines.collect::<String>())?)
     }
 }
 
 /// A daemon's binary, which lies beside the running `muster`.
 pub fn program(name: &str) -> Result<PathBuf> {
     let path = std::env::current_exe()?.with_file_name(name);
-    ensure!(
-        path.is_file(),
-        "{} is missing; `muster dev` needs it beside `muster`",
-        path.display()
-    );
+    ensure!(path.is_file(), "{} is missing; `muster dev` needs it beside `muster`", path.display());
     Ok(path)
 }
 
 /// The first part of a path, from its end, that keeps other users from running it.
 fn closed_to_others(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|part| {
-        part.metadata()
-            .is_ok_and(|found| found.permissions().mode() & 0o001 == 0)
-    })
+    path.ancestors().find(|part| part.metadata().is_ok_and(|found| found.permissions().mode() & 0o001 == 0))
 }

@@ -88,10 +88,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             if json {
                 print_environment(&layout, json);
             } else {
-                eprintln!(
-                    "To use it: eval \"$(muster dev env {})\"",
-                    quote(layout.dir())
-                );
+                eprintln!("To use it: eval \"$(muster dev env {})\"", quote(layout.dir()));
             }
         }
         Action::Env { dir, json } => print_environment(&Layout::open(&dir)?, json),
@@ -103,24 +100,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn print_environment(layout: &Layout, json: bool) {
-    let variables = layout
-        .environment()
-        .map(|(name, value)| (name, value.to_string_lossy().into_owned()));
+    let variables = layout.environment().map(|(name, value)| (name, value.to_string_lossy().into_owned()));
     if json {
         println!("{:#}", serde_json::Value::from_iter(variables));
     } else {
-        variables
-            .iter()
-            .for_each(|(name, value)| println!("export {name}={}", quote(value)));
+        variables.iter().for_each(|(name, value)| println!("export {name}={}", quote(value)));
     }
 }
 
 /// As one word of a shell.
 fn quote(text: &str) -> String {
-    if text
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c))
-    {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
         return text.into();
     }
     format!("'{}'", text.replace('\'', r"'\''"))

@@ -22,22 +22,15 @@ pub struct Ports {
 
 impl Ports {
     pub fn claim() -> Result<Self> {
-        let end = first_ephemeral()
-            .filter(|&port| port > LOWEST + 100 * BLOCK)
-            .unwrap_or(USUAL_EPHEMERAL);
+        let end = first_ephemeral().filter(|&port| port > LOWEST + 100 * BLOCK).unwrap_or(USUAL_EPHEMERAL);
         let mut blocks: Vec<_> = (LOWEST..end - BLOCK).step_by(BLOCK.into()).collect();
         blocks.shuffle(&mut rand::rng());
         let claim = |first| {
             let _claim = TcpListener::bind((LOOPBACK, first)).ok()?;
             let is_free = |port| TcpListener::bind((LOOPBACK, port)).is_ok();
-            (first + 1..first + BLOCK)
-                .all(is_free)
-                .then_some(Self { first, _claim })
+            (first + 1..first + BLOCK).all(is_free).then_some(Self { first, _claim })
         };
-        blocks
-            .into_iter()
-            .find_map(claim)
-            .with_context(|| format!("no block of ports is free on {LOOPBACK}"))
+        blocks.into_iter().find_map(claim).with_context(|| format!("no block of ports is free on {LOOPBACK}"))
     }
 
     pub fn controllers(&self, count: u16) -> Vec<pb::ControllerConfig> {

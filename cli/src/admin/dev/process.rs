@@ -24,55 +24,32 @@ pub struct Process {
 impl Process {
     /// Starts a daemon in a session of its own, appending to its log.
     pub fn spawn(layout: &Layout, name: &str, mut command: Command) -> Result<Self> {
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(log_file(layout, name))?;
-        command
-            .current_dir(layout.dir())
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
+        let log = File::options().create(true).append(true).open(log_file(layout, name))?;
+        command.current_dir(layout.dir()).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         // SAFETY: `detach` makes only system calls.
         unsafe { command.pre_exec(detach) };
-        let mut child = command
-            .spawn()
-            .with_context(|| format!("cannot start {name}"))?;
+        let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
         let pid = Pid::from_raw(child.id().try_into()?);
         let record = || {
             let started = Stat::read(pid).context("/proc cannot be read")?.started;
             fs::write(start_file(layout, name), &started)?;
             fs::write(pid_file(layout, name), format!("{pid}\n"))?;
-            Ok(Self {
-                name: name.into(),
-                pid,
-                started,
-            })
+            Ok(Self { name: name.into(), pid, started })
         };
         // Nothing could stop it later without the record.
         record().inspect_err(|_| drop(child.kill()))
     }
 
     pub fn find(layout: &Layout, name: &str) -> Option<Self> {
-        let pid = fs::read_to_string(pid_file(layout, name))
-            .ok()?
-            .trim()
-            .parse()
-            .ok()?;
+        let pid = fs::read_to_string(pid_file(layout, name)).ok()?.trim().parse().ok()?;
         let started = fs::read_to_string(start_file(layout, name)).ok()?;
-        Some(Self {
-            name: name.into(),
-            pid: Pid::from_raw(pid),
-            started,
-        })
+        Some(Self { name: name.into(), pid: Pid::from_raw(pid), started })
     }
 
     /// Every recorded daemon, dead or alive.
     pub fn all(layout: &Layout) -> Result<Vec<Self>> {
         let entries = fs::read_dir(layout.path("pid"))?.flatten();
-        Ok(entries
-            .filter_map(|entry| Self::find(layout, entry.file_name().to_str()?))
-            .collect())
+        Ok(entries.filter_map(|entry| Self::find(layout, entry.file_name().to_str()?)).collect())
     }
 
     pub fn is_alive(&self) -> bool {
@@ -101,11 +78,7 @@ impl Process {
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<_> = log.lines().collect();
         let last = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
-        anyhow::bail!(
-            "{} exited; {} ends with:\n{last}",
-            self.name,
-            path.display()
-        )
+        anyhow::bail!("{} exited; {} ends with:\n{last}", self.name, path.display())
     }
 }
 
@@ -125,14 +98,7 @@ fn log_file(layout: &Layout, name: &str) -> PathBuf {
 fn detach() -> io::Result<()> {
     setsid()?;
     // SAFETY: it only sets flags on file descriptors. Kernels before 5.11 refuse, which does no harm.
-    unsafe {
-        libc::syscall(
-            libc::SYS_close_range,
-            3,
-            libc::c_uint::MAX,
-            libc::CLOSE_RANGE_CLOEXEC,
-        )
-    };
+    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) };
     Ok(())
 }
 
@@ -148,9 +114,6 @@ impl Stat {
         let (state, threads, started) = (*fields.first()?, *fields.get(17)?, *fields.get(19)?);
         // A zombie holds its ports and locks until its other threads have gone too.
         let is_dead = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
-        Some(Self {
-            is_dead,
-            started: started.into(),
-        })
+        Some(Self { is_dead, started: started.into() })
     }
 }

@@ -19,15 +19,10 @@ const GRACE: Duration = Duration::from_secs(5);
 
 pub fn run(shape: &Shape, command: &[OsString]) -> Result<ExitCode> {
     signals::catch()?;
-    let mut dir = tempfile::Builder::new()
-        .prefix("muster-")
-        .tempdir()
-        .context("cannot make a temporary directory")?;
+    let mut dir = tempfile::Builder::new().prefix("muster-").tempdir().context("cannot make a temporary directory")?;
     let layout = Layout::new(dir.path())?;
     if let Err(error) = up::up(&layout, shape) {
-        return error
-            .downcast()
-            .map(|Interrupted { signal, .. }| killed_by(signal as i32));
+        return error.downcast().map(|Interrupted { signal, .. }| killed_by(signal as i32));
     }
     let code = run_command(&layout, command);
     // What could not be stopped still needs its records.
@@ -41,24 +36,14 @@ fn run_command(layout: &Layout, command: &[OsString]) -> Result<ExitCode> {
     if command.is_empty() {
         eprintln!("Leaving this shell removes it.");
     }
-    match Command::new(program)
-        .args(arguments)
-        .envs(layout.environment())
-        .spawn()
-    {
+    match Command::new(program).args(arguments).envs(layout.environment()).spawn() {
         Ok(mut child) => {
             let status = wait(&mut child)?;
-            Ok(status
-                .signal()
-                .map_or(ExitCode::from(status.code().unwrap_or(1) as u8), killed_by))
+            Ok(status.signal().map_or(ExitCode::from(status.code().unwrap_or(1) as u8), killed_by))
         }
         Err(error) => {
             eprintln!("muster: error: cannot run {}: {error}", program.display());
-            Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
-                127
-            } else {
-                126
-            }))
+            Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
         }
     }
 }
@@ -70,11 +55,7 @@ fn wait(child: &mut Child) -> Result<ExitStatus> {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        if let Err(Interrupted {
-            signal,
-            from_terminal,
-        }) = signals::check()
-        {
+        if let Err(Interrupted { signal, from_terminal }) = signals::check() {
             let is_final = matches!(signal, Signal::SIGTERM | Signal::SIGHUP);
             if is_final {
                 told_to_end.get_or_insert_with(Instant::now);

@@ -24,17 +24,8 @@ extern "C" fn note(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
 }
 
 pub fn catch() -> nix::Result<()> {
-    let action = SigAction::new(
-        SigHandler::SigAction(note),
-        SaFlags::SA_RESTART,
-        SigSet::empty(),
-    );
-    for signal in [
-        Signal::SIGHUP,
-        Signal::SIGINT,
-        Signal::SIGQUIT,
-        Signal::SIGTERM,
-    ] {
+    let action = SigAction::new(SigHandler::SigAction(note), SaFlags::SA_RESTART, SigSet::empty());
+    for signal in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM] {
         // SAFETY: the handler only stores to atomics.
         let before = unsafe { sigaction(signal, &action) }?;
         if signal == Signal::SIGHUP && matches!(before.handler(), SigHandler::SigIgn) {
@@ -48,10 +39,7 @@ pub fn catch() -> nix::Result<()> {
 /// Fails once for each signal that has come.
 pub fn check() -> Result<(), Interrupted> {
     match Signal::try_from(CAUGHT.swap(0, Ordering::SeqCst)) {
-        Ok(signal) => Err(Interrupted {
-            signal,
-            from_terminal: FROM_TERMINAL.load(Ordering::SeqCst),
-        }),
+        Ok(signal) => Err(Interrupted { signal, from_terminal: FROM_TERMINAL.load(Ordering::SeqCst) }),
         Err(_) => Ok(()),
     }
 }

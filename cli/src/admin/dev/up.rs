@@ -33,10 +33,7 @@ fn create_and_start(layout: &Layout, shape: &Shape) -> Result<()> {
     let ports = Ports::claim()?;
     let configuration = Configuration::new(layout, shape, &ports.controllers(shape.replicas))?;
     let site = &configuration.site;
-    let present = site
-        .nodes
-        .iter()
-        .filter(|node| node.initial_state() != pb::InitialNodeState::Future);
+    let present = site.nodes.iter().filter(|node| node.initial_state() != pb::InitialNodeState::Future);
     let nodes: Vec<_> = present.map(|node| node.name.clone()).collect();
     ensure!(
         nodes.len() <= MAX_NODES.into(),
@@ -47,16 +44,10 @@ fn create_and_start(layout: &Layout, shape: &Shape) -> Result<()> {
         !nodes.iter().any(|node| node == LOGIN),
         "no node can be named {LOGIN} here, since agent-{LOGIN} is the login agent"
     );
-    nodes
-        .iter()
-        .map(String::as_str)
-        .chain([LOGIN])
-        .try_for_each(|agent| layout.check_socket(agent))?;
+    nodes.iter().map(String::as_str).chain([LOGIN]).try_for_each(|agent| layout.check_socket(agent))?;
 
     let controllers: Vec<_> = site.controllers.iter().map(ReplicaAddress::from).collect();
-    layout
-        .create(&controllers)
-        .with_context(|| format!("cannot make a cluster in {}", layout.dir()))?;
+    layout.create(&controllers).with_context(|| format!("cannot make a cluster in {}", layout.dir()))?;
     configuration.write()?;
     Authority::create(&site.cluster_name)?.save(&layout.authority())?;
 
@@ -66,26 +57,15 @@ fn create_and_start(layout: &Layout, shape: &Shape) -> Result<()> {
         }
         return Err(error);
     }
-    let replicas = if shape.replicas == 1 {
-        "1 replica".into()
-    } else {
-        format!("{} replicas", shape.replicas)
-    };
-    eprintln!(
-        "A cluster of {replicas} and {} is up in {}.",
-        hostlist::compress(&nodes),
-        layout.dir()
-    );
+    let replicas = if shape.replicas == 1 { "1 replica".into() } else { format!("{} replicas", shape.replicas) };
+    eprintln!("A cluster of {replicas} and {} is up in {}.", hostlist::compress(&nodes), layout.dir());
     Ok(())
 }
 
 /// Each stage waits for the one before, so that no agent spends time backing off.
 fn start(layout: &Layout, controllers: Vec<ReplicaAddress>, nodes: &[String]) -> Result<()> {
     let _lock = daemon::lock(layout)?;
-    let mut starting = Starting {
-        layout,
-        processes: Vec::new(),
-    };
+    let mut starting = Starting { layout, processes: Vec::new() };
     starting.spawn(controllers.into_iter().map(Daemon::Controller).collect())?;
     starting.spawn(vec![Daemon::Agent(LOGIN.into())])?;
     starting.ask_until(replicas_agree)?;
@@ -107,9 +87,7 @@ impl Starting<'_> {
         let layout = self.layout;
         self.wait(|| {
             daemons.retain(|daemon| !daemon.is_listening(layout));
-            daemons
-                .first()
-                .map(|daemon| format!("{} does not listen", daemon.name()))
+            daemons.first().map(|daemon| format!("{} does not listen", daemon.name()))
         })
     }
 
@@ -140,16 +118,12 @@ impl Starting<'_> {
         let mut last = None;
         wait_until(PATIENCE, || {
             signals::check()?;
-            self.processes
-                .iter()
-                .try_for_each(|process| process.ensure_alive(self.layout))?;
+            self.processes.iter().try_for_each(|process| process.ensure_alive(self.layout))?;
             last = obstacle();
             Ok(last.is_none())
         })?;
         let logs = self.layout.path("log");
-        last.map_or(Ok(()), |last| {
-            anyhow::bail!("gave up after {PATIENCE:?}: {last}; see {}", logs.display())
-        })
+        last.map_or(Ok(()), |last| anyhow::bail!("gave up after {PATIENCE:?}: {last}; see {}", logs.display()))
     }
 }
 
@@ -157,11 +131,7 @@ fn replicas_agree(client: &Client) -> Result<()> {
     let status = status::fetch(client)?;
     ensure!(!status.leader.is_empty(), "there is no leader");
     // A replica that has applied nothing yet could not help to elect the next leader.
-    match status
-        .replicas
-        .iter()
-        .find(|replica| !status::is_reachable(replica) || replica.applied == 0)
-    {
+    match status.replicas.iter().find(|replica| !status::is_reachable(replica) || replica.applied == 0) {
         Some(replica) => anyhow::bail!("{} has not joined", replica.name),
         None => Ok(()),
     }
@@ -170,23 +140,11 @@ fn replicas_agree(client: &Client) -> Result<()> {
 fn nodes_have_registered(client: &Client, nodes: &[String]) -> Result<()> {
     let reply = client.query(Query::Nodes(pb::NameList::default()), false)?;
     let records = reply.nodes.into_iter().filter_map(|view| view.record);
-    let registered: Vec<_> = records
-        .filter(|record| record.report.is_some() && !record.silent)
-        .collect();
-    let missing: Vec<_> = nodes
-        .iter()
-        .filter(|&node| !registered.iter().any(|record| record.name == *node))
-        .collect();
-    ensure!(
-        missing.is_empty(),
-        "{} did not register",
-        hostlist::compress(missing)
-    );
+    let registered: Vec<_> = records.filter(|record| record.report.is_some() && !record.silent).collect();
+    let missing: Vec<_> = nodes.iter().filter(|&node| !registered.iter().any(|record| record.name == *node)).collect();
+    ensure!(missing.is_empty(), "{} did not register", hostlist::compress(missing));
     for record in registered.iter().filter(|record| record.short_of_config) {
-        eprintln!(
-            "muster: warning: {} is drained: {}",
-            record.name, record.reason
-        );
+        eprintln!("muster: warning: {} is drained: {}", record.name, record.reason);
     }
     Ok(())
 }
