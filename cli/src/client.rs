@@ -58,12 +58,8 @@ impl From<Status> for Failure {
         let message = status.message().to_owned();
         match status.code() {
             // Only a status made on this side has a source.
-            _ if status.source().is_some() => {
-                Self::Broken(format!("lost the connection to the agent: {message}"))
-            }
-            Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
-                Self::Unavailable(message)
-            }
+            _ if status.source().is_some() => Self::Broken(format!("lost the connection to the agent: {message}")),
+            Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => Self::Unavailable(message),
             _ => Self::Final(message),
         }
     }
@@ -71,49 +67,25 @@ impl From<Status> for Failure {
 
 impl Client {
     pub fn from_env() -> Self {
-        Self::at(
-            std::env::var_os("MUSTER_SOCKET")
-                .filter(|path| !path.is_empty())
-                .unwrap_or(DEFAULT_SOCKET.into()),
-        )
+        Self::at(std::env::var_os("MUSTER_SOCKET").filter(|path| !path.is_empty()).unwrap_or(DEFAULT_SOCKET.into()))
     }
 
     pub fn at(socket: impl Into<PathBuf>) -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build();
-        Self {
-            socket: socket.into(),
-            runtime: runtime.expect("a runtime needs only a few file descriptors"),
-        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        Self { socket: socket.into(), runtime: runtime.expect("a runtime needs only a few file descriptors") }
     }
 
     /// Makes a change, at most once however often it has to be sent.
     pub fn change(&self, change: Change) -> Result<pb::Outcome, Error> {
-        let request_id = rand::random::<[u8; limits::REQUEST_ID_BYTES]>()
-            .to_vec()
-            .into();
-        let request = pb::ChangeRequest {
-            request_id,
-            caller: None,
-            change: Some(change),
-        };
+        let request_id = rand::random::<[u8; limits::REQUEST_ID_BYTES]>().to_vec().into();
+        let request = pb::ChangeRequest { request_id, caller: None, change: Some(change) };
         let started = Instant::now();
         let mut doubt = None;
         loop {
-            let call = async {
-                Ok(self
-                    .connect()
-                    .await?
-                    .change(request.clone())
-                    .await?
-                    .into_inner())
-            };
+            let call = async { Ok(self.connect().await?.change(request.clone()).await?.into_inner()) };
             match self.within(RETRY_WAIT.saturating_sub(started.elapsed()), call) {
                 Ok(outcome) => return Ok(outcome),
-                Err(Failure::Connect(cause)) if doubt.is_none() => {
-                    self.allow_restart(started, cause)?
-                }
+                Err(Failure::Connect(cause)) if doubt.is_none() => self.allow_restart(started, cause)?,
                 Err(Failure::Connect(_)) => {}
                 Err(Failure::Broken(cause) | Failure::Unavailable(cause)) => doubt = Some(cause),
                 Err(Failure::Final(cause)) if doubt.is_none() => return Err(Error::Failed(cause)),
@@ -128,35 +100,25 @@ impl Client {
 
     /// The whole answer.
     pub fn query(&self, query: Query, stale: bool) -> Result<pb::QueryReply, Error> {
-        let request = pb::QueryRequest {
-            caller: None,
-            stale,
-            query: Some(query),
-        };
+        let request = pb::QueryRequest { caller: None, stale, query: Some(query) };
         self.repeat_query(|| {
-            let mut whole = None;
-            self.read_pieces(&request, |piece| match &mut whole {
+            let mut whole: Option<pb::QueryReply> = None;
+            self.read_pieces(&request, |mut piece| match &mut whole {
                 None => whole = Some(piece),
-                Some(whole) => whole
-                    .merge(&*piece.encode_to_vec())
-                    .expect("a message decodes its own encoding"),
+                Some(whole) => {
+                    // The long lists are moved, since merging copies.
+                    whole.jobs.append(&mut piece.jobs);
+                    whole.nodes.append(&mut piece.nodes);
+                    whole.merge(&*piece.encode_to_vec()).expect("a message decodes its own encoding");
+                }
             })?;
             Ok(whole.unwrap_or_default())
         })
     }
 
     /// Hands over each piece of the answer as it arrives, so that a long one need not be held whole.
-    pub fn query_pieces(
-        &self,
-        query: Query,
-        stale: bool,
-        mut each: impl FnMut(pb::QueryReply),
-    ) -> Result<(), Error> {
-        let request = pb::QueryRequest {
-            caller: None,
-            stale,
-            query: Some(query),
-        };
+    pub fn query_pieces(&self, query: Query, stale: bool, mut each: impl FnMut(pb::QueryReply)) -> Result<(), Error> {
+        let request = pb::QueryRequest { caller: None, stale, query: Some(query) };
         self.repeat_query(|| {
             let mut begun = false;
             let result = self.read_pieces(&request, |piece| {
@@ -190,19 +152,8 @@ impl Client {
         }
     }
 
-    fn read_pieces(
-        &self,
-        request: &pb::QueryRequest,
-        mut each: impl FnMut(pb::QueryReply),
-    ) -> Result<(), Failure> {
-        let call = async {
-            Ok(self
-                .connect()
-                .await?
-                .query(request.clone())
-                .await?
-                .into_inner())
-        };
+    fn read_pieces(&self, request: &pb::QueryRequest, mut each: impl FnMut(pb::QueryReply)) -> Result<(), Failure> {
+        let call = async { Ok(self.connect().await?.query(request.clone()).await?.into_inner()) };
         let mut pieces = self.within(RETRY_WAIT, call)?;
         while let Some(piece) = self.within(RETRY_WAIT, async { Ok(pieces.message().await?) })? {
             each(piece);
@@ -218,47 +169,95 @@ impl Client {
             WouldBlock => RETRY_WAIT - RESTART_WAIT,
             _ => Duration::ZERO,
         };
-        if started.elapsed() < patience {
-            Ok(())
-        } else {
-            Err(Error::NoAgent {
-                socket: self.socket.clone(),
-                cause,
-            })
-        }
+        if started.elapsed() < patience { Ok(()) } else { Err(Error::NoAgent { socket: self.socket.clone(), cause }) }
     }
 
-    fn within<T>(
-        &self,
-        limit: Duration,
-        call: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        let result = self
-            .runtime
-            .block_on(async { tokio::time::timeout(limit, call).await });
-        result.unwrap_or_else(|_| {
-            Err(Failure::Unavailable(format!(
-                "no answer in {} s",
-                limits::RETRY_SECONDS
-            )))
-        })
+    fn within<T>(&self, limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let result = self.runtime.block_on(async { tokio::time::timeout(limit, call).await });
+        result.unwrap_or_else(|_| Err(Failure::Unavailable(format!("no answer in {} s", limits::RETRY_SECONDS))))
     }
 
     async fn connect(&self) -> Result<MusterClient<Channel>, Failure> {
-        let mut stream = Some(
-            UnixStream::connect(&self.socket)
-                .await
-                .map_err(Failure::Connect)?,
-        );
+        let mut stream = Some(UnixStream::connect(&self.socket).await.map_err(Failure::Connect)?);
         let connector = tower::service_fn(move |_| {
-            std::future::ready(
-                stream
-                    .take()
-                    .map(TokioIo::new)
-                    .ok_or(io::Error::from(io::ErrorKind::ConnectionReset)),
-            )
+            std::future::ready(stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::ConnectionReset)))
         });
         let channel = Endpoint::from_static("http://agent").connect_with_connector_lazy(connector);
         Ok(MusterClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::mpsc;
+
+    use muster_proto::pb::muster_server::{Muster, MusterServer};
+    use tokio_stream::wrappers::UnixListenerStream;
+    use tonic::{Request, Response};
+
+    use super::*;
+
+    /// Tells the test of each change, and answers it or hangs.
+    struct Agent {
+        seen: mpsc::Sender<bytes::Bytes>,
+        answers: bool,
+    }
+
+    #[tonic::async_trait]
+    impl Muster for Agent {
+        type QueryStream = tokio_stream::Iter<std::vec::IntoIter<Result<pb::QueryReply, Status>>>;
+
+        async fn change(&self, request: Request<pb::ChangeRequest>) -> Result<Response<pb::Outcome>, Status> {
+            self.seen.send(request.into_inner().request_id).unwrap();
+            if !self.answers {
+                std::future::pending::<()>().await;
+            }
+            Ok(Response::new(pb::Outcome { job_id: 7, ..Default::default() }))
+        }
+
+        async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<Self::QueryStream>, Status> {
+            if !request.get_ref().stale {
+                return Err(Status::unavailable("no quorum"));
+            }
+            let piece = |note: &str| Ok(pb::QueryReply { notes: vec![note.into()], ..Default::default() });
+            Ok(Response::new(tokio_stream::iter(vec![piece("a"), piece("b")])))
+        }
+    }
+
+    /// Serves until the runtime is dropped.
+    fn serve(socket: &Path, agent: Agent) -> Runtime {
+        let runtime = Runtime::new().unwrap();
+        let incoming =
+            UnixListenerStream::new(runtime.block_on(async { tokio::net::UnixListener::bind(socket) }).unwrap());
+        runtime.spawn(tonic::transport::Server::builder().serve_with_incoming(MusterServer::new(agent), incoming));
+        runtime
+    }
+
+    #[test]
+    fn a_change_is_repeated_under_its_id_when_the_agent_restarts() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("agent.sock");
+        let (seen, ids) = mpsc::channel();
+        let dying = serve(&socket, Agent { seen: seen.clone(), answers: false });
+        let client = Client::at(&socket);
+        let call = std::thread::spawn(move || client.change(Change::Submit(Default::default())));
+        let first = ids.recv().unwrap();
+        drop(dying);
+        std::fs::remove_file(&socket).unwrap();
+        let _restarted = serve(&socket, Agent { seen, answers: true });
+        assert_eq!(call.join().unwrap().unwrap().job_id, 7);
+        assert_eq!((first.len(), ids.recv().unwrap()), (limits::REQUEST_ID_BYTES, first));
+    }
+
+    #[test]
+    fn a_query_merges_its_pieces_or_says_why_there_are_none() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("agent.sock");
+        let ask = |stale| Client::at(&socket).query(Query::Licenses(pb::Empty {}), stale);
+        assert!(ask(true).unwrap_err().to_string().contains(socket.to_str().unwrap()));
+        let _agent = serve(&socket, Agent { seen: mpsc::channel().0, answers: true });
+        assert_eq!(ask(true).unwrap().notes, ["a", "b"]);
+        assert_eq!(ask(false).unwrap_err().to_string(), format!("{NO_CONTROLLER}\nno quorum"));
     }
 }

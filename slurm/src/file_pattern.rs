@@ -18,20 +18,9 @@ pub fn stdin_path(job: &JobView, host: Option<&str>) -> PathBuf {
 }
 
 pub fn stdout_path(job: &JobView, host: Option<&str>) -> PathBuf {
-    let in_array = job
-        .record
-        .as_ref()
-        .is_some_and(|record| record.array_id != 0);
-    let default = if in_array {
-        "slurm-%A_%a.out"
-    } else {
-        "slurm-%j.out"
-    };
-    resolve(
-        pattern(job, |request| &request.stdout).unwrap_or(default),
-        job,
-        host,
-    )
+    let in_array = job.record.as_ref().is_some_and(|record| record.array_id != 0);
+    let default = if in_array { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+    resolve(pattern(job, |request| &request.stdout).unwrap_or(default), job, host)
 }
 
 pub fn stderr_path(job: &JobView, host: Option<&str>) -> PathBuf {
@@ -46,9 +35,7 @@ fn request(job: &JobView) -> Option<&JobRequest> {
 }
 
 fn pattern(job: &JobView, field: fn(&JobRequest) -> &Option<String>) -> Option<&str> {
-    field(request(job)?)
-        .as_deref()
-        .filter(|text| !text.is_empty())
+    field(request(job)?).as_deref().filter(|text| !text.is_empty())
 }
 
 fn resolve(pattern: &str, job: &JobView, host: Option<&str>) -> PathBuf {
@@ -71,11 +58,7 @@ fn expand(pattern: &str, job: &JobView, host: Option<&str>) -> String {
             "" => 0,
             _ => digits.parse().unwrap_or(MAX_PADDING).min(MAX_PADDING),
         };
-        match tail
-            .chars()
-            .next()
-            .and_then(|symbol| value(symbol, width, job, host))
-        {
+        match tail.chars().next().and_then(|symbol| value(symbol, width, job, host)) {
             Some(value) => {
                 path.push_str(&value);
                 rest = &tail[1..];
@@ -91,11 +74,7 @@ fn expand(pattern: &str, job: &JobView, host: Option<&str>) -> String {
 
 fn value(symbol: char, width: usize, job: &JobView, host: Option<&str>) -> Option<String> {
     let record = job.record.as_ref()?;
-    let task = record
-        .tasks
-        .as_ref()
-        .and_then(|tasks| tasks.only())
-        .unwrap_or(NO_TASK);
+    let task = record.tasks.as_ref().and_then(|tasks| tasks.only()).unwrap_or(NO_TASK);
     let padded = |number: u64| format!("{number:0width$}");
     Some(match symbol {
         '%' => "%".into(),
@@ -119,25 +98,11 @@ mod tests {
     use super::*;
 
     fn job(name: &str) -> JobView {
-        let request = JobRequest {
-            name: Some(name.into()),
-            work_dir: Some("/w".into()),
-            ..Default::default()
-        };
-        let owner = User {
-            name: "alice".into(),
-            ..Default::default()
-        };
+        let request = JobRequest { name: Some(name.into()), work_dir: Some("/w".into()), ..Default::default() };
+        let owner = User { name: "alice".into(), ..Default::default() };
         JobView {
-            record: Some(JobRecord {
-                id: 27,
-                ..Default::default()
-            }),
-            spec: Some(JobSpec {
-                owner: Some(owner),
-                request: Some(request),
-                ..Default::default()
-            }),
+            record: Some(JobRecord { id: 27, ..Default::default() }),
+            spec: Some(JobSpec { owner: Some(owner), request: Some(request), ..Default::default() }),
             ..Default::default()
         }
     }

@@ -32,54 +32,20 @@ pub struct Opt<T> {
 
 impl<T> Opt<T> {
     pub const fn flag(short: char, long: &'static str, action: T, help: &'static str) -> Self {
-        Self {
-            short,
-            long,
-            value: Value::None,
-            action,
-            help,
-        }
+        Self { short, long, value: Value::None, action, help }
     }
 
-    pub const fn value(
-        short: char,
-        long: &'static str,
-        name: &'static str,
-        action: T,
-        help: &'static str,
-    ) -> Self {
-        Self {
-            short,
-            long,
-            value: Value::Required(name),
-            action,
-            help,
-        }
+    pub const fn value(short: char, long: &'static str, name: &'static str, action: T, help: &'static str) -> Self {
+        Self { short, long, value: Value::Required(name), action, help }
     }
 
-    pub const fn optional(
-        short: char,
-        long: &'static str,
-        name: &'static str,
-        action: T,
-        help: &'static str,
-    ) -> Self {
-        Self {
-            short,
-            long,
-            value: Value::Optional(name),
-            action,
-            help,
-        }
+    pub const fn optional(short: char, long: &'static str, name: &'static str, action: T, help: &'static str) -> Self {
+        Self { short, long, value: Value::Optional(name), action, help }
     }
 
     /// Such as `-t, --time=TIME`.
     pub fn synopsis(&self) -> String {
-        let short = if self.short == NO_SHORT {
-            String::new()
-        } else {
-            format!("-{}, ", self.short)
-        };
+        let short = if self.short == NO_SHORT { String::new() } else { format!("-{}, ", self.short) };
         match self.value {
             Value::None => format!("{short}--{}", self.long),
             Value::Required(name) => format!("{short}--{}={name}", self.long),
@@ -124,10 +90,7 @@ pub enum Error {
     #[error("invalid option -- '{0}'")]
     UnknownShort(char),
     #[error("option '{given}' is ambiguous; possibilities: {possibilities}")]
-    Ambiguous {
-        given: String,
-        possibilities: String,
-    },
+    Ambiguous { given: String, possibilities: String },
     #[error("option '--{0}' requires an argument")]
     LongNeedsValue(&'static str),
     #[error("option requires an argument -- '{0}'")]
@@ -144,23 +107,14 @@ impl Error {
 }
 
 /// Reads `args`, which do not include the program's name.
-pub fn parse<'t, T>(
-    table: &'t [Opt<T>],
-    args: &[OsString],
-    order: Order,
-) -> Result<Parsed<'t, T>, Error> {
-    let mut parsed = Parsed {
-        options: Vec::new(),
-        operands: Vec::new(),
-    };
+pub fn parse<'t, T>(table: &'t [Opt<T>], args: &[OsString], order: Order) -> Result<Parsed<'t, T>, Error> {
+    let mut parsed = Parsed { options: Vec::new(), operands: Vec::new() };
     let mut rest = args.iter();
     while let Some(arg) = rest.next() {
         match arg.as_bytes() {
             b"--" => break,
             [b'-', b'-', word @ ..] => parsed.options.push(long(table, word, &mut rest)?),
-            [b'-', letters @ ..] if !letters.is_empty() => {
-                shorts(table, letters, &mut rest, &mut parsed.options)?
-            }
+            [b'-', letters @ ..] if !letters.is_empty() => shorts(table, letters, &mut rest, &mut parsed.options)?,
             _ => {
                 parsed.operands.push(arg.clone());
                 if order == Order::BeforeOperands {
@@ -173,43 +127,23 @@ pub fn parse<'t, T>(
     Ok(parsed)
 }
 
-fn long<'t, T>(
-    table: &'t [Opt<T>],
-    word: &[u8],
-    rest: &mut std::slice::Iter<OsString>,
-) -> Result<Given<'t, T>, Error> {
+fn long<'t, T>(table: &'t [Opt<T>], word: &[u8], rest: &mut std::slice::Iter<OsString>) -> Result<Given<'t, T>, Error> {
     let mut parts = word.splitn(2, |&byte| byte == b'=');
     let name = parts.next().unwrap_or_default();
-    let glued = parts
-        .next()
-        .map(|value| OsStr::from_bytes(value).to_owned());
+    let glued = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
     let given = || format!("--{}", String::from_utf8_lossy(word));
-    let matches = table
-        .iter()
-        .filter(|opt| opt.long.as_bytes().starts_with(name))
-        .collect_vec();
-    let opt = match (
-        matches.iter().find(|opt| opt.long.len() == name.len()),
-        &matches[..],
-    ) {
+    let matches = table.iter().filter(|opt| opt.long.as_bytes().starts_with(name)).collect_vec();
+    let opt = match (matches.iter().find(|opt| opt.long.len() == name.len()), &matches[..]) {
         (Some(&opt), _) | (None, &[opt]) => opt,
         (None, []) => return Err(Error::UnknownLong(given())),
         (None, _) => {
-            let possibilities = matches
-                .iter()
-                .map(|opt| format!("'--{}'", opt.long))
-                .join(" ");
-            return Err(Error::Ambiguous {
-                given: given(),
-                possibilities,
-            });
+            let possibilities = matches.iter().map(|opt| format!("'--{}'", opt.long)).join(" ");
+            return Err(Error::Ambiguous { given: given(), possibilities });
         }
     };
     let value = match (opt.value, glued) {
         (Value::None, Some(_)) => return Err(Error::UnwantedValue(opt.long)),
-        (Value::Required(_), None) => {
-            Some(rest.next().ok_or(Error::LongNeedsValue(opt.long))?.clone())
-        }
+        (Value::Required(_), None) => Some(rest.next().ok_or(Error::LongNeedsValue(opt.long))?.clone()),
         (_, glued) => glued,
     };
     Ok(Given { opt, value })
@@ -223,15 +157,11 @@ fn shorts<'t, T>(
 ) -> Result<(), Error> {
     while let [letter, after @ ..] = letters {
         let letter = char::from(*letter);
-        let opt = table
-            .iter()
-            .find(|opt| opt.short == letter && letter != NO_SHORT);
+        let opt = table.iter().find(|opt| opt.short == letter && letter != NO_SHORT);
         let opt = opt.ok_or(Error::UnknownShort(letter))?;
         letters = after;
         let value = match opt.value {
-            Value::Required(_) if after.is_empty() => {
-                Some(rest.next().ok_or(Error::ShortNeedsValue(letter))?.clone())
-            }
+            Value::Required(_) if after.is_empty() => Some(rest.next().ok_or(Error::ShortNeedsValue(letter))?.clone()),
             Value::Required(_) | Value::Optional(_) if !after.is_empty() => {
                 Some(OsStr::from_bytes(std::mem::take(&mut letters)).to_owned())
             }
@@ -246,17 +176,9 @@ fn shorts<'t, T>(
 pub fn help<'t, T: 't>(options: impl IntoIterator<Item = &'t Opt<T>>) -> String {
     let line = |opt: &Opt<T>| {
         let indent = if opt.short == NO_SHORT { "    " } else { "" };
-        format!(
-            "  {:<33} {}\n",
-            format!("{indent}{}", opt.synopsis()),
-            opt.help
-        )
+        format!("  {:<33} {}\n", format!("{indent}{}", opt.synopsis()), opt.help)
     };
-    options
-        .into_iter()
-        .filter(|opt| !opt.help.is_empty())
-        .map(line)
-        .collect()
+    options.into_iter().filter(|opt| !opt.help.is_empty()).map(line).collect()
 }
 
 #[cfg(test)]
@@ -273,18 +195,10 @@ mod tests {
     ];
 
     fn read(line: &str, order: Order) -> String {
-        match parse(
-            TABLE,
-            &line.split(' ').map(OsString::from).collect_vec(),
-            order,
-        ) {
+        match parse(TABLE, &line.split(' ').map(OsString::from).collect_vec(), order) {
             Ok(Parsed { options, operands }) => {
-                let options = options
-                    .iter()
-                    .map(|given| format!("{}={}", given.opt.long, given.text()));
-                options
-                    .chain(operands.iter().map(|operand| operand.display().to_string()))
-                    .join(" ")
+                let options = options.iter().map(|given| format!("{}={}", given.opt.long, given.text()));
+                options.chain(operands.iter().map(|operand| operand.display().to_string())).join(" ")
             }
             Err(error) => error.to_string(),
         }
@@ -295,15 +209,9 @@ mod tests {
         for (line, expected) in [
             ("-Ht5 a -t -H", "hold= time=5 time=-H a"),
             ("--ho --time 5 --time-m=a=b", "hold= time=5 time-min=a=b"),
-            (
-                "-k off -koff --no-kill off",
-                "no-kill= no-kill=off no-kill= off off",
-            ),
+            ("-k off -koff --no-kill off", "no-kill= no-kill=off no-kill= off off"),
             ("- -- -H", "- -H"),
-            (
-                "--tim=5",
-                "option '--tim=5' is ambiguous; possibilities: '--time' '--time-min'",
-            ),
+            ("--tim=5", "option '--tim=5' is ambiguous; possibilities: '--time' '--time-min'"),
             ("--bogus=1", "unrecognized option '--bogus=1'"),
             ("-HZ", "invalid option -- 'Z'"),
             ("-t", "option requires an argument -- 't'"),

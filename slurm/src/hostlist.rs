@@ -75,8 +75,7 @@ pub fn compress(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
             continue;
         };
         match entries.last_mut() {
-            Some((open, ranges)) if open == prefix && !ranges.is_empty() => match ranges.last_mut()
-            {
+            Some((open, ranges)) if open == prefix && !ranges.is_empty() => match ranges.last_mut() {
                 Some(range) if range.leads_to(next) => range.last = next.last,
                 _ => ranges.push(next),
             },
@@ -101,21 +100,10 @@ pub fn compare(a: &str, b: &str) -> Ordering {
     fn pieces(name: &str) -> impl Iterator<Item = (usize, &[u8])> {
         name.as_bytes()
             .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-            .map(|piece| {
-                (
-                    if piece[0].is_ascii_digit() {
-                        piece.len()
-                    } else {
-                        usize::MAX
-                    },
-                    piece,
-                )
-            })
+            .map(|piece| (if piece[0].is_ascii_digit() { piece.len() } else { usize::MAX }, piece))
     }
     let ((a_prefix, a_digits), (b_prefix, b_digits)) = (split_number(a), split_number(b));
-    pieces(a_prefix)
-        .cmp(pieces(b_prefix))
-        .then_with(|| pieces(a_digits).cmp(pieces(b_digits)))
+    pieces(a_prefix).cmp(pieces(b_prefix)).then_with(|| pieces(a_digits).cmp(pieces(b_digits)))
 }
 
 fn split_number(name: &str) -> (&str, &str) {
@@ -128,12 +116,7 @@ fn write_names(start: &str, groups: &[(&str, Vec<Range>)], suffix: &str, names: 
     };
     for &Range { first, last, width } in ranges {
         for number in first..=last {
-            write_names(
-                &format!("{start}{text}{number:0width$}"),
-                rest,
-                suffix,
-                names,
-            );
+            write_names(&format!("{start}{text}{number:0width$}"), rest, suffix, names);
         }
     }
 }
@@ -148,8 +131,7 @@ impl<'a> Pattern<'a> {
             if text.contains(']') || inside.contains('[') {
                 return Err(Error::Brackets);
             }
-            let range =
-                |text: &str| Range::parse(text.trim()).ok_or_else(|| Error::Range(text.into()));
+            let range = |text: &str| Range::parse(text.trim()).ok_or_else(|| Error::Range(text.into()));
             let ranges: Vec<_> = inside.split(',').map(range).try_collect()?;
             longest += text.len() + ranges.iter().map(|range| range.widest()).max().unwrap_or(0);
             groups.push((text, ranges));
@@ -161,23 +143,13 @@ impl<'a> Pattern<'a> {
         if longest + rest.len() > NAME_BYTES {
             return Err(Error::TooLong);
         }
-        Ok(Self {
-            groups,
-            suffix: rest,
-        })
+        Ok(Self { groups, suffix: rest })
     }
 
     fn count(&self) -> u64 {
-        let size = |ranges: &[Range]| {
-            ranges
-                .iter()
-                .map(|range| range.last - range.first + 1)
-                .fold(0, u64::saturating_add)
-        };
-        self.groups
-            .iter()
-            .map(|(_, ranges)| size(ranges))
-            .fold(1, u64::saturating_mul)
+        let size =
+            |ranges: &[Range]| ranges.iter().map(|range| range.last - range.first + 1).fold(0, u64::saturating_add);
+        self.groups.iter().map(|(_, ranges)| size(ranges)).fold(1, u64::saturating_mul)
     }
 }
 
@@ -188,28 +160,17 @@ impl Range {
             digits.parse().ok().filter(|_| plain)
         };
         let (low, high) = text.split_once('-').unwrap_or((text, text));
-        let range = Self {
-            first: number(low)?,
-            last: number(high)?,
-            width: low.len(),
-        };
+        let range = Self { first: number(low)?, last: number(high)?, width: low.len() };
         (range.first <= range.last).then_some(range)
     }
 
     fn widest(self) -> usize {
-        self.width
-            .max(self.last.checked_ilog10().unwrap_or(0) as usize + 1)
+        self.width.max(self.last.checked_ilog10().unwrap_or(0) as usize + 1)
     }
 
     /// Whether this range, made one longer, would spell `next` as it is spelled.
     fn leads_to(self, next: Self) -> bool {
-        self.last + 1 == next.first
-            && Self {
-                last: next.first,
-                ..self
-            }
-            .widest()
-                == next.width
+        self.last + 1 == next.first && Self { last: next.first, ..self }.widest() == next.width
     }
 }
 
@@ -217,11 +178,7 @@ impl std::fmt::Display for Range {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { first, last, width } = *self;
         write!(f, "{first:0width$}")?;
-        if last > first {
-            write!(f, "-{last:0width$}")
-        } else {
-            Ok(())
-        }
+        if last > first { write!(f, "-{last:0width$}") } else { Ok(()) }
     }
 }
 
@@ -240,10 +197,7 @@ mod tests {
     fn expands_groups_and_padding() {
         assert_eq!(expanded("n[1-2,08-09],gpu5"), "n1 n2 n08 n09 gpu5");
         assert_eq!(expanded("r[1-2]n[01-02]"), "r1n01 r1n02 r2n01 r2n02");
-        assert_eq!(
-            expanded("n[9-10], n[099-100]\tn1,,n1"),
-            "n9 n10 n099 n100 n1 n1"
-        );
+        assert_eq!(expanded("n[9-10], n[099-100]\tn1,,n1"), "n9 n10 n099 n100 n1 n1");
         assert_eq!(expanded("n[1-2]-ib,10.0.0.[7]"), "n1-ib n2-ib 10.0.0.7");
         assert_eq!(expanded(""), "");
     }
@@ -255,11 +209,7 @@ mod tests {
         for list in ["n[1-", "n]", "n[[1]]", "n]x[1]"] {
             assert_eq!(expand(list), Err(Error::Brackets), "{list}");
         }
-        for list in [
-            "n[0-1000000]",
-            "a[1-9999999999]b[1-9999999999]c[1-99]",
-            "a[1-999999],b,c",
-        ] {
+        for list in ["n[0-1000000]", "a[1-9999999999]b[1-9999999999]c[1-99]", "a[1-999999],b,c"] {
             assert_eq!(expand(list), Err(Error::TooMany), "{list}");
         }
         assert_eq!(expand(&"[1]".repeat(100_000)), Err(Error::TooLong));

@@ -20,12 +20,8 @@ const PER_JOB: &str = "ARRAY_* CPUS_ON_NODE CPUS_PER_* GPUS GPUS_* GTIDS HET_SIZ
     TASKS_PER_NODE TASK_PID THREADS_PER_CORE TOPOLOGY_* TRES_PER_TASK UMASK WORKING_CLUSTER";
 /// A step sets these, but so do users, for the steps to come.
 const PER_STEP: &str = "CPU_BIND* DISTRIBUTION MEM_BIND*";
-const VISIBLE_GPUS: [&str; 4] = [
-    "CUDA_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "ROCR_VISIBLE_DEVICES",
-    "ZE_AFFINITY_MASK",
-];
+const VISIBLE_GPUS: [&str; 4] =
+    ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
 
 /// What only the node that runs the script knows.
 pub struct Place<'a> {
@@ -54,9 +50,7 @@ impl Variables {
 
     /// Each as `NAME=VALUE`.
     pub fn entries(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.0
-            .iter()
-            .map(|(name, value)| [name, &b"="[..], value].concat())
+        self.0.iter().map(|(name, value)| [name, &b"="[..], value].concat())
     }
 
     fn show(&mut self, name: &str, value: impl Display) {
@@ -64,10 +58,7 @@ impl Variables {
     }
 
     fn show_some(&mut self, name: &str, value: Option<impl Display>) {
-        if let Some(text) = value
-            .map(|value| value.to_string())
-            .filter(|text| !text.is_empty())
-        {
+        if let Some(text) = value.map(|value| value.to_string()).filter(|text| !text.is_empty()) {
             self.set(name, text);
         }
     }
@@ -132,13 +123,7 @@ fn describe_place(env: &mut Variables, place: &Place) {
     env.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     env.set("SLURM_NODE_ALIASES", "(null)");
     env.show("SLURM_TASK_PID", place.pid);
-    for name in [
-        "SLURM_GTIDS",
-        "SLURM_LOCALID",
-        "SLURM_NODEID",
-        "SLURM_PROCID",
-        "SLURM_PRIO_PROCESS",
-    ] {
+    for name in ["SLURM_GTIDS", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_PROCID", "SLURM_PRIO_PROCESS"] {
         env.set(name, "0");
     }
 }
@@ -146,10 +131,7 @@ fn describe_place(env: &mut Variables, place: &Place) {
 fn describe_job(env: &mut Variables, record: &JobRecord, spec: &JobSpec) {
     env.show("SLURM_JOB_ID", record.id);
     env.show("SLURM_JOBID", record.id);
-    env.show_some(
-        "SLURM_RESTART_COUNT",
-        Some(record.restarts).filter(|&count| count > 0),
-    );
+    env.show_some("SLURM_RESTART_COUNT", Some(record.restarts).filter(|&count| count > 0));
     if let Some(owner) = &spec.owner {
         env.show("SLURM_JOB_UID", owner.uid);
         env.show("SLURM_JOB_GID", owner.gid);
@@ -160,10 +142,7 @@ fn describe_job(env: &mut Variables, record: &JobRecord, spec: &JobSpec) {
 fn describe_array(env: &mut Variables, job: &JobView, record: &JobRecord) {
     let Some(array) = &job.array else { return };
     env.show("SLURM_ARRAY_JOB_ID", array.id);
-    env.show_some(
-        "SLURM_ARRAY_TASK_ID",
-        record.tasks.as_ref().and_then(|tasks| tasks.only()),
-    );
+    env.show_some("SLURM_ARRAY_TASK_ID", record.tasks.as_ref().and_then(|tasks| tasks.only()));
     env.show("SLURM_ARRAY_TASK_COUNT", array.count);
     env.show("SLURM_ARRAY_TASK_MIN", array.min);
     env.show("SLURM_ARRAY_TASK_MAX", array.max);
@@ -178,14 +157,8 @@ fn describe_placement(env: &mut Variables, placement: &Placement) {
     env.show("SLURM_NODELIST", &nodes);
     env.show("SLURM_JOB_NUM_NODES", shares.len());
     env.show("SLURM_NNODES", shares.len());
-    env.set(
-        "SLURM_JOB_CPUS_PER_NODE",
-        repeats(shares.iter().map(|share| share.cpus)),
-    );
-    env.set(
-        "SLURM_TASKS_PER_NODE",
-        repeats(shares.iter().map(|share| share.tasks)),
-    );
+    env.set("SLURM_JOB_CPUS_PER_NODE", repeats(shares.iter().map(|share| share.cpus)));
+    env.set("SLURM_TASKS_PER_NODE", repeats(shares.iter().map(|share| share.tasks)));
 }
 
 fn describe_request(env: &mut Variables, request: &JobRequest, placement: &Placement) {
@@ -199,16 +172,8 @@ fn describe_request(env: &mut Variables, request: &JobRequest, placement: &Place
     ] {
         env.show_some(name, text.as_ref());
     }
-    let placed = || {
-        placement
-            .shares
-            .iter()
-            .fold(0, |sum: u32, share| sum.saturating_add(share.tasks))
-    };
-    let tasks = request.tasks.or(request
-        .tasks_per_node
-        .or(request.tasks_per_gpu)
-        .map(|_| placed()));
+    let placed = || placement.shares.iter().fold(0, |sum: u32, share| sum.saturating_add(share.tasks));
+    let tasks = request.tasks.or(request.tasks_per_node.or(request.tasks_per_gpu).map(|_| placed()));
     for (name, count) in [
         ("SLURM_NTASKS", tasks),
         ("SLURM_NPROCS", tasks),
@@ -226,34 +191,20 @@ fn describe_request(env: &mut Variables, request: &JobRequest, placement: &Place
         ("SLURM_GPUS_PER_TASK", request.gres_per_task()),
         ("SLURM_GPUS_PER_SOCKET", request.gres_per_socket()),
     ] {
-        env.show_some(
-            name,
-            Some(
-                gres.split(',')
-                    .filter_map(|one| one.strip_prefix("gpu:"))
-                    .join(","),
-            ),
-        );
+        env.show_some(name, Some(gres.split(',').filter_map(|one| one.strip_prefix("gpu:")).join(",")));
     }
 }
 
 fn describe_share(env: &mut Variables, job: &JobView, share: &Share) {
     env.show("SLURM_CPUS_ON_NODE", share.cpus);
-    if let Some(memory) = job
-        .footprint
-        .as_ref()
-        .and_then(|footprint| footprint.memory)
-    {
+    if let Some(memory) = job.footprint.as_ref().and_then(|footprint| footprint.memory) {
         let name = match memory.per() {
             MemoryScope::Node => "SLURM_MEM_PER_NODE",
             MemoryScope::Cpu => "SLURM_MEM_PER_CPU",
             MemoryScope::Gpu => "SLURM_MEM_PER_GPU",
         };
         match memory.mebibytes {
-            0 => env.show_some(
-                "SLURM_MEM_PER_NODE",
-                Some(share.memory).filter(|&all| all > 0),
-            ),
+            0 => env.show_some("SLURM_MEM_PER_NODE", Some(share.memory).filter(|&all| all > 0)),
             amount => env.show(name, amount),
         }
     }
@@ -282,33 +233,15 @@ mod tests {
     use super::*;
 
     fn share(node: &str, cpus: u32) -> Share {
-        Share {
-            node: node.into(),
-            cpus,
-            tasks: cpus,
-            ..Default::default()
-        }
+        Share { node: node.into(), cpus, tasks: cpus, ..Default::default() }
     }
 
     fn job(request: JobRequest, shares: Vec<Share>) -> JobView {
-        let placement = Placement {
-            shares,
-            ..Default::default()
-        };
-        let run = Box::new(Run {
-            placement: Some(placement),
-            ..Default::default()
-        });
+        let placement = Placement { shares, ..Default::default() };
+        let run = Box::new(Run { placement: Some(placement), ..Default::default() });
         JobView {
-            record: Some(JobRecord {
-                id: 5,
-                run: Some(run),
-                ..Default::default()
-            }),
-            spec: Some(JobSpec {
-                request: Some(request),
-                ..Default::default()
-            }),
+            record: Some(JobRecord { id: 5, run: Some(run), ..Default::default() }),
+            spec: Some(JobSpec { request: Some(request), ..Default::default() }),
             ..Default::default()
         }
     }
@@ -316,45 +249,19 @@ mod tests {
     /// `expected` lists `NAME=VALUE` for what is set, and a bare `NAME` for what is not.
     fn check(job: &JobView, submitted: &'static str, expected: &str) {
         let submitted: Vec<Bytes> = submitted.split_whitespace().map(Bytes::from).collect();
-        let env = batch(
-            job,
-            &submitted,
-            &Place {
-                cluster: "demo",
-                node: "n1",
-                pid: 9,
-            },
-        );
+        let env = batch(job, &submitted, &Place { cluster: "demo", node: "n1", pid: 9 });
         for entry in expected.split_whitespace() {
-            let (name, value) = entry
-                .split_once('=')
-                .map_or((entry, None), |(n, v)| (n, Some(v)));
-            assert_eq!(
-                env.get(name).map(|value| str::from_utf8(value).unwrap()),
-                value,
-                "{name}"
-            );
+            let (name, value) = entry.split_once('=').map_or((entry, None), |(n, v)| (n, Some(v)));
+            assert_eq!(env.get(name).map(|value| str::from_utf8(value).unwrap()), value, "{name}");
         }
     }
 
     #[test]
     fn several_nodes() {
-        let request = JobRequest {
-            tasks: Some(9),
-            ..Default::default()
-        };
-        let mut job = job(
-            request,
-            vec![share("n1", 4), share("n2", 4), share("n3", 1)],
-        );
-        let memory = Some(MemoryAmount {
-            mebibytes: 500,
-            ..Default::default()
-        });
-        job.footprint = Some(Footprint {
-            memory,
-            ..Default::default()
-        });
+        let request = JobRequest { tasks: Some(9), ..Default::default() };
+        let mut job = job(request, vec![share("n1", 4), share("n2", 4), share("n3", 1)]);
+        let memory = Some(MemoryAmount { mebibytes: 500, ..Default::default() });
+        job.footprint = Some(Footprint { memory, ..Default::default() });
         let expected = "SLURM_JOB_NODELIST=n[1-3] SLURM_TASKS_PER_NODE=4(x2),1 SLURM_NTASKS=9 \
             SLURM_CPUS_ON_NODE=4 SLURM_MEM_PER_NODE=500 SLURM_MEM_PER_CPU TMPDIR=/scratch A=b=c";
         check(&job, "TMPDIR=/scratch A=b=c", expected);
@@ -362,27 +269,9 @@ mod tests {
 
     #[test]
     fn an_array_task_with_gpus() {
-        let gpus = GresShare {
-            name: "gpu".into(),
-            count: 2,
-            devices: vec![3, 1],
-            ..Default::default()
-        };
-        let mut job = job(
-            JobRequest::default(),
-            vec![Share {
-                gres: vec![gpus],
-                ..share("n1", 1)
-            }],
-        );
-        job.array = Some(ArrayRecord {
-            id: 2,
-            count: 3,
-            min: 1,
-            max: 7,
-            step: 3,
-            ..Default::default()
-        });
+        let gpus = GresShare { name: "gpu".into(), count: 2, devices: vec![3, 1], ..Default::default() };
+        let mut job = job(JobRequest::default(), vec![Share { gres: vec![gpus], ..share("n1", 1) }]);
+        job.array = Some(ArrayRecord { id: 2, count: 3, min: 1, max: 7, step: 3, ..Default::default() });
         job.record.as_mut().unwrap().tasks = Some(TaskSet::single(4));
         let expected = "CUDA_VISIBLE_DEVICES=1,3 SLURM_JOB_GPUS=1,3 SLURM_GPUS_ON_NODE=2 \
             SLURM_ARRAY_JOB_ID=2 SLURM_ARRAY_TASK_ID=4 SLURM_ARRAY_TASK_STEP=3 SLURM_JOB_ID=5";
@@ -395,10 +284,6 @@ mod tests {
             CUDA_VISIBLE_DEVICES=0 SLURM_STEP_ID=0 SLURM_CPU_BIND_LIST=0x1 SLURM_EXPORT_ENV=ALL";
         let expected = "SLURM_JOB_ID=5 SLURM_NTASKS SLURM_ARRAY_TASK_ID SLURM_MEM_PER_NODE \
             CUDA_VISIBLE_DEVICES SLURM_STEP_ID SLURM_CPU_BIND_LIST SLURM_EXPORT_ENV=ALL";
-        check(
-            &job(JobRequest::default(), vec![share("n1", 1)]),
-            submitted,
-            expected,
-        );
+        check(&job(JobRequest::default(), vec![share("n1", 1)]), submitted, expected);
     }
 }

@@ -2,22 +2,15 @@
 
 /// Reads plain digits, without the sign that `str::parse` allows.
 pub fn parse_digits<N: std::str::FromStr>(text: &str) -> Option<N> {
-    text.bytes()
-        .all(|byte| byte.is_ascii_digit())
-        .then(|| text.parse().ok())?
+    text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
 
 /// Splits off a unit such as `G` or `gb`, as its power of 1024.
 fn with_unit(text: &str) -> Option<(u64, Option<u32>)> {
-    let (digits, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let power = match unit.to_ascii_uppercase().as_bytes() {
         [] => None,
-        [letter] | [letter, b'B'] => {
-            Some((1..).zip(b"KMGTP").find(|(_, known)| *known == letter)?.0)
-        }
+        [letter] | [letter, b'B'] => Some((1..).zip(b"KMGTP").find(|(_, known)| *known == letter)?.0),
         _ => return None,
     };
     Some((digits.parse().ok()?, power))
@@ -46,26 +39,10 @@ mod tests {
 
     #[test]
     fn reads_sizes() {
-        for (text, size) in [
-            ("0", 0),
-            ("100", 100),
-            ("1k", 1),
-            ("1500K", 2),
-            ("500mb", 500),
-            ("2GB", 2048),
-        ] {
+        for (text, size) in [("0", 0), ("100", 100), ("1k", 1), ("1500K", 2), ("500mb", 500), ("2GB", 2048)] {
             assert_eq!(parse_mebibytes(text), Some(size), "{text}");
         }
-        for text in [
-            "",
-            "G",
-            "1.5G",
-            "1GiB",
-            "-1",
-            "+1",
-            "1B",
-            "99999999999999999T",
-        ] {
+        for text in ["", "G", "1.5G", "1GiB", "-1", "+1", "1B", "99999999999999999T"] {
             assert_eq!(parse_mebibytes(text), None, "{text}");
         }
         assert_eq!(parse_count("4T"), Some(4 << 40));

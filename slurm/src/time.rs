@@ -10,33 +10,21 @@ use crate::size::parse_digits;
 /// Reads `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S` to the second. `-1`, `infinite` and
 /// `unlimited` give [`UNLIMITED`].
 pub fn parse_duration(text: &str) -> Option<Seconds> {
-    if ["-1", "infinite", "unlimited"]
-        .iter()
-        .any(|word| text.eq_ignore_ascii_case(word))
-    {
+    if ["-1", "infinite", "unlimited"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
         return Some(UNLIMITED);
     }
     let (days, clock) = match text.split_once('-') {
         Some((days, clock)) => (Some(parse_digits::<u32>(days)?), clock),
         None => (None, text),
     };
-    let fields: Vec<u32> = clock
-        .splitn(4, ':')
-        .map(parse_digits)
-        .collect::<Option<_>>()?;
+    let fields: Vec<u32> = clock.splitn(4, ':').map(parse_digits).collect::<Option<_>>()?;
     let units: &[u64] = match (days, fields.len()) {
         (None, 1 | 2) => &[60, 1],
         (_, 1..=3) => &[3600, 60, 1],
         _ => return None,
     };
-    let clock: u64 = fields
-        .iter()
-        .zip(units)
-        .map(|(&field, unit)| u64::from(field) * unit)
-        .sum();
-    Seconds::try_from(u64::from(days.unwrap_or(0)) * 86_400 + clock)
-        .ok()
-        .filter(|&total| total != UNLIMITED)
+    let clock: u64 = fields.iter().zip(units).map(|(&field, unit)| u64::from(field) * unit).sum();
+    Seconds::try_from(u64::from(days.unwrap_or(0)) * 86_400 + clock).ok().filter(|&total| total != UNLIMITED)
 }
 
 /// A duration in seconds, rounded up to whole minutes. What 0 means is for the caller to say.
@@ -54,35 +42,18 @@ pub struct InvalidInstant {
     text: String,
 }
 
-const NAMED_HOURS: [(&str, i8); 5] = [
-    ("midnight", 0),
-    ("elevenses", 11),
-    ("noon", 12),
-    ("fika", 15),
-    ("teatime", 16),
-];
-const UNITS: [(&str, i64); 5] = [
-    ("seconds", 1),
-    ("minutes", 60),
-    ("hours", 3600),
-    ("days", 86_400),
-    ("weeks", 604_800),
-];
+const NAMED_HOURS: [(&str, i8); 5] = [("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
+const UNITS: [(&str, i64); 5] =
+    [("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400), ("weeks", 604_800)];
 
 /// Reads `now[+N[UNIT]]`, or a date, a time of day or both. Without a date or a year, it is the next
 /// such moment.
 pub fn parse_instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidInstant> {
-    let invalid = |position| InvalidInstant {
-        position,
-        text: text.to_owned(),
-    };
+    let invalid = |position| InvalidInstant { position, text: text.to_owned() };
     let lower = text.to_ascii_lowercase();
     if let Some(offset) = lower.trim().strip_prefix("now") {
-        let instant = parse_offset(offset.trim_start())
-            .and_then(|offset| now.timestamp().checked_add(offset).ok());
-        return instant
-            .map(|instant| instant.as_second())
-            .ok_or_else(|| invalid("now".len()));
+        let instant = parse_offset(offset.trim_start()).and_then(|offset| now.timestamp().checked_add(offset).ok());
+        return instant.map(|instant| instant.as_second()).ok_or_else(|| invalid("now".len()));
     }
     let (mut date, mut time) = (None, None);
     let mut rest = lower.trim_start();
@@ -96,24 +67,16 @@ pub fn parse_instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, Inval
             date = Some(found.ok_or_else(|| invalid(text.len() - before.len()))?);
         }
         rest = rest.trim_start_matches([' ', '-']);
-        rest = rest
-            .strip_prefix('t')
-            .filter(|after| after.starts_with(|c: char| c.is_ascii_digit()))
-            .unwrap_or(rest);
+        rest = rest.strip_prefix('t').filter(|after| after.starts_with(|c: char| c.is_ascii_digit())).unwrap_or(rest);
     }
     let date = match (date, time) {
         (Some(date), _) => Some(date),
         (None, Some(time)) if time < now.time() => now.date().tomorrow().ok(),
         (None, time) => time.map(|_| now.date()),
     };
-    let zoned = date.and_then(|date| {
-        now.time_zone()
-            .to_zoned_datetime(date.to_datetime(time.unwrap_or_default()))
-            .ok()
-    });
-    zoned
-        .map(|zoned| zoned.timestamp().as_second())
-        .ok_or_else(|| invalid(0))
+    let zoned =
+        date.and_then(|date| now.time_zone().to_zoned_datetime(date.to_datetime(time.unwrap_or_default())).ok());
+    zoned.map(|zoned| zoned.timestamp().as_second()).ok_or_else(|| invalid(0))
 }
 
 fn parse_offset(text: &str) -> Option<SignedDuration> {
@@ -123,9 +86,7 @@ fn parse_offset(text: &str) -> Option<SignedDuration> {
     let sign = if text.starts_with('-') { -1 } else { 1 };
     let mut rest = text.strip_prefix(['+', '-'])?.trim_start();
     let count: u32 = parse_digits(take_while(&mut rest, |c| c.is_ascii_digit()))?;
-    let (_, seconds) = UNITS
-        .iter()
-        .find(|(name, _)| name.starts_with(rest.trim_start()))?;
+    let (_, seconds) = UNITS.iter().find(|(name, _)| name.starts_with(rest.trim_start()))?;
     Some(SignedDuration::from_secs(sign * i64::from(count) * seconds))
 }
 
@@ -144,20 +105,13 @@ fn take_time(rest: &mut &str) -> Option<Time> {
         return Time::new(hour, 0, 0, 0).ok();
     }
     let clock = take_while(rest, |c| c.is_ascii_digit() || c == ':');
-    let (hour, minute, second) = match clock
-        .splitn(4, ':')
-        .map(parse_digits)
-        .collect::<Option<Vec<i8>>>()?[..]
-    {
+    let (hour, minute, second) = match clock.splitn(4, ':').map(parse_digits).collect::<Option<Vec<i8>>>()?[..] {
         [hour, minute] => (hour, minute, 0),
         [hour, minute, second] => (hour, minute, second),
         _ => return None,
     };
     *rest = rest.trim_start();
-    let hour = match [("am", 0), ("pm", 12)]
-        .iter()
-        .find(|(half, _)| take_word(rest, half))
-    {
+    let hour = match [("am", 0), ("pm", 12)].iter().find(|(half, _)| take_word(rest, half)) {
         Some((_, start)) if hour <= 12 => start + hour % 12,
         Some(_) => return None,
         None => hour,
@@ -172,25 +126,16 @@ fn take_date(rest: &mut &str, today: Date) -> Option<Date> {
     if take_word(rest, "tomorrow") {
         return today.tomorrow().ok();
     }
-    if let Some(date) = rest
-        .get(..10)
-        .and_then(|iso| Date::strptime("%Y-%m-%d", iso).ok())
-    {
+    if let Some(date) = rest.get(..10).and_then(|iso| Date::strptime("%Y-%m-%d", iso).ok()) {
         *rest = &rest[10..];
         return Some(date);
     }
     let word = take_while(rest, |c| c.is_ascii_digit() || c == '/' || c == '.');
     let fields = match word.len() {
-        4 | 6 if !word.contains(['/', '.']) => (0..word.len())
-            .step_by(2)
-            .map(|at| &word[at..at + 2])
-            .collect_vec(),
+        4 | 6 if !word.contains(['/', '.']) => (0..word.len()).step_by(2).map(|at| &word[at..at + 2]).collect_vec(),
         _ => word.splitn(4, ['/', '.']).collect_vec(),
     };
-    let (month, day) = (
-        parse_digits(fields.first()?)?,
-        parse_digits(fields.get(1)?)?,
-    );
+    let (month, day) = (parse_digits(fields.first()?)?, parse_digits(fields.get(1)?)?);
     let year = match fields[2..] {
         [] => today.year() + i16::from((month, day) < (today.month(), today.day())),
         [year] if year.len() == 2 => 2000 + parse_digits::<i16>(year)?,
@@ -208,23 +153,13 @@ mod tests {
     use super::*;
 
     fn now() -> ZonedDateTime {
-        jiff::civil::date(2030, 6, 15)
-            .at(13, 30, 0, 0)
-            .to_zoned_datetime(TimeZone::fixed(tz::offset(2)))
-            .unwrap()
+        jiff::civil::date(2030, 6, 15).at(13, 30, 0, 0).to_zoned_datetime(TimeZone::fixed(tz::offset(2))).unwrap()
     }
 
     #[test]
     fn limits_round_up_to_minutes() {
-        let cases = [
-            ("5", 5),
-            ("0:01", 1),
-            ("1:30", 2),
-            ("1:00:01", 61),
-            ("1-2", 1560),
-            ("1-2:3:4", 1564),
-            ("90:90", 92),
-        ];
+        let cases =
+            [("5", 5), ("0:01", 1), ("1:30", 2), ("1:00:01", 61), ("1-2", 1560), ("1-2:3:4", 1564), ("90:90", 92)];
         for (text, minutes) in cases {
             assert_eq!(parse_limit(text), Some(minutes * 60), "{text}");
         }
@@ -254,24 +189,10 @@ mod tests {
             ("0102", "2031-01-02T00:00:00"),
             ("01.02.32", "2032-01-02T00:00:00"),
         ] {
-            let instant =
-                jiff::Timestamp::from_second(parse_instant(text, &now()).unwrap()).unwrap();
-            assert_eq!(
-                now().time_zone().to_datetime(instant).to_string(),
-                expected,
-                "{text}"
-            );
+            let instant = jiff::Timestamp::from_second(parse_instant(text, &now()).unwrap()).unwrap();
+            assert_eq!(now().time_zone().to_datetime(instant).to_string(), expected, "{text}");
         }
-        for text in [
-            "",
-            "whenever",
-            "now+",
-            "now+1year",
-            "25:00",
-            "2031-02-30",
-            "noon noon",
-            "13:00pm",
-        ] {
+        for text in ["", "whenever", "now+", "now+1year", "25:00", "2031-02-30", "noon noon", "13:00pm"] {
             assert!(parse_instant(text, &now()).is_err(), "{text}");
         }
     }

@@ -27,9 +27,7 @@ pub const CONSUMABLES: [(&str, (pb::CpuUnit, bool)); 7] = [
 ];
 
 pub fn name(settings: &Section) -> Result<String, Error> {
-    let name = settings.read("ClusterName", |name| {
-        Ok(name.name(&name.value)?.to_lowercase())
-    })?;
+    let name = settings.read("ClusterName", |name| Ok(name.name(&name.value)?.to_lowercase()))?;
     Ok(name.unwrap_or_else(|| "muster".into()))
 }
 
@@ -42,13 +40,9 @@ pub fn licenses(settings: &Section) -> Result<Vec<pb::LicenseCount>, Error> {
     for item in list.items().flat_map(|item| item.split_terminator(';')) {
         let setting = list.part(item);
         let (name, count) = item.split_once([':', '*']).unwrap_or((item, "1"));
-        let count: u32 =
-            size::parse_digits(count).ok_or_else(|| setting.error("expected NAME[:COUNT]"))?;
+        let count: u32 = size::parse_digits(count).ok_or_else(|| setting.error("expected NAME[:COUNT]"))?;
         let position = *positions.entry(setting.name(name)?).or_insert_with(|| {
-            licenses.push(pb::LicenseCount {
-                name: name.to_owned(),
-                count: 0,
-            });
+            licenses.push(pb::LicenseCount { name: name.to_owned(), count: 0 });
             licenses.len() - 1
         });
         licenses[position].count += u64::from(count);
@@ -60,42 +54,25 @@ pub fn selection(settings: &Section) -> Result<pb::SelectionConfig, Error> {
     const PARAMETERS: &str = "SelectTypeParameters";
     let kinds = [("linear", true), ("cons_tres", false), ("cons_res", false)];
     let linear = settings.one_of("SelectType", &kinds)?.unwrap_or(false);
-    let (unit, books_memory) = settings
-        .one_of(PARAMETERS, &CONSUMABLES)?
-        .unwrap_or((pb::CpuUnit::Core, !linear));
+    let (unit, books_memory) = settings.one_of(PARAMETERS, &CONSUMABLES)?.unwrap_or((pb::CpuUnit::Core, !linear));
     Ok(pb::SelectionConfig {
         unit: if linear { pb::CpuUnit::Node } else { unit }.into(),
         books_memory,
         one_task_per_core: settings.has(PARAMETERS, "CR_ONE_TASK_PER_CORE"),
         least_loaded_nodes: settings.has(PARAMETERS, "CR_LLN"),
-        trust_declared_nodes: settings.has("SlurmdParameters", "config_overrides")
-            || settings.has("FastSchedule", "2"),
+        trust_declared_nodes: settings.has("SlurmdParameters", "config_overrides") || settings.has("FastSchedule", "2"),
     })
 }
 
 pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
     use pb::PartitionLimits::{All, Any, No};
-    let enforcement = [
-        ("NO", No),
-        ("ANY", Any),
-        ("ALL", All),
-        ("YES", Any),
-        ("TRUE", Any),
-        ("FALSE", No),
-        ("1", Any),
-        ("0", No),
-    ];
+    let enforcement =
+        [("NO", No), ("ANY", Any), ("ALL", All), ("YES", Any), ("TRUE", Any), ("FALSE", No), ("1", Any), ("0", No)];
     let enforcement = settings.read("EnforcePartLimits", |setting| setting.choice(&enforcement))?;
     Ok(pb::JobConfig {
-        first_job_id: settings
-            .number("FirstJobId", 1..=u64::from(LONG))?
-            .unwrap_or(1),
-        max_array_size: settings
-            .number("MaxArraySize", 0..=limits::ARRAY_INDEX + 1)?
-            .unwrap_or(1001),
-        max_job_count: settings
-            .read("MaxJobCount", |count| count.limit(u64::MAX))?
-            .flatten(),
+        first_job_id: settings.number("FirstJobId", 1..=u64::from(LONG))?.unwrap_or(1),
+        max_array_size: settings.number("MaxArraySize", 0..=limits::ARRAY_INDEX + 1)?.unwrap_or(1001),
+        max_job_count: settings.read("MaxJobCount", |count| count.limit(u64::MAX))?.flatten(),
         min_job_age: settings.number("MinJobAge", 0..=LONG)?.unwrap_or(300),
         requeue: settings.flag("JobRequeue")?.unwrap_or(true),
         max_requeues: settings.number("MaxBatchRequeue", 0..=LONG)?.unwrap_or(5),
@@ -105,27 +82,16 @@ pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
         enforce_partition_limits: enforcement.unwrap_or(No).into(),
         default_memory: settings.memory("DefMem")?.flatten(),
         max_memory: settings.memory("MaxMem")?.flatten(),
-        default_cpus_per_gpu: settings
-            .read("DefCpuPerGPU", |cpus| cpus.limit(SHORT))?
-            .flatten(),
-        default_memory_per_gpu: settings
-            .read("DefMemPerGPU", |memory| memory.limit(MEBIBYTES))?
-            .flatten(),
+        default_cpus_per_gpu: settings.read("DefCpuPerGPU", |cpus| cpus.limit(SHORT))?.flatten(),
+        default_memory_per_gpu: settings.read("DefMemPerGPU", |memory| memory.limit(MEBIBYTES))?.flatten(),
         kill_invalid_dependencies: ["SchedulerParameters", "DependencyParameters"]
             .iter()
             .any(|key| settings.has(key, "kill_invalid_depend")),
     })
 }
 
-fn scheduler_parameter(
-    settings: &Section,
-    word: &'static str,
-    least: u32,
-) -> Result<Option<u32>, Error> {
-    settings
-        .word("SchedulerParameters", word)
-        .map(|word| word.number(least..=LONG))
-        .transpose()
+fn scheduler_parameter(settings: &Section, word: &'static str, least: u32) -> Result<Option<u32>, Error> {
+    settings.word("SchedulerParameters", word).map(|word| word.number(least..=LONG)).transpose()
 }
 
 pub fn node_policy(settings: &Section) -> Result<pb::NodePolicy, Error> {
@@ -138,9 +104,7 @@ pub fn node_policy(settings: &Section) -> Result<pb::NodePolicy, Error> {
 pub fn planner(settings: &Section) -> Result<pb::PlannerConfig, Error> {
     Ok(pb::PlannerConfig {
         reserve_depth: scheduler_parameter(settings, "reserve_depth", 1)?.unwrap_or(100),
-        backfill: settings
-            .one_of("SchedulerType", &[("backfill", true), ("builtin", false)])?
-            .unwrap_or(true),
+        backfill: settings.one_of("SchedulerType", &[("backfill", true), ("builtin", false)])?.unwrap_or(true),
         max_switch_wait: scheduler_parameter(settings, "max_switch_wait", 0)?.unwrap_or(300),
     })
 }
@@ -151,10 +115,7 @@ pub fn preemption(settings: &Section) -> Result<pb::PreemptionConfig, Error> {
     let reclaiming = [("reclaim_licenses", true), ("no_reclaim_licenses", false)];
     Ok(pb::PreemptionConfig {
         by_partition_tier: settings.has("PreemptType", "partition_prio"),
-        mode: settings
-            .one_of("PreemptMode", &PREEMPT_MODES)?
-            .unwrap_or_default()
-            .into(),
+        mode: settings.one_of("PreemptMode", &PREEMPT_MODES)?.unwrap_or_default().into(),
         // In Slurm, -1 here means none rather than for ever.
         exempt_time: exempt_time.filter(|&time| time != UNLIMITED).unwrap_or(0),
         reclaim_licenses: settings.one_of(PARAMETERS, &reclaiming)?.unwrap_or(true),
@@ -173,39 +134,28 @@ pub fn submit_policy(
     match (settings.word("JobSubmitPlugins", "lua"), file) {
         (Some(_), Some(file)) => script = file.path,
         (Some(word), None) => {
-            report.missing(
-                word.place
-                    .error("JobSubmitPlugins=lua: there is no job_submit.lua beside slurm.conf"),
-            )?;
+            report.missing(word.place.error("JobSubmitPlugins=lua: there is no job_submit.lua beside slurm.conf"))?;
         }
         (None, Some(file)) => {
-            report
-                .warn(Place::whole(&file.path).error("it is not run without JobSubmitPlugins=lua"));
+            report.warn(Place::whole(&file.path).error("it is not run without JobSubmitPlugins=lua"));
         }
         (None, None) => {}
     }
     // Commands give up after a minute.
     let milliseconds = |setting: &Setting| {
-        let seconds = setting
-            .value
-            .parse::<f64>()
-            .ok()
-            .filter(|seconds| (0.001..=30.0).contains(seconds));
+        let seconds = setting.value.parse::<f64>().ok().filter(|seconds| (0.001..=30.0).contains(seconds));
         let seconds = seconds.ok_or_else(|| setting.error("expected seconds, from 0.001 to 30"))?;
         Ok((seconds * 1000.0).round() as u32)
     };
     let mebibytes = |setting: &Setting| {
         let size = size::parse_mebibytes(&setting.value).and_then(|size| u32::try_from(size).ok());
-        size.filter(|&size| size > 0)
-            .ok_or_else(|| setting.error("expected a size such as 256M"))
+        size.filter(|&size| size > 0).ok_or_else(|| setting.error("expected a size such as 256M"))
     };
     let accepts = |setting: &Setting| setting.choice(&[("refuse", false), ("accept", true)]);
     Ok(pb::SubmitPolicyConfig {
         script,
         accept_on_error: settings.read("JobSubmitOnError", accepts)?.unwrap_or(false),
-        time_budget_ms: settings
-            .read("JobSubmitTimeout", milliseconds)?
-            .unwrap_or(5000),
+        time_budget_ms: settings.read("JobSubmitTimeout", milliseconds)?.unwrap_or(5000),
         memory_budget: settings.read("JobSubmitMemory", mebibytes)?.unwrap_or(256),
     })
 }

@@ -16,18 +16,13 @@ pub fn read_files(path: &Path) -> Result<pb::ConfigFiles, Error> {
     let named = Place::whole(&path.to_string_lossy());
     let path = std::path::absolute(path).map_err(|error| named.error(error.to_string()))?;
     let mut reader = Reader::new(Disk::default(), &path);
-    let main = reader
-        .source
-        .file(&path)?
-        .ok_or_else(|| named.error("no such file"))?;
+    let main = reader.source.file(&path)?.ok_or_else(|| named.error("no such file"))?;
     reader.lines(&main)?;
     reader.companion("gres.conf")?;
     reader.companion("topology.conf")?;
     reader.beside("cgroup.conf")?;
     reader.matching("*.lua")?;
-    Ok(pb::ConfigFiles {
-        files: reader.source.files,
-    })
+    Ok(pb::ConfigFiles { files: reader.source.files })
 }
 
 #[derive(Default)]
@@ -45,25 +40,19 @@ impl Source for Disk {
         let place = Place::whole(&path.to_string_lossy());
         let room = limits::CONFIG_BYTES - self.bytes;
         let mut content = Vec::new();
-        match File::open(path).and_then(|file| file.take(room as u64 + 1).read_to_end(&mut content))
-        {
+        match File::open(path).and_then(|file| file.take(room as u64 + 1).read_to_end(&mut content)) {
             Ok(length) if length > room => return Err(too_large(&place)),
             Ok(length) => self.bytes += length,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(place.error(error.to_string())),
         }
         self.positions.insert(path.to_owned(), self.files.len());
-        self.files.push(pb::ConfigFile {
-            path: place.file.to_string(),
-            content: content.into(),
-        });
+        self.files.push(pb::ConfigFile { path: place.file.to_string(), content: content.into() });
         Ok(self.files.last().cloned())
     }
 
     fn matching(&mut self, pattern: &glob::Pattern) -> Vec<PathBuf> {
-        let paths = glob::glob_with(pattern.as_str(), SHELL_LIKE)
-            .into_iter()
-            .flatten();
+        let paths = glob::glob_with(pattern.as_str(), SHELL_LIKE).into_iter().flatten();
         // A directory that cannot be listed stays in, so that opening it names the cause.
         let wanted = |found: glob::GlobResult| match found {
             Ok(path) => path.is_file().then_some(path),
@@ -77,13 +66,7 @@ pub struct Gathered<'a>(HashMap<&'a Path, &'a pb::ConfigFile>);
 
 impl<'a> Gathered<'a> {
     pub fn new(files: &'a pb::ConfigFiles) -> Self {
-        Self(
-            files
-                .files
-                .iter()
-                .map(|file| (Path::new(&file.path), file))
-                .collect(),
-        )
+        Self(files.files.iter().map(|file| (Path::new(&file.path), file)).collect())
     }
 }
 
@@ -93,10 +76,7 @@ impl Source for Gathered<'_> {
     }
 
     fn matching(&mut self, pattern: &glob::Pattern) -> Vec<PathBuf> {
-        let paths = self
-            .0
-            .keys()
-            .filter(|path| pattern.matches_path_with(path, SHELL_LIKE));
+        let paths = self.0.keys().filter(|path| pattern.matches_path_with(path, SHELL_LIKE));
         paths.map(PathBuf::from).collect()
     }
 }

@@ -22,10 +22,7 @@ pub fn types(settings: &Section) -> Result<Vec<String>, Error> {
     let Some(list) = settings.get("GresTypes") else {
         return Ok(Vec::new());
     };
-    list.items()
-        .unique()
-        .map(|name| Ok(list.name(name)?.to_owned()))
-        .collect()
+    list.items().unique().map(|name| Ok(list.name(name)?.to_owned())).collect()
 }
 
 /// One line of gres.conf.
@@ -47,11 +44,7 @@ pub struct Devices<'a> {
 impl<'a> Devices<'a> {
     pub fn read(lines: Vec<Line>, types: &'a [String], report: &mut Report) -> Result<Self, Error> {
         let types = types.iter().map(String::as_str).collect();
-        let mut devices = Self {
-            types,
-            entries: Vec::new(),
-            by_node: HashMap::new(),
-        };
+        let mut devices = Self { types, entries: Vec::new(), by_node: HashMap::new() };
         for line in lines {
             let place = line[0].place.clone();
             let line = report.section(&keys::GRES, line)?;
@@ -59,16 +52,11 @@ impl<'a> Devices<'a> {
                 Some(name) if devices.types.contains(&*name.value) => {
                     let nodes = line.read("NodeName", |list| report.expand(list))?;
                     for node in nodes.unwrap_or_else(|| vec![String::new()]) {
-                        devices
-                            .by_node
-                            .entry(node)
-                            .or_default()
-                            .push(devices.entries.len());
+                        devices.by_node.entry(node).or_default().push(devices.entries.len());
                     }
                     devices.entries.push(Entry::read(&line, report)?);
                 }
-                Some(name) => report
-                    .warn(name.error("the line has no effect, since GresTypes lacks this name")),
+                Some(name) => report.warn(name.error("the line has no effect, since GresTypes lacks this name")),
                 None if line.get("AutoDetect").is_some() => {}
                 None => return Err(place.error("the line has no Name")),
             }
@@ -81,33 +69,20 @@ impl<'a> Devices<'a> {
         let mut declared: Vec<pb::GresConfig> = Vec::new();
         for item in list.items() {
             let setting = list.part(item);
-            let gres = parse_gres(item).ok_or_else(|| {
-                setting.error("expected NAME[:TYPE][:no_consume]:COUNT[K|M|G|T|P]")
-            })?;
+            let gres =
+                parse_gres(item).ok_or_else(|| setting.error("expected NAME[:TYPE][:no_consume]:COUNT[K|M|G|T|P]"))?;
             if !self.types.contains(gres.name.as_str()) {
-                return Err(
-                    setting.error(format!("GresTypes does not list {}", excerpt(&gres.name)))
-                );
+                return Err(setting.error(format!("GresTypes does not list {}", excerpt(&gres.name))));
             }
-            if declared.iter().any(|other| {
-                other.name == gres.name && other.model.is_empty() != gres.model.is_empty()
-            }) {
-                return Err(list.error(format!(
-                    "{} is there both with and without a type",
-                    excerpt(&gres.name)
-                )));
+            if declared.iter().any(|other| other.name == gres.name && other.model.is_empty() != gres.model.is_empty()) {
+                return Err(list.error(format!("{} is there both with and without a type", excerpt(&gres.name))));
             }
-            match declared
-                .iter_mut()
-                .find(|other| other.name == gres.name && other.model == gres.model)
-            {
+            match declared.iter_mut().find(|other| other.name == gres.name && other.model == gres.model) {
                 Some(same) => same.count = same.count.saturating_add(gres.count),
                 None => declared.push(gres),
             }
             if declared.len() > MOST_ENTRIES {
-                return Err(list.error(format!(
-                    "a node may have at most {MOST_ENTRIES} kinds of GRES"
-                )));
+                return Err(list.error(format!("a node may have at most {MOST_ENTRIES} kinds of GRES")));
             }
         }
         declared.retain(|gres| gres.count > 0);
@@ -122,41 +97,21 @@ impl<'a> Devices<'a> {
         declared: &[pb::GresConfig],
         report: &mut Report,
     ) -> Result<Vec<pb::GresConfig>, Error> {
-        let positions = ["", node]
-            .into_iter()
-            .filter_map(|name| self.by_node.get(name))
-            .flatten();
-        let entries = positions
-            .map(|&position| &self.entries[position])
-            .collect_vec();
+        let positions = ["", node].into_iter().filter_map(|name| self.by_node.get(name)).flatten();
+        let entries = positions.map(|&position| &self.entries[position]).collect_vec();
         let mut attached = Vec::new();
         for name in declared.iter().map(|gres| &gres.name).unique() {
             let wanted = declared.iter().filter(|gres| gres.name == *name);
-            let entries = entries
-                .iter()
-                .copied()
-                .filter(|entry| entry.name == *name)
-                .collect_vec();
-            report.spend(
-                list,
-                entries.iter().map(|entry| 1 + entry.files.len()).sum(),
-            )?;
+            let entries = entries.iter().copied().filter(|entry| entry.name == *name).collect_vec();
+            report.spend(list, entries.iter().map(|entry| 1 + entry.files.len()).sum())?;
             if entries.iter().any(|entry| !entry.files.is_empty()) {
                 attached.extend(share_out(node, list, wanted, &entries, report)?);
                 continue;
             }
-            let listed = entries
-                .iter()
-                .map(|entry| entry.count)
-                .fold(0, u64::saturating_add);
-            let total = wanted
-                .clone()
-                .map(|gres| gres.count)
-                .fold(0, u64::saturating_add);
+            let listed = entries.iter().map(|entry| entry.count).fold(0, u64::saturating_add);
+            let total = wanted.clone().map(|gres| gres.count).fold(0, u64::saturating_add);
             if let Some(entry) = entries.first().filter(|_| listed < total) {
-                let cause = format!(
-                    "Count is below {total}, which a node's Gres declares and which is what counts"
-                );
+                let cause = format!("Count is below {total}, which a node's Gres declares and which is what counts");
                 report.warn(entry.place.error(cause));
             }
             attached.extend(wanted.cloned());
@@ -168,10 +123,7 @@ impl<'a> Devices<'a> {
     /// Spreads `no_consume`, which belongs to a name, and warns of lines that no node uses.
     pub fn finish(&self, nodes: &mut Nodes, report: &mut Report) {
         let all = || nodes.declared.iter().flat_map(|node| &node.gres);
-        let unconsumed: HashSet<_> = all()
-            .filter(|gres| gres.no_consume)
-            .map(|gres| gres.name.clone())
-            .collect();
+        let unconsumed: HashSet<_> = all().filter(|gres| gres.no_consume).map(|gres| gres.name.clone()).collect();
         let names: HashSet<_> = all().map(|gres| &gres.name).collect();
         let mut used = vec![false; self.entries.len()];
         for &position in self.by_node.get("").into_iter().flatten() {
@@ -179,20 +131,15 @@ impl<'a> Devices<'a> {
         }
         for node in &mut nodes.declared {
             for &position in self.by_node.get(&node.name).into_iter().flatten() {
-                used[position] |= node
-                    .gres
-                    .iter()
-                    .any(|gres| gres.name == self.entries[position].name);
+                used[position] |= node.gres.iter().any(|gres| gres.name == self.entries[position].name);
             }
             for gres in &mut node.gres {
                 gres.no_consume = unconsumed.contains(&gres.name);
             }
         }
         for (entry, _) in self.entries.iter().zip(used).filter(|(_, used)| !used) {
-            report.warn(entry.place.error(format!(
-                "the line has no effect: none of its nodes has Gres={}",
-                entry.name
-            )));
+            report
+                .warn(entry.place.error(format!("the line has no effect: none of its nodes has Gres={}", entry.name)));
         }
     }
 }
@@ -200,36 +147,22 @@ impl<'a> Devices<'a> {
 impl Entry {
     fn read(line: &Section, report: &mut Report) -> Result<Self, Error> {
         let name = line.head("Name");
-        let mut files = line
-            .read("File", |list| report.expand(list))?
-            .unwrap_or_default();
+        let mut files = line.read("File", |list| report.expand(list))?.unwrap_or_default();
         let count = line.read("Count", |count| {
             size::parse_count(&count.value).ok_or_else(|| count.error("expected COUNT[K|M|G|T|P]"))
         })?;
         let count = count.unwrap_or(files.len().max(1) as u64);
         if SHARES.contains(&&*name.value) {
-            let cause = format!(
-                "{} is not supported: its units are counted, but tied to no GPU",
-                name.value
-            );
+            let cause = format!("{} is not supported: its units are counted, but tied to no GPU", name.value);
             report.warn(Place::whole(&name.place.file).error(cause));
             files.clear();
         } else if line.has("Flags", "CountOnly") {
             files.clear();
         } else if !files.is_empty() && count != files.len() as u64 {
-            return Err(name.place.error(format!(
-                "Count is {count}, but File names {} devices",
-                files.len()
-            )));
+            return Err(name.place.error(format!("Count is {count}, but File names {} devices", files.len())));
         }
         let model = line.text("Type").unwrap_or_default().to_owned();
-        Ok(Self {
-            name: name.value.to_string(),
-            model,
-            count,
-            files,
-            place: name.place.clone(),
-        })
+        Ok(Self { name: name.value.to_string(), model, count, files, place: name.place.clone() })
     }
 }
 
@@ -242,60 +175,36 @@ fn share_out<'a>(
     entries: &[&Entry],
     report: &mut Report,
 ) -> Result<Vec<pb::GresConfig>, Error> {
-    let mut free = entries
-        .iter()
-        .flat_map(|entry| entry.files.iter().map(move |file| (*entry, file)))
-        .collect_vec();
+    let mut free = entries.iter().flat_map(|entry| entry.files.iter().map(move |file| (*entry, file))).collect_vec();
     if let Some((entry, file)) = free.iter().duplicates_by(|(_, file)| *file).next() {
-        return Err(entry
-            .place
-            .error(format!("{file} is listed twice for node {node}")));
+        return Err(entry.place.error(format!("{file} is listed twice for node {node}")));
     }
     let mut shared: Vec<pb::GresConfig> = Vec::new();
     for gres in wanted {
         let mut needed = gres.count;
         let taken = free.extract_if(.., |(entry, _)| {
-            let fits = gres.model.is_empty()
-                || entry.model.is_empty()
-                || entry.model.eq_ignore_ascii_case(&gres.model);
+            let fits = gres.model.is_empty() || entry.model.is_empty() || entry.model.eq_ignore_ascii_case(&gres.model);
             let take = fits && needed > 0;
             needed -= u64::from(take);
             take
         });
         for (entry, file) in taken {
-            let model = if gres.model.is_empty() {
-                &entry.model
-            } else {
-                &gres.model
-            };
-            let position = shared
-                .iter()
-                .position(|other| other.model == *model)
-                .unwrap_or_else(|| {
-                    shared.push(pb::GresConfig {
-                        model: model.clone(),
-                        count: 0,
-                        ..gres.clone()
-                    });
-                    shared.len() - 1
-                });
+            let model = if gres.model.is_empty() { &entry.model } else { &gres.model };
+            let position = shared.iter().position(|other| other.model == *model).unwrap_or_else(|| {
+                shared.push(pb::GresConfig { model: model.clone(), count: 0, ..gres.clone() });
+                shared.len() - 1
+            });
             shared[position].count += 1;
             shared[position].device_files.push(file.clone());
         }
         if needed > 0 {
             let kind = format!("{}:{}", gres.name, gres.model);
             let (kind, found) = (kind.trim_end_matches(':'), gres.count - needed);
-            return Err(list.error(format!(
-                "gres.conf gives node {node} only {found} devices of {kind}"
-            )));
+            return Err(list.error(format!("gres.conf gives node {node} only {found} devices of {kind}")));
         }
     }
     if let Some((entry, _)) = free.first() {
-        report.warn(
-            entry
-                .place
-                .error("some of these devices are not used, since a node's Gres declares fewer"),
-        );
+        report.warn(entry.place.error("some of these devices are not used, since a node's Gres declares fewer"));
     }
     Ok(shared)
 }
@@ -306,10 +215,7 @@ fn parse_gres(text: &str) -> Option<pb::GresConfig> {
     if count.is_some() {
         parts.pop();
     }
-    let no_consume = parts
-        .extract_if(1.., |part| part.eq_ignore_ascii_case("no_consume"))
-        .count()
-        > 0;
+    let no_consume = parts.extract_if(1.., |part| part.eq_ignore_ascii_case("no_consume")).count() > 0;
     let (name, model) = match parts[..] {
         [name] => (name, ""),
         // Without a count, `gpu:2x` is more likely a bad count than a type.
@@ -317,11 +223,5 @@ fn parse_gres(text: &str) -> Option<pb::GresConfig> {
         _ => return None,
     };
     let (name, model) = (name.to_owned(), model.to_owned());
-    Some(pb::GresConfig {
-        name,
-        model,
-        count: count.unwrap_or(1),
-        no_consume,
-        device_files: Vec::new(),
-    })
+    Some(pb::GresConfig { name, model, count: count.unwrap_or(1), no_consume, device_files: Vec::new() })
 }

@@ -16,18 +16,11 @@ pub struct Place {
 
 impl Place {
     pub fn whole(file: &str) -> Self {
-        Self {
-            file: file.into(),
-            line: 0,
-        }
+        Self { file: file.into(), line: 0 }
     }
 
     pub fn error(&self, cause: impl Into<String>) -> Error {
-        Error {
-            file: self.file.to_string(),
-            line: self.line,
-            cause: cause.into(),
-        }
+        Error { file: self.file.to_string(), line: self.line, cause: cause.into() }
     }
 }
 
@@ -47,11 +40,8 @@ pub trait Source {
 }
 
 /// Wildcards match as in a shell.
-pub const SHELL_LIKE: glob::MatchOptions = glob::MatchOptions {
-    case_sensitive: true,
-    require_literal_separator: true,
-    require_literal_leading_dot: true,
-};
+pub const SHELL_LIKE: glob::MatchOptions =
+    glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
 /// Charged for each use of a file, so that including empty files has an end too.
 const INCLUDE_COST: usize = 256;
@@ -80,28 +70,23 @@ impl<S: Source> Reader<S> {
 
     /// The file called `name` beside slurm.conf.
     pub fn beside(&mut self, name: &str) -> Result<Option<pb::ConfigFile>, Error> {
-        self.source
-            .file(&self.directory.join(name).components().collect::<PathBuf>())
+        self.source.file(&self.directory.join(name).components().collect::<PathBuf>())
     }
 
     /// The files that match `wildcard`, which is absolute or relative to slurm.conf.
     pub fn matching(&mut self, wildcard: &str) -> Result<Vec<pb::ConfigFile>, Error> {
         let directory = glob::Pattern::escape(&self.directory.to_string_lossy());
         let whole: PathBuf = Path::new(&directory).join(wildcard).components().collect();
-        let pattern = glob::Pattern::new(&whole.to_string_lossy())
-            .map_err(|error| Place::whole(wildcard).error(error.msg))?;
+        let pattern =
+            glob::Pattern::new(&whole.to_string_lossy()).map_err(|error| Place::whole(wildcard).error(error.msg))?;
         let mut paths = self.source.matching(&pattern);
         paths.sort();
-        paths
-            .iter()
-            .filter_map(|path| self.source.file(path).transpose())
-            .collect()
+        paths.iter().filter_map(|path| self.source.file(path).transpose()).collect()
     }
 
     /// The lines of the companion file `name`, or none if there is no such file.
     pub fn companion(&mut self, name: &str) -> Result<Vec<Line>, Error> {
-        self.beside(name)?
-            .map_or(Ok(Vec::new()), |file| self.lines(&file))
+        self.beside(name)?.map_or(Ok(Vec::new()), |file| self.lines(&file))
     }
 
     /// The lines of `file`, with those of included files in their places.
@@ -115,17 +100,11 @@ impl<S: Source> Reader<S> {
         let mut lines = Vec::new();
         for text in join_continuations(&String::from_utf8_lossy(&file.content)) {
             if let Some(target) = include_target(&text.text) {
-                let place = Place {
-                    line: text.first_line,
-                    ..whole.clone()
-                };
+                let place = Place { line: text.first_line, ..whole.clone() };
                 lines.extend(self.include(target, &place)?);
             } else {
                 let line = text.pairs(&whole)?;
-                if let Some(name) = line
-                    .iter()
-                    .find(|p| p.key.eq_ignore_ascii_case("ClusterName"))
-                {
+                if let Some(name) = line.iter().find(|p| p.key.eq_ignore_ascii_case("ClusterName")) {
                     self.cluster_name = Some(name.value.to_lowercase());
                 }
                 lines.push(line);
@@ -151,8 +130,7 @@ impl<S: Source> Reader<S> {
         } else if let Some(file) = self.beside(&target).map_err(at_include)? {
             vec![file]
         } else {
-            self.absent
-                .push(place.error(format!("the included file {target} does not exist")));
+            self.absent.push(place.error(format!("the included file {target} does not exist")));
             Vec::new()
         };
         let mut lines = Vec::new();
@@ -170,27 +148,20 @@ impl<S: Source> Reader<S> {
 }
 
 pub fn too_large(place: &Place) -> Error {
-    place.error(format!(
-        "the configuration's files exceed {} MiB",
-        limits::CONFIG_BYTES >> 20
-    ))
+    place.error(format!("the configuration's files exceed {} MiB", limits::CONFIG_BYTES >> 20))
 }
 
 /// The start of some text from a file, fit to stand in a message.
 pub fn excerpt(text: &str) -> String {
     const SHOWN: usize = 60;
-    let shown = text
-        .chars()
-        .take(SHOWN)
-        .map(|c| if c.is_control() { '?' } else { c });
+    let shown = text.chars().take(SHOWN).map(|c| if c.is_control() { '?' } else { c });
     shown.chain(text.chars().nth(SHOWN).map(|_| '…')).collect()
 }
 
 fn include_target(line: &str) -> Option<&str> {
     let line = line.trim();
     let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    word.eq_ignore_ascii_case("include")
-        .then(|| rest.trim().trim_matches('"'))
+    word.eq_ignore_ascii_case("include").then(|| rest.trim().trim_matches('"'))
 }
 
 /// A line without comments and escapes, with its continuations appended.
@@ -205,11 +176,9 @@ struct Text {
 fn join_continuations(content: &str) -> Vec<Text> {
     let mut joined: Vec<Text> = Vec::new();
     let mut open: Option<Text> = None;
+    let content = content.replace("\r\n", "\n").replace('\r', "\n");
     for (index, line) in content.trim_start_matches('\u{feff}').lines().enumerate() {
-        let mut text = open.take().unwrap_or(Text {
-            first_line: index + 1,
-            ..Text::default()
-        });
+        let mut text = open.take().unwrap_or(Text { first_line: index + 1, ..Text::default() });
         if append_unescaped(line, &mut text.text) {
             text.breaks.push(text.text.len());
             open = Some(text);
@@ -253,10 +222,7 @@ impl Text {
         while !rest.is_empty() {
             let offset = self.text.len() - rest.len();
             let line = self.first_line + self.breaks.partition_point(|&start| start <= offset);
-            let place = Place {
-                line,
-                ..file.clone()
-            };
+            let place = Place { line, ..file.clone() };
             let Some((key, after)) = split_key(rest) else {
                 let found = excerpt(rest.trim_end());
                 return Err(place.error(format!("expected KEY=VALUE, found `{found}`")));
@@ -268,17 +234,13 @@ impl Text {
                 && !key.eq_ignore_ascii_case("TRESBillingWeights")
                 && split_key(start).is_some();
             let (value, after) = match start.strip_prefix('"') {
-                Some(quoted) => quoted.split_once('"').ok_or_else(|| {
-                    place.error(format!("the quote after {}= is not closed", excerpt(key)))
-                })?,
+                Some(quoted) => quoted
+                    .split_once('"')
+                    .ok_or_else(|| place.error(format!("the quote after {}= is not closed", excerpt(key))))?,
                 None if left_blank => ("", start),
                 None => start.split_once(char::is_whitespace).unwrap_or((start, "")),
             };
-            pairs.push(Pair {
-                key: key.to_owned(),
-                value: value.into(),
-                place,
-            });
+            pairs.push(Pair { key: key.to_owned(), value: value.into(), place });
             rest = after.trim_start();
         }
         Ok(pairs)

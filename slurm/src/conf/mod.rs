@@ -87,23 +87,12 @@ pub struct Parsed {
 /// Reads a configuration that is to be used. Its warnings include the keys that are not supported.
 pub fn parse(files: &pb::ConfigFiles) -> Result<Parsed, Error> {
     let mut parsed = site::read(files, false)?;
-    let lacking = parsed
-        .findings
-        .iter()
-        .filter(|finding| finding.support == Support::NotSupported);
-    parsed.warnings.extend(lacking.map(
-        |Finding {
-             file,
-             line,
-             key,
-             note,
-             ..
-         }| Warning {
-            file: file.clone(),
-            line: *line,
-            cause: format!("{key} is not supported: {note}"),
-        },
-    ));
+    let lacking = parsed.findings.iter().filter(|finding| finding.support == Support::NotSupported);
+    parsed.warnings.extend(lacking.map(|Finding { file, line, key, note, .. }| Warning {
+        file: file.clone(),
+        line: *line,
+        cause: format!("{key} is not supported: {note}"),
+    }));
     Ok(parsed)
 }
 

@@ -21,16 +21,8 @@ pub struct Nodes {
 
 impl From<Vec<pb::NodeConfig>> for Nodes {
     fn from(declared: Vec<pb::NodeConfig>) -> Self {
-        let positions = declared
-            .iter()
-            .map(|node| node.name.clone())
-            .zip(0..)
-            .collect();
-        Self {
-            declared,
-            positions,
-            sets: HashMap::new(),
-        }
+        let positions = declared.iter().map(|node| node.name.clone()).zip(0..).collect();
+        Self { declared, positions, sets: HashMap::new() }
     }
 }
 
@@ -44,12 +36,7 @@ impl Nodes {
         Ok(nodes)
     }
 
-    fn declare(
-        &mut self,
-        line: &Section,
-        devices: &Devices,
-        report: &mut Report,
-    ) -> Result<(), Error> {
+    fn declare(&mut self, line: &Section, devices: &Devices, report: &mut Report) -> Result<(), Error> {
         let head = line.head("NodeName");
         let names = report.expand(head)?;
         if names.is_empty() {
@@ -64,24 +51,14 @@ impl Nodes {
             if head.name(&name)?.eq_ignore_ascii_case("ALL") {
                 return Err(head.error("ALL stands for every node, and cannot be the name of one"));
             }
-            if self
-                .positions
-                .insert(name.clone(), self.declared.len())
-                .is_some()
-            {
+            if self.positions.insert(name.clone(), self.declared.len()).is_some() {
                 return Err(head.error(format!("node {name} is declared twice")));
             }
             let gres = match &gres {
                 Some((list, declared)) => devices.attach(&name, list, declared, report)?,
                 None => Vec::new(),
             };
-            self.declared.push(pb::NodeConfig {
-                name,
-                hostname,
-                address,
-                gres,
-                ..template.clone()
-            });
+            self.declared.push(pb::NodeConfig { name, hostname, address, gres, ..template.clone() });
         }
         Ok(())
     }
@@ -108,16 +85,10 @@ impl Nodes {
             if self.contains(name) || self.sets.contains_key(name) {
                 return Err(head.error("a node or another set has this name"));
             }
-            let mut members = line
-                .read("Nodes", |list| self.select(list, report))?
-                .unwrap_or_default();
+            let mut members = line.read("Nodes", |list| self.select(list, report))?.unwrap_or_default();
             if let Some(feature) = line.text("Feature") {
                 report.spend(head, self.declared.len())?;
-                members.extend(
-                    self.declared
-                        .iter()
-                        .positions(|node| node.features.iter().any(|f| f == feature)),
-                );
+                members.extend(self.declared.iter().positions(|node| node.features.iter().any(|f| f == feature)));
             }
             self.sets.insert(name.to_owned(), members);
         }
@@ -131,10 +102,7 @@ impl Nodes {
     /// The nodes that a list of nodes and sets, or `ALL`, names: each once, in the order declared.
     pub fn named(&self, list: &Setting, report: &mut Report) -> Result<Vec<String>, Error> {
         let selected = self.select(list, report)?;
-        Ok(selected
-            .into_iter()
-            .map(|position| self.declared[position].name.clone())
-            .collect())
+        Ok(selected.into_iter().map(|position| self.declared[position].name.clone()).collect())
     }
 
     fn select(&self, list: &Setting, report: &mut Report) -> Result<Vec<usize>, Error> {
@@ -149,19 +117,10 @@ impl Nodes {
             } else if name.eq_ignore_ascii_case("ALL") {
                 selected.extend(0..self.declared.len());
             } else {
-                report.undeclared(list.error(format!(
-                    "no NodeName or NodeSet line declares {}",
-                    excerpt(&name)
-                )))?;
+                report.undeclared(list.error(format!("no NodeName or NodeSet line declares {}", excerpt(&name))))?;
                 break;
             }
-            report.spend(
-                list,
-                selected[start..]
-                    .iter()
-                    .map(|&i| self.declared[i].name.len() + 2)
-                    .sum(),
-            )?;
+            report.spend(list, selected[start..].iter().map(|&i| self.declared[i].name.len() + 2).sum())?;
         }
         selected.sort_unstable();
         selected.dedup();
@@ -170,11 +129,7 @@ impl Nodes {
 }
 
 /// The names in `list`, one for each of `fallback`. A single name serves them all.
-fn one_each(
-    list: Option<&Setting>,
-    fallback: &[String],
-    report: &mut Report,
-) -> Result<Vec<String>, Error> {
+fn one_each(list: Option<&Setting>, fallback: &[String], report: &mut Report) -> Result<Vec<String>, Error> {
     let Some(list) = list else {
         return Ok(fallback.to_vec());
     };
@@ -185,21 +140,14 @@ fn one_each(
             report.spend(list, only.len() * fallback.len())?;
             Ok(vec![only.clone(); fallback.len()])
         }
-        _ => Err(list.error(format!(
-            "it has {} names for {} nodes",
-            names.len(),
-            fallback.len()
-        ))),
+        _ => Err(list.error(format!("it has {} names for {} nodes", names.len(), fallback.len()))),
     }
 }
 
 /// What all the nodes of a line have in common, but for their GRES.
 fn hardware(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Error> {
     let memory = line.number("RealMemory", 1..=MEBIBYTES)?.unwrap_or(1);
-    let features = line
-        .latest(&["Features", "Feature"])
-        .into_iter()
-        .flat_map(Setting::items);
+    let features = line.latest(&["Features", "Feature"]).into_iter().flat_map(Setting::items);
     let state = line.read("State", |state| initial_state(state, report))?;
     Ok(pb::NodeConfig {
         memory,
@@ -215,8 +163,7 @@ fn hardware(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Error
 
 /// Fills in what a line leaves out, and settles a contradiction, as Slurm does.
 fn processors(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Error> {
-    let count =
-        |setting: Option<&Setting>| setting.map(|setting| setting.number(1..=SHORT)).transpose();
+    let count = |setting: Option<&Setting>| setting.map(|setting| setting.number(1..=SHORT)).transpose();
     let boards = count(line.get("Boards"))?.unwrap_or(1);
     let cores = count(line.get("CoresPerSocket"))?.unwrap_or(1);
     let threads = count(line.get("ThreadsPerCore"))?.unwrap_or(1);
@@ -227,13 +174,8 @@ fn processors(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Err
         Some(per_board) => per_board.number(1..=SHORT)? * boards,
         None => (cpus.unwrap_or(0) / (cores * threads)).max(boards),
     };
-    let Some(all_threads) = sockets
-        .checked_mul(cores * threads)
-        .filter(|&all| all <= SHORT)
-    else {
-        return Err(line
-            .head("NodeName")
-            .error(format!("a node may have at most {SHORT} CPUs")));
+    let Some(all_threads) = sockets.checked_mul(cores * threads).filter(|&all| all <= SHORT) else {
+        return Err(line.head("NodeName").error(format!("a node may have at most {SHORT} CPUs")));
     };
     let consistent = cpus.filter(|&cpus| cpus == all_threads || cpus == sockets * cores);
     if let (Some(setting), None) = (cpus_setting, consistent) {
@@ -253,9 +195,7 @@ fn processors(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Err
 fn initial_state(setting: &Setting, report: &mut Report) -> Result<pb::InitialNodeState, Error> {
     use pb::InitialNodeState::{Down, Drain, Future, Unknown};
     if setting.is("CLOUD") {
-        report.warn(
-            setting.error("not supported: the node is used once something else starts its agent"),
-        );
+        report.warn(setting.error("not supported: the node is used once something else starts its agent"));
     }
     setting.choice(&[
         ("UNKNOWN", Unknown),

@@ -12,11 +12,7 @@ use super::report::Report;
 use super::setting::{LONG, MEBIBYTES, SHORT, Section, Setting};
 use super::{Error, Support, keys};
 
-pub fn read(
-    lines: &[Section],
-    nodes: &Nodes,
-    report: &mut Report,
-) -> Result<Vec<pb::PartitionConfig>, Error> {
+pub fn read(lines: &[Section], nodes: &Nodes, report: &mut Report) -> Result<Vec<pb::PartitionConfig>, Error> {
     let mut partitions: Vec<pb::PartitionConfig> = Vec::new();
     let mut names = HashSet::new();
     let mut default = None;
@@ -35,24 +31,15 @@ pub fn read(
         };
         apply(line, &mut partition)?;
         report.spend(head, partition.encoded_len())?;
-        partition.nodes = line
-            .read("Nodes", |list| nodes.named(list, report))?
-            .unwrap_or_default();
-        if partition
-            .default_time
-            .take_if(|time| *time > partition.max_time)
-            .is_some()
-        {
+        partition.nodes = line.read("Nodes", |list| nodes.named(list, report))?.unwrap_or_default();
+        if partition.default_time.take_if(|time| *time > partition.max_time).is_some() {
             report.warn(head.error("DefaultTime is above MaxTime, and has no effect"));
         }
         if partition.is_default
             && let Some(earlier) = default.replace(partitions.len())
         {
             partitions[earlier].is_default = false;
-            report.warn(head.error(format!(
-                "it replaces {} as the default partition",
-                partitions[earlier].name
-            )));
+            report.warn(head.error(format!("it replaces {} as the default partition", partitions[earlier].name)));
         }
         partitions.push(partition);
     }
@@ -64,40 +51,21 @@ pub fn update_partition(
     site: &pb::SiteConfig,
     change: &pb::PartitionChange,
 ) -> Result<pb::PartitionConfig, pb::Refusal> {
-    let Some(partition) = site
-        .partitions
-        .iter()
-        .find(|partition| partition.name == change.name)
-    else {
-        return Err(pb::Cause::InvalidPartition
-            .because(format!("there is no partition {}", excerpt(&change.name))));
+    let Some(partition) = site.partitions.iter().find(|partition| partition.name == change.name) else {
+        return Err(pb::Cause::InvalidPartition.because(format!("there is no partition {}", excerpt(&change.name))));
     };
     let invalid = |error: Error| pb::Cause::InvalidRequest.because(error.cause);
     let mut report = Report::default();
     let mut line = Section::default();
     for setting in &change.settings {
         let Some((key, value)) = setting.split_once('=') else {
-            return Err(pb::Cause::InvalidRequest
-                .because(format!("expected KEY=VALUE, found `{}`", excerpt(setting))));
+            return Err(pb::Cause::InvalidRequest.because(format!("expected KEY=VALUE, found `{}`", excerpt(setting))));
         };
-        let pair = Pair {
-            key: key.to_owned(),
-            value: value.into(),
-            place: Place::default(),
-        };
-        report
-            .add(&keys::PARTITION, vec![pair], &mut line)
-            .map_err(invalid)?;
+        let pair = Pair { key: key.to_owned(), value: value.into(), place: Place::default() };
+        report.add(&keys::PARTITION, vec![pair], &mut line).map_err(invalid)?;
     }
-    if let Some(lacking) = report
-        .findings
-        .iter()
-        .find(|finding| finding.support == Support::NotSupported)
-    {
-        return Err(pb::Cause::NotSupported.because(format!(
-            "{} is not supported: {}",
-            lacking.key, lacking.note
-        )));
+    if let Some(lacking) = report.findings.iter().find(|finding| finding.support == Support::NotSupported) {
+        return Err(pb::Cause::NotSupported.because(format!("{} is not supported: {}", lacking.key, lacking.note)));
     }
     let mut partition = partition.clone();
     apply(&line, &mut partition).map_err(invalid)?;
@@ -105,10 +73,7 @@ pub fn update_partition(
         let named = Nodes::from(site.nodes.clone()).named(list, &mut report);
         partition.nodes = named.map_err(|error| pb::Cause::InvalidNodeName.because(error.cause))?;
     }
-    if partition
-        .default_time
-        .is_some_and(|time| time > partition.max_time)
-    {
+    if partition.default_time.is_some_and(|time| time > partition.max_time) {
         if line.get("DefaultTime").is_some() {
             return Err(pb::Cause::InvalidTimeLimit.because("DefaultTime is above MaxTime"));
         }
@@ -126,87 +91,33 @@ fn assign<T>(field: &mut T, value: Option<T>) {
 /// Changes what `line` sets, but for the nodes.
 fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Error> {
     use pb::PartitionState::{Down, Drain, Inactive, Up};
-    let states = [
-        ("UP", Up),
-        ("DOWN", Down),
-        ("DRAIN", Drain),
-        ("INACTIVE", Inactive),
-    ];
+    let states = [("UP", Up), ("DOWN", Down), ("DRAIN", Drain), ("INACTIVE", Inactive)];
     let default_time = |time: &Setting| {
-        if time.is("NONE") {
-            Ok(None)
-        } else {
-            time.time_limit().map(Some)
-        }
+        if time.is("NONE") { Ok(None) } else { time.time_limit().map(Some) }
     };
-    let priority = |key| {
-        line.latest(&[key, "Priority"])
-            .map(|setting| setting.number(0..=SHORT))
-            .transpose()
-    };
-    let groups = |list: &Setting| {
-        Ok(list
-            .items()
-            .filter(|_| !list.is("ALL"))
-            .map(str::to_owned)
-            .collect())
-    };
+    let priority = |key| line.latest(&[key, "Priority"]).map(|setting| setting.number(0..=SHORT)).transpose();
+    let groups = |list: &Setting| Ok(list.items().filter(|_| !list.is("ALL")).map(str::to_owned).collect());
 
     assign(&mut partition.is_default, line.flag("Default")?);
-    assign(
-        &mut partition.state,
-        line.read("State", |state| state.choice(&states))?
-            .map(i32::from),
-    );
+    assign(&mut partition.state, line.read("State", |state| state.choice(&states))?.map(i32::from));
     assign(&mut partition.hidden, line.flag("Hidden")?);
-    assign(
-        &mut partition.default_time,
-        line.read("DefaultTime", default_time)?,
-    );
-    assign(
-        &mut partition.max_time,
-        line.read("MaxTime", Setting::time_limit)?,
-    );
+    assign(&mut partition.default_time, line.read("DefaultTime", default_time)?);
+    assign(&mut partition.max_time, line.read("MaxTime", Setting::time_limit)?);
     assign(&mut partition.min_nodes, line.number("MinNodes", 0..=LONG)?);
     assign(&mut partition.max_nodes, line.read("MaxNodes", ceiling)?);
-    assign(
-        &mut partition.max_cpus_per_node,
-        line.read("MaxCPUsPerNode", ceiling)?,
-    );
+    assign(&mut partition.max_cpus_per_node, line.read("MaxCPUsPerNode", ceiling)?);
     assign(&mut partition.default_memory, line.memory("DefMem")?);
     assign(&mut partition.max_memory, line.memory("MaxMem")?);
-    assign(
-        &mut partition.default_cpus_per_gpu,
-        line.read("DefCpuPerGPU", |cpus| cpus.limit(SHORT))?,
-    );
-    assign(
-        &mut partition.default_memory_per_gpu,
-        line.read("DefMemPerGPU", |memory| memory.limit(MEBIBYTES))?,
-    );
+    assign(&mut partition.default_cpus_per_gpu, line.read("DefCpuPerGPU", |cpus| cpus.limit(SHORT))?);
+    assign(&mut partition.default_memory_per_gpu, line.read("DefMemPerGPU", |memory| memory.limit(MEBIBYTES))?);
     assign(&mut partition.priority_tier, priority("PriorityTier")?);
-    assign(
-        &mut partition.priority_job_factor,
-        priority("PriorityJobFactor")?,
-    );
-    assign(
-        &mut partition.preempt_mode,
-        line.one_of("PreemptMode", &PREEMPT_MODES)?
-            .map(|mode| Some(mode.into())),
-    );
-    assign(
-        &mut partition.grace_time,
-        line.number("GraceTime", 0..=LONG)?,
-    );
+    assign(&mut partition.priority_job_factor, priority("PriorityJobFactor")?);
+    assign(&mut partition.preempt_mode, line.one_of("PreemptMode", &PREEMPT_MODES)?.map(|mode| Some(mode.into())));
+    assign(&mut partition.grace_time, line.number("GraceTime", 0..=LONG)?);
     assign(&mut partition.exclusive_user, line.flag("ExclusiveUser")?);
-    assign(
-        &mut partition.disable_root_jobs,
-        line.flag("DisableRootJobs")?.map(Some),
-    );
+    assign(&mut partition.disable_root_jobs, line.flag("DisableRootJobs")?.map(Some));
     assign(&mut partition.root_only, line.flag("RootOnly")?);
-    assign(
-        &mut partition.allow_groups,
-        line.read("AllowGroups", groups)?,
-    );
+    assign(&mut partition.allow_groups, line.read("AllowGroups", groups)?);
     assign(&mut partition.least_loaded_nodes, line.flag("LLN")?);
     if let Some(setting) = line.latest(&["OverSubscribe", "Shared"]) {
         let (mode, count) = over_subscription(setting)?;
@@ -214,11 +125,7 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
         partition.share_count = count;
     }
     match line.latest(&["MinNodes", "MaxNodes"]) {
-        Some(blamed)
-            if partition
-                .max_nodes
-                .is_some_and(|most| most < partition.min_nodes) =>
-        {
+        Some(blamed) if partition.max_nodes.is_some_and(|most| most < partition.min_nodes) => {
             Err(blamed.error("MinNodes is above MaxNodes"))
         }
         _ => Ok(()),
@@ -227,31 +134,15 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
 
 /// A limit for which, unlike for memory, 0 means 0.
 fn ceiling(setting: &Setting) -> Result<Option<u32>, Error> {
-    if setting.is_unlimited() {
-        Ok(None)
-    } else {
-        setting.number(0..=LONG).map(Some)
-    }
+    if setting.is_unlimited() { Ok(None) } else { setting.number(0..=LONG).map(Some) }
 }
 
 fn over_subscription(setting: &Setting) -> Result<(pb::OverSubscribe, u32), Error> {
     use pb::OverSubscribe::{Exclusive, Force, No, Yes};
     let (mode, count) = setting.value.split_once(':').unzip();
-    let modes = [
-        ("NO", No),
-        ("EXCLUSIVE", Exclusive),
-        ("YES", Yes),
-        ("FORCE", Force),
-    ];
-    match (
-        setting
-            .part(mode.unwrap_or(&setting.value))
-            .choice(&modes)?,
-        count,
-    ) {
-        (mode @ (Yes | Force), count) => {
-            Ok((mode, setting.part(count.unwrap_or("4")).number(1..=SHORT)?))
-        }
+    let modes = [("NO", No), ("EXCLUSIVE", Exclusive), ("YES", Yes), ("FORCE", Force)];
+    match (setting.part(mode.unwrap_or(&setting.value)).choice(&modes)?, count) {
+        (mode @ (Yes | Force), count) => Ok((mode, setting.part(count.unwrap_or("4")).number(1..=SHORT)?)),
         (mode, None) => Ok((mode, 1)),
         (_, Some(_)) => Err(setting.error("only YES and FORCE take a count")),
     }

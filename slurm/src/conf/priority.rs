@@ -21,31 +21,23 @@ pub fn read(settings: &Section, report: &mut Report) -> Result<pb::PriorityConfi
         age_weight: weight("PriorityWeightAge")?,
         size_weight: weight("PriorityWeightJobSize")?,
         partition_weight: weight("PriorityWeightPartition")?,
-        tres_weights: settings
-            .read("PriorityWeightTRES", |list| tres_weights(list, report))?
-            .unwrap_or_default(),
+        tres_weights: settings.read("PriorityWeightTRES", |list| tres_weights(list, report))?.unwrap_or_default(),
         max_age: settings.read("PriorityMaxAge", max_age)?.unwrap_or(WEEK),
         favor_small: settings.flag("PriorityFavorSmall")?.unwrap_or(false),
         small_relative_to_time: flag("SMALL_RELATIVE_TO_TIME"),
         accrue_always: flag("ACCRUE_ALWAYS"),
         raw_partition_factor: flag("NO_NORMAL_PART") || flag("NO_NORMAL_ALL"),
         raw_tres_factor: flag("NO_NORMAL_TRES") || flag("NO_NORMAL_ALL"),
-        user_damping: settings
-            .read("PriorityUserDamping", damping)?
-            .unwrap_or_default(),
+        user_damping: settings.read("PriorityUserDamping", damping)?.unwrap_or_default(),
     };
     // Slurm's default changed from basic to multifactor in 23.11. This serves files of both ages.
     let weighted = priority.age_weight > 0
         || priority.size_weight > 0
         || priority.partition_weight > 0
         || !priority.tres_weights.is_empty();
-    priority.multifactor = settings
-        .one_of("PriorityType", &[("basic", false), ("multifactor", true)])?
-        .unwrap_or(weighted);
-    if let Some(kind) = settings
-        .get("PriorityType")
-        .filter(|_| weighted && !priority.multifactor)
-    {
+    priority.multifactor =
+        settings.one_of("PriorityType", &[("basic", false), ("multifactor", true)])?.unwrap_or(weighted);
+    if let Some(kind) = settings.get("PriorityType").filter(|_| weighted && !priority.multifactor) {
         report.warn(kind.error("the PriorityWeight settings have no effect"));
     }
     Ok(priority)
@@ -56,10 +48,7 @@ fn tres_weights(list: &Setting, report: &mut Report) -> Result<Vec<pb::TresWeigh
     for item in list.items() {
         let setting = list.part(item);
         let (tres, weight) = item.split_once('=').unwrap_or((item, ""));
-        let weight = weight
-            .parse::<f64>()
-            .ok()
-            .filter(|weight| weight.abs() <= f64::from(LONG));
+        let weight = weight.parse::<f64>().ok().filter(|weight| weight.abs() <= f64::from(LONG));
         let weight = weight.ok_or_else(|| setting.error("expected TRES=NUMBER"))?;
         let (kind, name) = tres.split_once('/').unwrap_or((tres, ""));
         let tres = match (kind.to_ascii_lowercase().as_str(), name) {
@@ -72,15 +61,9 @@ fn tres_weights(list: &Setting, report: &mut Report) -> Result<Vec<pb::TresWeigh
             _ => return Err(setting.error("expected CPU, Mem, Node, GRES/NAME or License/NAME")),
         };
         if weight.fract() != 0.0 {
-            report.warn(setting.error(format!(
-                "weights are whole numbers, so this is {}",
-                weight.round()
-            )));
+            report.warn(setting.error(format!("weights are whole numbers, so this is {}", weight.round())));
         }
-        weights.push(pb::TresWeight {
-            tres,
-            weight: weight.round() as i64,
-        });
+        weights.push(pb::TresWeight { tres, weight: weight.round() as i64 });
     }
     Ok(weights)
 }
@@ -89,19 +72,12 @@ fn damping(list: &Setting) -> Result<Vec<pb::DampingStep>, Error> {
     let mut steps: Vec<pb::DampingStep> = Vec::new();
     for item in list.items() {
         let (factor, jobs) = item.split_once(['x', 'X']).unwrap_or((item, "1"));
-        let factor = factor
-            .parse::<f64>()
-            .ok()
-            .filter(|factor| (1e-6..=1.0).contains(factor));
+        let factor = factor.parse::<f64>().ok().filter(|factor| (1e-6..=1.0).contains(factor));
         let (Some(factor), Some(jobs @ 1..)) = (factor, size::parse_digits(jobs)) else {
-            return Err(list
-                .error("each step is FACTOR or FACTORxJOBS, with a factor above 0 and at most 1"));
+            return Err(list.error("each step is FACTOR or FACTORxJOBS, with a factor above 0 and at most 1"));
         };
         let millionths = (factor * 1e6).round() as u32;
-        if steps
-            .last()
-            .is_some_and(|last| last.millionths < millionths)
-        {
+        if steps.last().is_some_and(|last| last.millionths < millionths) {
             return Err(list.error("a factor may not be above the one before it"));
         }
         steps.push(pb::DampingStep { millionths, jobs });

@@ -21,14 +21,10 @@ pub fn controllers(
     let older = older_lines(settings);
     if let (Some(ignored), false) = (older.first(), lines.is_empty()) {
         let place = &ignored.head("SlurmctldHost").place;
-        report.warn(
-            place.error("ControlMachine and BackupController have no effect beside SlurmctldHost"),
-        );
+        report.warn(place.error("ControlMachine and BackupController have no effect beside SlurmctldHost"));
     }
     let lines = if lines.is_empty() { &older } else { lines };
-    let port = settings
-        .read("SlurmctldPort", |ports| first_port(ports, report))?
-        .unwrap_or(7817);
+    let port = settings.read("SlurmctldPort", |ports| first_port(ports, report))?.unwrap_or(7817);
     let raft_port = settings.read("RaftPort", port_number)?.unwrap_or(7818);
     let http_port = settings.read("HttpPort", port_number)?.unwrap_or(7820);
 
@@ -37,11 +33,7 @@ pub fn controllers(
     for line in lines {
         let head = line.head("SlurmctldHost");
         let (name, host) = match head.value.split_once('(') {
-            Some((name, rest)) => (
-                name,
-                rest.strip_suffix(')')
-                    .ok_or_else(|| head.error("expected NAME(ADDRESS)"))?,
-            ),
+            Some((name, rest)) => (name, rest.strip_suffix(')').ok_or_else(|| head.error("expected NAME(ADDRESS)"))?),
             None => (&*head.value, &*head.value),
         };
         let controller = pb::ControllerConfig {
@@ -65,9 +57,7 @@ pub fn controllers(
         None => report.missing(whole.error("no SlurmctldHost line names a replica"))?,
         Some(last) if lines.len().is_multiple_of(2) => {
             let (count, fewer) = (lines.len(), lines.len() - 1);
-            let cause = format!(
-                "{count} replicas add no safety over {fewer}, since a majority must be up; use 3 or 5"
-            );
+            let cause = format!("{count} replicas add no safety over {fewer}, since a majority must be up; use 3 or 5");
             report.warn(last.head("SlurmctldHost").place.error(cause));
         }
         Some(_) => {}
@@ -79,23 +69,10 @@ pub fn controllers(
 fn older_lines(settings: &Section) -> Vec<Section> {
     let line = |(name, address): (&str, &str)| {
         let name = settings.get(name)?;
-        let value = format!(
-            "{}({})",
-            name.value,
-            settings.text(address).unwrap_or(&name.value)
-        );
-        Some(Section(vec![Setting {
-            key: "SlurmctldHost",
-            ..name.part(&value)
-        }]))
+        let value = format!("{}({})", name.value, settings.text(address).unwrap_or(&name.value));
+        Some(Section(vec![Setting { key: "SlurmctldHost", ..name.part(&value) }]))
     };
-    [
-        ("ControlMachine", "ControlAddr"),
-        ("BackupController", "BackupAddr"),
-    ]
-    .into_iter()
-    .filter_map(line)
-    .collect()
+    [("ControlMachine", "ControlAddr"), ("BackupController", "BackupAddr")].into_iter().filter_map(line).collect()
 }
 
 fn port_number(setting: &Setting) -> Result<u32, Error> {
@@ -116,27 +93,19 @@ pub fn daemons(settings: &Section) -> Result<pb::DaemonConfig, Error> {
         if !setting.value.starts_with('/') {
             return Err(setting.error("expected an absolute path"));
         }
-        Ok(format!("{}/muster", setting.value.trim_end_matches('/')))
+        // A node's name keeps directories apart wherever its host's name does.
+        Ok(format!("{}/muster", setting.value.trim_end_matches('/').replace("%h", "%n")))
     };
     let heartbeat = settings.read("RaftHeartbeat", milliseconds)?.unwrap_or(50);
-    let (least, most) = settings
-        .read("RaftElectionTimeout", election_timeout)?
-        .unwrap_or((200, 400));
-    if let Some(blamed) = settings
-        .latest(&["RaftHeartbeat", "RaftElectionTimeout"])
-        .filter(|_| least < 2 * heartbeat)
-    {
+    let (least, most) = settings.read("RaftElectionTimeout", election_timeout)?.unwrap_or((200, 400));
+    if let Some(blamed) = settings.latest(&["RaftHeartbeat", "RaftElectionTimeout"]).filter(|_| least < 2 * heartbeat) {
         return Err(blamed.error(format!(
             "the election timeout ({least} ms) must be at least twice the heartbeat ({heartbeat} ms)"
         )));
     }
     Ok(pb::DaemonConfig {
-        state_dir: settings
-            .read("StateSaveLocation", own_directory)?
-            .unwrap_or(DEFAULT_STATE_DIR.into()),
-        spool_dir: settings
-            .read("SlurmdSpoolDir", own_directory)?
-            .unwrap_or(DEFAULT_SPOOL_DIR.into()),
+        state_dir: settings.read("StateSaveLocation", own_directory)?.unwrap_or(DEFAULT_STATE_DIR.into()),
+        spool_dir: settings.read("SlurmdSpoolDir", own_directory)?.unwrap_or(DEFAULT_SPOOL_DIR.into()),
         raft_heartbeat_ms: heartbeat,
         raft_election_min_ms: least,
         raft_election_max_ms: most,
@@ -144,9 +113,7 @@ pub fn daemons(settings: &Section) -> Result<pb::DaemonConfig, Error> {
 }
 
 fn milliseconds(setting: &Setting) -> Result<u32, Error> {
-    setting
-        .part(setting.value.trim_end_matches("ms"))
-        .number(1..=LONGEST_MS)
+    setting.part(setting.value.trim_end_matches("ms")).number(1..=LONGEST_MS)
 }
 
 /// `LEAST-MOST`, or `LEAST` for up to twice that.
@@ -154,13 +121,6 @@ fn election_timeout(setting: &Setting) -> Result<(u32, u32), Error> {
     let Some((least, most)) = setting.value.split_once('-') else {
         return milliseconds(setting).map(|least| (least, 2 * least));
     };
-    let (least, most) = (
-        milliseconds(&setting.part(least))?,
-        milliseconds(&setting.part(most))?,
-    );
-    if least < most {
-        Ok((least, most))
-    } else {
-        Err(setting.error("the range must rise"))
-    }
+    let (least, most) = (milliseconds(&setting.part(least))?, milliseconds(&setting.part(most))?);
+    if least < most { Ok((least, most)) } else { Err(setting.error("the range must rise")) }
 }

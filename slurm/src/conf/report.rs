@@ -30,11 +30,7 @@ pub struct Report {
 
 impl Report {
     pub fn new(lenient: bool, partial: bool) -> Self {
-        Self {
-            lenient,
-            partial,
-            ..Self::default()
-        }
+        Self { lenient, partial, ..Self::default() }
     }
 
     pub fn warn(&mut self, warning: Warning) {
@@ -48,10 +44,7 @@ impl Report {
         if !self.lenient {
             return Err(error);
         }
-        self.warn(Error {
-            cause: format!("{}, so this cannot be committed yet", error.cause),
-            ..error
-        });
+        self.warn(Error { cause: format!("{}, so this cannot be committed yet", error.cause), ..error });
         Ok(())
     }
 
@@ -93,17 +86,9 @@ impl Report {
             let Some(key) = self.find(table, &pair.key) else {
                 return Err(pair.place.error(table.unknown("key", &pair.key)));
             };
-            let setting = Setting {
-                key: key.name,
-                value: pair.value,
-                place: pair.place,
-                order: self.lines,
-            };
+            let setting = Setting { key: key.name, value: pair.value, place: pair.place, order: self.lines };
             self.classify(table, key, &setting)?;
-            if let Some(old) = section
-                .set(setting.clone())
-                .filter(|old| old.value != setting.value)
-            {
+            if let Some(old) = section.set(setting.clone()).filter(|old| old.value != setting.value) {
                 let Place { file, line } = &old.place;
                 self.warn(setting.error(format!("replaces the value at {file}:{line}")));
             }
@@ -112,29 +97,14 @@ impl Report {
     }
 
     fn find(&mut self, table: &Table, name: &str) -> Option<Key> {
-        let index = || {
-            table
-                .keys()
-                .map(|key| (key.name.to_ascii_lowercase(), key))
-                .collect()
-        };
-        self.keys
-            .entry(table.name)
-            .or_insert_with(index)
-            .get(&name.to_ascii_lowercase())
-            .copied()
+        let index = || table.keys().map(|key| (key.name.to_ascii_lowercase(), key)).collect();
+        self.keys.entry(table.name).or_insert_with(index).get(&name.to_ascii_lowercase()).copied()
     }
 
     fn classify(&mut self, table: &Table, key: Key, setting: &Setting) -> Result<(), Error> {
         let (words, open) = match key.rule {
             Rule::Whole(..) if key.idle_values().any(|value| setting.is(value)) => {
-                self.record(
-                    table,
-                    setting,
-                    "",
-                    Support::NotNeeded,
-                    "Muster does as this value says anyway",
-                );
+                self.record(table, setting, "", Support::NotNeeded, "Muster does as this value says anyway");
                 return Ok(());
             }
             Rule::Whole(support, note) => {
@@ -146,20 +116,12 @@ impl Report {
         };
         for (word, _) in setting.words() {
             match self.find(words, word) {
-                Some(Key {
-                    name,
-                    rule: Rule::Whole(support, note),
-                    ..
-                }) => {
+                Some(Key { name, rule: Rule::Whole(support, note), .. }) => {
                     self.record(table, setting, name, support, note);
                 }
                 _ if open => {
                     let unknown = words.unknown("word", word);
-                    self.warn(
-                        setting
-                            .place
-                            .error(format!("{} has no effect: {unknown}", excerpt(word))),
-                    );
+                    self.warn(setting.place.error(format!("{} has no effect: {unknown}", excerpt(word))));
                 }
                 _ => return Err(setting.place.error(words.unknown("word", word))),
             }
@@ -167,23 +129,12 @@ impl Report {
         Ok(())
     }
 
-    fn record(
-        &mut self,
-        table: &Table,
-        setting: &Setting,
-        word: &'static str,
-        support: Support,
-        note: &'static str,
-    ) {
+    fn record(&mut self, table: &Table, setting: &Setting, word: &'static str, support: Support, note: &'static str) {
         if self.found.insert((table.name, setting.key, word, support)) {
             self.findings.push(Finding {
                 file: setting.place.file.to_string(),
                 line: setting.place.line,
-                key: if word.is_empty() {
-                    setting.key.into()
-                } else {
-                    format!("{}={word}", setting.key)
-                },
+                key: if word.is_empty() { setting.key.into() } else { format!("{}={word}", setting.key) },
                 support,
                 note,
             });

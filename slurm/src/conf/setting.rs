@@ -18,8 +18,7 @@ pub const LONG: u32 = u32::MAX - 2;
 /// An exbibyte, in MiB: past any machine, and small enough that sums do not overflow.
 pub const MEBIBYTES: u64 = 1 << 40;
 
-const EXPECTED_DURATION: &str =
-    "expected MINUTES, [DAYS-]HOURS:MINUTES:SECONDS, DAYS-HOURS or UNLIMITED";
+const EXPECTED_DURATION: &str = "expected MINUTES, [DAYS-]HOURS:MINUTES:SECONDS, DAYS-HOURS or UNLIMITED";
 
 #[derive(Clone)]
 pub struct Setting {
@@ -61,10 +60,7 @@ impl Section {
 
     /// Of keys that exclude each other: the one on the latest line, and there the first listed.
     pub fn latest(&self, keys: &[&str]) -> Option<&Setting> {
-        keys.iter()
-            .rev()
-            .filter_map(|key| self.get(key))
-            .max_by_key(|setting| setting.order)
+        keys.iter().rev().filter_map(|key| self.get(key)).max_by_key(|setting| setting.order)
     }
 
     /// The setting that starts the line, which every section made from such a line has.
@@ -72,11 +68,7 @@ impl Section {
         self.get(key).expect("lines are sorted by their first keys")
     }
 
-    pub fn read<T>(
-        &self,
-        key: &str,
-        read: impl FnOnce(&Setting) -> Result<T, Error>,
-    ) -> Result<Option<T>, Error> {
+    pub fn read<T>(&self, key: &str, read: impl FnOnce(&Setting) -> Result<T, Error>) -> Result<Option<T>, Error> {
         self.get(key).map(read).transpose()
     }
 
@@ -84,11 +76,7 @@ impl Section {
         self.get(key).map(|setting| &*setting.value)
     }
 
-    pub fn number<T: Number>(
-        &self,
-        key: &str,
-        range: RangeInclusive<T>,
-    ) -> Result<Option<T>, Error> {
+    pub fn number<T: Number>(&self, key: &str, range: RangeInclusive<T>) -> Result<Option<T>, Error> {
         self.read(key, |setting| setting.number(range))
     }
 
@@ -99,15 +87,8 @@ impl Section {
     /// The last `word` or `word=VALUE` in the list that `key` holds.
     pub fn word(&self, key: &str, word: &'static str) -> Option<Setting> {
         let list = self.get(key)?;
-        let (_, value) = list
-            .words()
-            .filter(|(name, _)| name.eq_ignore_ascii_case(word))
-            .last()?;
-        Some(Setting {
-            key: word,
-            value: value.into(),
-            ..list.clone()
-        })
+        let (_, value) = list.words().filter(|(name, _)| name.eq_ignore_ascii_case(word)).last()?;
+        Some(Setting { key: word, value: value.into(), ..list.clone() })
     }
 
     pub fn has(&self, key: &str, word: &'static str) -> bool {
@@ -115,19 +96,13 @@ impl Section {
     }
 
     /// Which of `choices` the list that `key` holds names. It may name only one.
-    pub fn one_of<T: Copy>(
-        &self,
-        key: &str,
-        choices: &[(&'static str, T)],
-    ) -> Result<Option<T>, Error> {
+    pub fn one_of<T: Copy>(&self, key: &str, choices: &[(&'static str, T)]) -> Result<Option<T>, Error> {
         let Some(list) = self.get(key) else {
             return Ok(None);
         };
         let mut named = choices.iter().filter(|(word, _)| self.has(key, word));
         match (named.next(), named.next()) {
-            (Some((a, _)), Some((b, _))) => {
-                Err(list.error(format!("{a} and {b} exclude each other")))
-            }
+            (Some((a, _)), Some((b, _))) => Err(list.error(format!("{a} and {b} exclude each other"))),
             (only, _) => Ok(only.map(|&(_, choice)| choice)),
         }
     }
@@ -138,15 +113,8 @@ impl Section {
         let Some(setting) = self.latest(&[&per_cpu, &per_node]) else {
             return Ok(None);
         };
-        let per = if setting.key == per_cpu {
-            pb::MemoryScope::Cpu
-        } else {
-            pb::MemoryScope::Node
-        };
-        let amount = |mebibytes| pb::MemoryAmount {
-            mebibytes,
-            per: per.into(),
-        };
+        let per = if setting.key == per_cpu { pb::MemoryScope::Cpu } else { pb::MemoryScope::Node };
+        let amount = |mebibytes| pb::MemoryAmount { mebibytes, per: per.into() };
         Ok(Some(setting.limit(MEBIBYTES)?.map(amount)))
     }
 }
@@ -157,16 +125,12 @@ impl Number for u64 {}
 
 impl Setting {
     pub fn error(&self, cause: impl Display) -> Error {
-        self.place
-            .error(format!("{}={}: {cause}", self.key, excerpt(&self.value)))
+        self.place.error(format!("{}={}: {cause}", self.key, excerpt(&self.value)))
     }
 
     /// This setting, with a part of its value in place of the whole.
     pub fn part(&self, value: &str) -> Self {
-        Self {
-            value: value.into(),
-            ..self.clone()
-        }
+        Self { value: value.into(), ..self.clone() }
     }
 
     pub fn is(&self, value: &str) -> bool {
@@ -174,41 +138,26 @@ impl Setting {
     }
 
     pub fn items(&self) -> impl Iterator<Item = &str> {
-        self.value
-            .split(',')
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
+        self.value.split(',').map(str::trim).filter(|item| !item.is_empty())
     }
 
     /// Each `NAME` or `NAME=VALUE` of a list. A plugin's name loses its kind: `select/linear` is `linear`.
     pub fn words(&self) -> impl Iterator<Item = (&str, &str)> {
         self.items().map(|item| {
             let (name, value) = item.split_once('=').unwrap_or((item, ""));
-            (
-                name.split_once('/').map_or(name, |(_, plugin)| plugin),
-                value,
-            )
+            (name.split_once('/').map_or(name, |(_, plugin)| plugin), value)
         })
     }
 
     pub fn number<T: Number>(&self, range: RangeInclusive<T>) -> Result<T, Error> {
         let number = match self.value.strip_suffix(['k', 'K']) {
-            Some(digits) => digits
-                .parse::<u64>()
-                .ok()
-                .and_then(|number| number.checked_mul(1024)),
+            Some(digits) => digits.parse::<u64>().ok().and_then(|number| number.checked_mul(1024)),
             None => self.value.parse().ok(),
         };
         number
             .and_then(|number| T::try_from(number).ok())
             .filter(|n| range.contains(n))
-            .ok_or_else(|| {
-                self.error(format!(
-                    "expected a whole number from {} to {}",
-                    range.start(),
-                    range.end()
-                ))
-            })
+            .ok_or_else(|| self.error(format!("expected a whole number from {} to {}", range.start(), range.end())))
     }
 
     pub fn is_unlimited(&self) -> bool {
@@ -233,12 +182,9 @@ impl Setting {
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Error> {
         let found = choices.iter().find(|(name, _)| self.is(name));
-        found.map(|&(_, choice)| choice).ok_or_else(|| {
-            self.error(format!(
-                "expected one of {}",
-                choices.iter().map(|(name, _)| name).join(", ")
-            ))
-        })
+        found
+            .map(|&(_, choice)| choice)
+            .ok_or_else(|| self.error(format!("expected one of {}", choices.iter().map(|(name, _)| name).join(", "))))
     }
 
     /// A duration as `--time` takes it, to the second.

@@ -1,38 +1,24 @@
 //! The text of `scontrol show config`: the settings that are in force, under Slurm's names.
 
 use itertools::Itertools;
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::tz::TimeZone;
 use muster_proto::pb;
 
 use super::cluster::{CONSUMABLES, PREEMPT_MODES};
+use crate::output::text::{Style, long_duration};
 
 type Row = (String, String);
 
 pub fn show(config: &pb::ConfigVersion) -> String {
     let site = config.site.as_ref();
-    let mut rows = site
-        .map(|site| [cluster(site), jobs(site), planning(site), priority(site)].concat())
-        .unwrap_or_default();
+    let mut rows =
+        site.map(|site| [cluster(site), jobs(site), planning(site), priority(site)].concat()).unwrap_or_default();
     rows.push(row("ConfigVersion", config.version));
-    rows.push(list(
-        "SLURM_CONF",
-        config
-            .files
-            .iter()
-            .flat_map(|all| all.files.first())
-            .map(|file| &file.path),
-    ));
+    rows.push(list("SLURM_CONF", config.files.iter().flat_map(|all| all.files.first()).map(|file| &file.path)));
     rows.sort_by_key(|(key, _)| key.to_ascii_lowercase());
-    let lines = rows.iter().format_with("", |(key, value), write| {
-        write(&format_args!("{key:<23} = {value}\n"))
-    });
-    let committed = Timestamp::from_second(config.committed)
-        .unwrap_or_default()
-        .to_zoned_datetime(TimeZone::system());
-    format!(
-        "Configuration data as of {}\n{lines}",
-        committed.strftime("%FT%T")
-    )
+    let lines = rows.iter().format_with("", |(key, value), write| write(&format_args!("{key:<23} = {value}\n")));
+    let committed = Style::new(config.committed, TimeZone::system()).instant(config.committed, "Unknown");
+    format!("Configuration data as of {committed}\n{lines}")
 }
 
 fn row(key: &str, value: impl ToString) -> Row {
@@ -49,10 +35,7 @@ fn list(key: &str, items: impl IntoIterator<Item = impl std::fmt::Display>) -> R
 }
 
 fn flags(key: &str, flags: &[(&str, bool)]) -> Row {
-    list(
-        key,
-        flags.iter().filter(|(_, set)| *set).map(|(name, _)| name),
-    )
+    list(key, flags.iter().filter(|(_, set)| *set).map(|(name, _)| name))
 }
 
 fn yes_or_no(key: &str, value: bool) -> Row {
@@ -60,22 +43,12 @@ fn yes_or_no(key: &str, value: bool) -> Row {
 }
 
 fn memory(prefix: &str, amount: Option<pb::MemoryAmount>) -> Row {
-    let per = if amount.is_some_and(|amount| amount.per() == pb::MemoryScope::Cpu) {
-        "CPU"
-    } else {
-        "Node"
-    };
-    limit(
-        &format!("{prefix}Per{per}"),
-        amount.map(|amount| amount.mebibytes),
-    )
+    let per = if amount.is_some_and(|amount| amount.per() == pb::MemoryScope::Cpu) { "CPU" } else { "Node" };
+    limit(&format!("{prefix}Per{per}"), amount.map(|amount| amount.mebibytes))
 }
 
 fn limit(key: &str, value: Option<u64>) -> Row {
-    row(
-        key,
-        value.map_or("UNLIMITED".into(), |value| value.to_string()),
-    )
+    row(key, value.map_or("UNLIMITED".into(), |value| value.to_string()))
 }
 
 fn cluster(site: &pb::SiteConfig) -> Vec<Row> {
@@ -86,63 +59,23 @@ fn cluster(site: &pb::SiteConfig) -> Vec<Row> {
         row("ClusterName", &site.cluster_name),
         row("SlurmUser", &site.slurm_user),
         list("GresTypes", &site.gres_types),
-        list(
-            "Licenses",
-            site.licenses
-                .iter()
-                .map(|license| format!("{}:{}", license.name, license.count)),
-        ),
+        list("Licenses", site.licenses.iter().map(|license| format!("{}:{}", license.name, license.count))),
         row("StateSaveLocation", daemons.state_dir),
         row("SlurmdSpoolDir", daemons.spool_dir),
         row("RaftHeartbeat", format!("{} ms", daemons.raft_heartbeat_ms)),
-        row(
-            "RaftElectionTimeout",
-            format!(
-                "{}-{} ms",
-                daemons.raft_election_min_ms, daemons.raft_election_max_ms
-            ),
-        ),
+        row("RaftElectionTimeout", format!("{}-{} ms", daemons.raft_election_min_ms, daemons.raft_election_max_ms)),
         seconds("SlurmdTimeout", nodes.timeout),
         row("ReturnToService", nodes.return_to_service),
         flags("JobSubmitPlugins", &[("lua", !policy.script.is_empty())]),
-        row(
-            "JobSubmitOnError",
-            if policy.accept_on_error {
-                "accept"
-            } else {
-                "refuse"
-            },
-        ),
-        row(
-            "JobSubmitTimeout",
-            format!("{} sec", f64::from(policy.time_budget_ms) / 1000.0),
-        ),
+        row("JobSubmitOnError", if policy.accept_on_error { "accept" } else { "refuse" }),
+        row("JobSubmitTimeout", format!("{} sec", f64::from(policy.time_budget_ms) / 1000.0)),
         row("JobSubmitMemory", format!("{}M", policy.memory_budget)),
-        list(
-            "SlurmctldPort",
-            site.controllers.iter().map(|replica| replica.port).unique(),
-        ),
-        list(
-            "RaftPort",
-            site.controllers
-                .iter()
-                .map(|replica| replica.raft_port)
-                .unique(),
-        ),
-        list(
-            "HttpPort",
-            site.controllers
-                .iter()
-                .map(|replica| replica.http_port)
-                .unique(),
-        ),
+        list("SlurmctldPort", site.controllers.iter().map(|replica| replica.port).unique()),
+        list("RaftPort", site.controllers.iter().map(|replica| replica.raft_port).unique()),
+        list("HttpPort", site.controllers.iter().map(|replica| replica.http_port).unique()),
     ];
     for (index, pb::ControllerConfig { name, host, .. }) in site.controllers.iter().enumerate() {
-        let value = if name == host {
-            name.clone()
-        } else {
-            format!("{name}({host})")
-        };
+        let value = if name == host { name.clone() } else { format!("{name}({host})") };
         rows.push(row(&format!("SlurmctldHost[{index}]"), value));
     }
     rows
@@ -159,27 +92,13 @@ fn jobs(site: &pb::SiteConfig) -> Vec<Row> {
         row("MaxBatchRequeue", jobs.max_requeues),
         seconds("KillWait", jobs.kill_wait),
         yes_or_no("DisableRootJobs", jobs.disable_root_jobs),
-        row(
-            "EnforcePartLimits",
-            jobs.enforce_partition_limits()
-                .as_str_name()
-                .trim_start_matches("PARTITION_LIMITS_"),
-        ),
+        row("EnforcePartLimits", jobs.enforce_partition_limits().as_str_name().trim_start_matches("PARTITION_LIMITS_")),
         memory("DefMem", jobs.default_memory),
         memory("MaxMem", jobs.max_memory),
-        flags(
-            "DependencyParameters",
-            &[("kill_invalid_depend", jobs.kill_invalid_dependencies)],
-        ),
+        flags("DependencyParameters", &[("kill_invalid_depend", jobs.kill_invalid_dependencies)]),
     ];
-    rows.extend(
-        jobs.default_cpus_per_gpu
-            .map(|cpus| row("DefCpuPerGPU", cpus)),
-    );
-    rows.extend(
-        jobs.default_memory_per_gpu
-            .map(|memory| row("DefMemPerGPU", memory)),
-    );
+    rows.extend(jobs.default_cpus_per_gpu.map(|cpus| row("DefCpuPerGPU", cpus)));
+    rows.extend(jobs.default_memory_per_gpu.map(|memory| row("DefMemPerGPU", memory)));
     rows
 }
 
@@ -188,21 +107,10 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
     let planner = site.planner.unwrap_or_default();
     let preemption = site.preemption.unwrap_or_default();
     let linear = selection.unit() == pb::CpuUnit::Node;
-    let consumable = CONSUMABLES
-        .iter()
-        .find(|(_, kind)| *kind == (selection.unit(), selection.books_memory));
-    let consumable = consumable
-        .map_or("CR_Memory", |(name, _)| name)
-        .to_uppercase();
+    let consumable = CONSUMABLES.iter().find(|(_, kind)| *kind == (selection.unit(), selection.books_memory));
+    let consumable = consumable.map_or("CR_Memory", |(name, _)| name).to_uppercase();
     vec![
-        row(
-            "SelectType",
-            if linear {
-                "select/linear"
-            } else {
-                "select/cons_tres"
-            },
-        ),
+        row("SelectType", if linear { "select/linear" } else { "select/cons_tres" }),
         flags(
             "SelectTypeParameters",
             &[
@@ -211,59 +119,26 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
                 ("CR_LLN", selection.least_loaded_nodes),
             ],
         ),
-        flags(
-            "SlurmdParameters",
-            &[("config_overrides", selection.trust_declared_nodes)],
-        ),
-        row(
-            "SchedulerType",
-            if planner.backfill {
-                "sched/backfill"
-            } else {
-                "sched/builtin"
-            },
-        ),
+        flags("SlurmdParameters", &[("config_overrides", selection.trust_declared_nodes)]),
+        row("SchedulerType", if planner.backfill { "sched/backfill" } else { "sched/builtin" }),
         list(
             "SchedulerParameters",
             [
                 format!("reserve_depth={}", planner.reserve_depth),
-                format!(
-                    "requeue_delay={}",
-                    site.jobs.unwrap_or_default().requeue_delay
-                ),
+                format!("requeue_delay={}", site.jobs.unwrap_or_default().requeue_delay),
                 format!("max_switch_wait={}", planner.max_switch_wait),
             ],
         ),
-        row(
-            "TopologyPlugin",
-            if site.switches.is_empty() {
-                "topology/none"
-            } else {
-                "topology/tree"
-            },
-        ),
-        row(
-            "PreemptType",
-            if preemption.by_partition_tier {
-                "preempt/partition_prio"
-            } else {
-                "preempt/none"
-            },
-        ),
-        flags(
-            "PreemptMode",
-            &PREEMPT_MODES.map(|(name, mode)| (name, mode == preemption.mode())),
-        ),
-        row("PreemptExemptTime", (preemption.exempt_time)),
+        row("TopologyPlugin", if site.switches.is_empty() { "topology/none" } else { "topology/tree" }),
+        row("PreemptType", if preemption.by_partition_tier { "preempt/partition_prio" } else { "preempt/none" }),
+        flags("PreemptMode", &PREEMPT_MODES.map(|(name, mode)| (name, mode == preemption.mode()))),
+        row("PreemptExemptTime", long_duration(preemption.exempt_time)),
         flags(
             "PreemptParameters",
             &[
                 ("reclaim_licenses", preemption.reclaim_licenses),
                 ("no_reclaim_licenses", !preemption.reclaim_licenses),
-                (
-                    "suspend_releases_licenses",
-                    preemption.suspend_releases_licenses,
-                ),
+                ("suspend_releases_licenses", preemption.suspend_releases_licenses),
                 ("youngest_first", preemption.youngest_first),
             ],
         ),
@@ -277,25 +152,12 @@ fn priority(site: &pb::SiteConfig) -> Vec<Row> {
         (factor, jobs) => format!("{factor}x{jobs}"),
     };
     vec![
-        row(
-            "PriorityType",
-            if priority.multifactor {
-                "priority/multifactor"
-            } else {
-                "priority/basic"
-            },
-        ),
+        row("PriorityType", if priority.multifactor { "priority/multifactor" } else { "priority/basic" }),
         row("PriorityWeightAge", priority.age_weight),
         row("PriorityWeightJobSize", priority.size_weight),
         row("PriorityWeightPartition", priority.partition_weight),
-        list(
-            "PriorityWeightTRES",
-            priority
-                .tres_weights
-                .iter()
-                .map(|term| format!("{}={}", term.tres, term.weight)),
-        ),
-        row("PriorityMaxAge", (priority.max_age)),
+        list("PriorityWeightTRES", priority.tres_weights.iter().map(|term| format!("{}={}", term.tres, term.weight))),
+        row("PriorityMaxAge", long_duration(priority.max_age)),
         yes_or_no("PriorityFavorSmall", priority.favor_small),
         flags(
             "PriorityFlags",
@@ -306,9 +168,6 @@ fn priority(site: &pb::SiteConfig) -> Vec<Row> {
                 ("NO_NORMAL_TRES", priority.raw_tres_factor),
             ],
         ),
-        list(
-            "PriorityUserDamping",
-            priority.user_damping.iter().map(step),
-        ),
+        list("PriorityUserDamping", priority.user_damping.iter().map(step)),
     ]
 }

@@ -49,9 +49,7 @@ impl Sections {
             "partitionname" => self.partitions.push(&keys::PARTITION, line, report)?,
             "slurmctldhost" => self.replicas.push(report.section(&keys::REPLICA, line)?),
             "nodeset" => self.node_sets.push(report.section(&keys::NODE_SET, line)?),
-            "downnodes" => self
-                .down_nodes
-                .push(report.section(&keys::DOWN_NODES, line)?),
+            "downnodes" => self.down_nodes.push(report.section(&keys::DOWN_NODES, line)?),
             "frontendname" => drop(report.section(&keys::FRONTEND, line)?),
             _ => report.add(&keys::CLUSTER, line, &mut self.cluster)?,
         }
@@ -60,10 +58,7 @@ impl Sections {
 }
 
 pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
-    let main = files
-        .files
-        .first()
-        .ok_or_else(|| Place::whole("slurm.conf").error("no such file"))?;
+    let main = files.files.first().ok_or_else(|| Place::whole("slurm.conf").error("no such file"))?;
     let whole = Place::whole(&main.path);
     let mut reader = Reader::new(Gathered::new(files), Path::new(&main.path));
     let lines = reader.lines(main)?;
@@ -103,27 +98,14 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
         planner: Some(cluster::planner(settings)?),
         priority: Some(priority::read(settings, report)?),
         preemption: Some(cluster::preemption(settings)?),
-        submit_policy: Some(cluster::submit_policy(
-            settings,
-            reader.beside("job_submit.lua")?,
-            report,
-        )?),
+        submit_policy: Some(cluster::submit_policy(settings, reader.beside("job_submit.lua")?, report)?),
         nodes: nodes.declared,
         gres_types,
     };
     if let Some(file) = reader.beside("cgroup.conf")? {
-        report.warn(
-            Place::whole(&file.path).error("not supported: jobs are not confined by cgroups"),
-        );
+        report.warn(Place::whole(&file.path).error("not supported: jobs are not confined by cgroups"));
     }
     traps::warn(&site, settings, &whole, report);
-    let (warnings, findings) = (
-        std::mem::take(&mut report.warnings),
-        std::mem::take(&mut report.findings),
-    );
-    Ok(Parsed {
-        site,
-        warnings,
-        findings,
-    })
+    let (warnings, findings) = (std::mem::take(&mut report.warnings), std::mem::take(&mut report.findings));
+    Ok(Parsed { site, warnings, findings })
 }

@@ -13,16 +13,9 @@ const HOST: &str = "SlurmctldHost=head\n";
 /// `main` follows a `SlurmctldHost` line, so its first line is line 2.
 fn files(main: &str, others: &[(&str, &str)]) -> pb::ConfigFiles {
     let main = format!("{HOST}{main}");
-    let all = [("slurm.conf", main.as_str())]
-        .into_iter()
-        .chain(others.iter().copied());
-    let file = |(path, text): (&str, &str)| pb::ConfigFile {
-        path: path.into(),
-        content: text.to_owned().into(),
-    };
-    pb::ConfigFiles {
-        files: all.map(file).collect(),
-    }
+    let all = [("slurm.conf", main.as_str())].into_iter().chain(others.iter().copied());
+    let file = |(path, text): (&str, &str)| pb::ConfigFile { path: path.into(), content: text.to_owned().into() };
+    pb::ConfigFiles { files: all.map(file).collect() }
 }
 
 fn site(main: &str) -> pb::SiteConfig {
@@ -30,11 +23,7 @@ fn site(main: &str) -> pb::SiteConfig {
 }
 
 fn warnings(main: &str, others: &[(&str, &str)]) -> String {
-    parse(&files(main, others))
-        .unwrap()
-        .warnings
-        .iter()
-        .join("\n")
+    parse(&files(main, others)).unwrap().warnings.iter().join("\n")
 }
 
 #[track_caller]
@@ -47,42 +36,13 @@ fn refused(main: &str, others: &[(&str, &str)], start: &str, cause: &str) {
 fn defaults_are_filled_in() {
     let site = site("NodeName=n1\nPartitionName=p Nodes=ALL");
     let replica = &site.controllers[0];
-    assert_eq!(
-        (
-            &*replica.host,
-            replica.port,
-            replica.raft_port,
-            replica.http_port
-        ),
-        ("head", 7817, 7818, 7820)
-    );
+    assert_eq!((&*replica.host, replica.port, replica.raft_port, replica.http_port), ("head", 7817, 7818, 7820));
     let jobs = site.jobs.unwrap();
-    assert_eq!(
-        (
-            jobs.max_job_count,
-            jobs.max_array_size,
-            jobs.requeue_delay,
-            jobs.kill_wait
-        ),
-        (None, 1001, 120, 30)
-    );
+    assert_eq!((jobs.max_job_count, jobs.max_array_size, jobs.requeue_delay, jobs.kill_wait), (None, 1001, 120, 30));
     assert_eq!(site.planner.unwrap().reserve_depth, 100);
     assert!(site.preemption.unwrap().reclaim_licenses);
-    assert_eq!(
-        (
-            site.partitions[0].max_time,
-            site.partitions[0].priority_tier
-        ),
-        (UNLIMITED, 1)
-    );
-    assert_eq!(
-        (
-            site.nodes[0].cpus,
-            site.nodes[0].memory,
-            &*site.nodes[0].address
-        ),
-        (1, 1, "n1")
-    );
+    assert_eq!((site.partitions[0].max_time, site.partitions[0].priority_tier), (UNLIMITED, 1));
+    assert_eq!((site.nodes[0].cpus, site.nodes[0].memory, &*site.nodes[0].address), (1, 1, "n1"));
 }
 
 #[test]
@@ -94,14 +54,8 @@ fn a_file_as_people_type_it_reads_like_a_clean_one() {
     );
     let typed = "\u{feff}slurmctldhost = head # the only one\r\n\r\n\tKILLWAIT\t=9\r\nnodename=n[1-2] \\  # more\r\n  \
                  cpus = \"2\" reason = \"a \\#1\"\r\nPartitionName=p state=down nodes=\"\" \\";
-    let file = pb::ConfigFile {
-        path: "slurm.conf".into(),
-        content: typed.into(),
-    };
-    assert_eq!(
-        parse(&pb::ConfigFiles { files: vec![file] }).unwrap().site,
-        clean
-    );
+    let file = pb::ConfigFile { path: "slurm.conf".into(), content: typed.into() };
+    assert_eq!(parse(&pb::ConfigFiles { files: vec![file] }).unwrap().site, clean);
     assert_eq!(clean.nodes[1].initial_reason, "a #1");
 }
 
@@ -110,47 +64,23 @@ fn mistakes_have_a_file_a_line_and_a_cause() {
     for (text, line, cause) in [
         ("KilWait=3", 2, "did you mean KillWait?"),
         ("RealMemory=3", 2, "it belongs in a NodeName line"),
-        (
-            "NodeName=n1 \\\n CPUs=many",
-            3,
-            "CPUs=many: expected a whole number",
-        ),
-        (
-            "NodeName=n[1-2]\nNodeName=n2",
-            3,
-            "node n2 is declared twice",
-        ),
+        ("NodeName=n1 \\\n CPUs=many", 3, "CPUs=many: expected a whole number"),
+        ("NodeName=n[1-2]\nNodeName=n2", 3, "node n2 is declared twice"),
         ("NodeName=n[1-2000000]", 2, "more than 1000000 names"),
         ("NodeName=n[1-3] NodeAddr=a,b", 2, "2 names for 3 nodes"),
-        (
-            "NodeName=n1 RealMemory=10 MemSpecLimit=10",
-            2,
-            "from 0 to 9",
-        ),
+        ("NodeName=n1 RealMemory=10 MemSpecLimit=10", 2, "from 0 to 9"),
         ("NodeName=n1 Gres=gpu:1", 2, "GresTypes does not list gpu"),
-        (
-            "GresTypes=gpu\nNodeName=n1 Gres=gpu:1,gpu:a:1",
-            3,
-            "with and without a type",
-        ),
+        ("GresTypes=gpu\nNodeName=n1 Gres=gpu:1,gpu:a:1", 3, "with and without a type"),
         ("NodeName=../x", 2, "cannot be a name"),
         ("PartitionName=p Nodes=n1", 2, "declares n1"),
         ("PartitionName=p\nPartitionName=p", 3, "declared twice"),
         ("PartitionName=p MaxTime=soon", 2, "expected MINUTES"),
-        (
-            "SelectTypeParameters=CR_Core,CR_CPU",
-            2,
-            "exclude each other",
-        ),
+        ("SelectTypeParameters=CR_Core,CR_CPU", 2, "exclude each other"),
         ("SelectType=select/cons_trs", 2, "did you mean cons_tres?"),
         ("PriorityUserDamping=0.5,0.6", 2, "above the one before"),
         ("PriorityUserDamping=1,0", 2, "above 0 and at most 1"),
         ("JobSubmitPlugins=lua", 2, "no job_submit.lua"),
-        (
-            "SlurmctldHost=b(head)",
-            2,
-            "port 7817 of head is used twice",
-        ),
+        ("SlurmctldHost=b(head)", 2, "port 7817 of head is used twice"),
         ("RaftHeartbeat=150", 2, "at least twice the heartbeat"),
         ("ClusterName=\"a", 2, "not closed"),
         ("just words", 2, "expected KEY=VALUE"),
@@ -166,23 +96,12 @@ fn what_has_no_effect_says_so() {
     for (text, expected) in [
         ("Prolog=/bin/true", "slurm.conf:2: Prolog is not supported"),
         ("PreemptMode=suspend,gang", "no time-slicing"),
-        (
-            "SchedulerParameters=reserve_dept=3",
-            "did you mean reserve_depth?",
-        ),
-        (
-            "KillWait=1\nKillWait=2",
-            "slurm.conf:3: KillWait=2: replaces the value at slurm.conf:2",
-        ),
+        ("SchedulerParameters=reserve_dept=3", "did you mean reserve_depth?"),
+        ("KillWait=1\nKillWait=2", "slurm.conf:3: KillWait=2: replaces the value at slurm.conf:2"),
+        ("SlurmctldHost=b\rStateSaveLocation=/nfs", "slurm.conf:3: StateSaveLocation=/nfs: each replica"),
         ("SlurmctldHost=second", "2 replicas add no safety"),
-        (
-            "PriorityType=priority/basic\nPriorityWeightAge=1",
-            "have no effect",
-        ),
-        (
-            "EnforcePartLimits=ALL\nGresTypes=g\nNodeName=n Gres=g:a:1\nPartitionName=a\nPartitionName=b",
-            "typed GRES",
-        ),
+        ("PriorityType=priority/basic\nPriorityWeightAge=1", "have no effect"),
+        ("EnforcePartLimits=ALL\nGresTypes=g\nNodeName=n Gres=g:a:1\nPartitionName=a\nPartitionName=b", "typed GRES"),
     ] {
         let warnings = warnings(text, &[]);
         assert!(warnings.contains(expected), "{text}: {warnings}");
@@ -198,28 +117,13 @@ fn processors_are_derived_as_in_slurm() {
         ("Procs=8 ThreadsPerCore=2", (8, 4, 1, 2)),
         ("CPUs=8 CoresPerSocket=4", (8, 2, 4, 1)),
         ("CPUs=8 Sockets=2", (2, 2, 1, 1)),
-        (
-            "CPUs=4 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2",
-            (4, 2, 2, 2),
-        ),
-        (
-            "CPUs=8 Procs=4 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2",
-            (8, 2, 2, 2),
-        ),
+        ("CPUs=4 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2", (4, 2, 2, 2)),
+        ("CPUs=8 Procs=4 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2", (8, 2, 2, 2)),
         ("Boards=2 SocketsPerBoard=2 CoresPerSocket=2", (8, 4, 2, 1)),
         ("Boards=2 Sockets=4 CoresPerSocket=2", (8, 4, 2, 1)),
     ] {
         let node = &site(&format!("NodeName=n {line}")).nodes[0];
-        assert_eq!(
-            (
-                node.cpus,
-                node.sockets,
-                node.cores_per_socket,
-                node.threads_per_core
-            ),
-            expected,
-            "{line}"
-        );
+        assert_eq!((node.cpus, node.sockets, node.cores_per_socket, node.threads_per_core), expected, "{line}");
     }
 }
 
@@ -235,35 +139,14 @@ fn defaults_sets_and_down_nodes_apply_to_their_lines() {
          NodeSet=fast Feature=y
          DownNodes=n2 State=DRAIN Reason=fan",
     );
-    let nodes = site
-        .nodes
-        .iter()
-        .map(|node| (&*node.address, node.cpus, node.weight))
-        .collect_vec();
-    assert_eq!(
-        nodes,
-        [
-            ("h1", 2, 1),
-            ("h2", 2, 1),
-            ("10.0.0.3", 4, 3),
-            ("10.0.0.4", 4, 3)
-        ]
-    );
+    let nodes = site.nodes.iter().map(|node| (&*node.address, node.cpus, node.weight)).collect_vec();
+    assert_eq!(nodes, [("h1", 2, 1), ("h2", 2, 1), ("10.0.0.3", 4, 3), ("10.0.0.4", 4, 3)]);
     assert_eq!(site.nodes[1].initial_state(), pb::InitialNodeState::Drain);
     let partition = &site.partitions[0];
     assert_eq!(partition.nodes, ["n1", "n3", "n4"]);
     assert_eq!((partition.max_time, partition.share_count), (120, 4));
-    assert_eq!(
-        (partition.priority_tier, partition.priority_job_factor),
-        (7, 7)
-    );
-    assert_eq!(
-        partition.default_memory,
-        Some(pb::MemoryAmount {
-            mebibytes: 9,
-            per: pb::MemoryScope::Node.into()
-        })
-    );
+    assert_eq!((partition.priority_tier, partition.priority_job_factor), (7, 7));
+    assert_eq!(partition.default_memory, Some(pb::MemoryAmount { mebibytes: 9, per: pb::MemoryScope::Node.into() }));
 }
 
 #[test]
@@ -274,13 +157,7 @@ fn gres_get_their_devices_from_gres_conf() {
     let site = parse(&files(main, &[("gres.conf", devices)])).unwrap().site;
     let all = site.nodes.iter().flat_map(|node| &node.gres);
     assert_eq!(
-        all.map(|gres| (
-            &*gres.model,
-            gres.count,
-            gres.no_consume,
-            gres.device_files.join(" ")
-        ))
-        .collect_vec(),
+        all.map(|gres| (&*gres.model, gres.count, gres.no_consume, gres.device_files.join(" "))).collect_vec(),
         [
             ("big", 2, false, "/dev/g0 /dev/g1".into()),
             ("small", 1, false, "/dev/g2".into()),
@@ -289,45 +166,21 @@ fn gres_get_their_devices_from_gres_conf() {
             ("v2", 1, true, String::new()),
         ]
     );
-    refused(
-        main,
-        &[("gres.conf", "Name=gpu File=/dev/g[0-1]")],
-        "slurm.conf:3: ",
-        "node a only 2 devices",
-    );
-    refused(
-        main,
-        &[("gres.conf", "\nName=gpu Count=3 File=/dev/g0")],
-        "gres.conf:2: ",
-        "Count is 3",
-    );
-    refused(
-        main,
-        &[("gres.conf", "Name=gpu File=/dev/g[0-2,2]")],
-        "gres.conf:1: ",
-        "listed twice",
-    );
+    refused(main, &[("gres.conf", "Name=gpu File=/dev/g[0-1]")], "slurm.conf:3: ", "node a only 2 devices");
+    refused(main, &[("gres.conf", "\nName=gpu Count=3 File=/dev/g0")], "gres.conf:2: ", "Count is 3");
+    refused(main, &[("gres.conf", "Name=gpu File=/dev/g[0-2,2]")], "gres.conf:1: ", "listed twice");
 }
 
 #[test]
 fn switches_form_a_tree_of_declared_nodes() {
     let main = "TopologyPlugin=topology/tree\nNodeName=n[1-2]";
-    let tree = [(
-        "topology.conf",
-        "SwitchName=top Switches=leaf\nSwitchName=leaf Nodes=n[1-4]",
-    )];
-    assert_eq!(
-        parse(&files(main, &tree)).unwrap().site.switches[1].nodes,
-        ["n1", "n2"]
-    );
+    let tree = [("topology.conf", "SwitchName=top Switches=leaf\nSwitchName=leaf Nodes=n[1-4]")];
+    assert_eq!(parse(&files(main, &tree)).unwrap().site.switches[1].nodes, ["n1", "n2"]);
     assert!(warnings(main, &tree).contains("topology.conf:2: Nodes=n[3-4]: not declared"));
     assert!(parse(&files("", &tree)).unwrap().site.switches.is_empty());
     refused(
         main,
-        &[(
-            "topology.conf",
-            "SwitchName=a Switches=b\nSwitchName=b Switches=a",
-        )],
+        &[("topology.conf", "SwitchName=a Switches=b\nSwitchName=b Switches=a")],
         "topology.conf:1: ",
         "cycle",
     );
@@ -335,14 +188,8 @@ fn switches_form_a_tree_of_declared_nodes() {
 
 #[test]
 fn damping_has_a_shorthand() {
-    let steps = site("PriorityUserDamping=1x4,0.8x10,.55")
-        .priority
-        .unwrap()
-        .user_damping;
-    let steps = steps
-        .iter()
-        .map(|step| (step.millionths, step.jobs))
-        .collect_vec();
+    let steps = site("PriorityUserDamping=1x4,0.8x10,.55").priority.unwrap().user_damping;
+    let steps = steps.iter().map(|step| (step.millionths, step.jobs)).collect_vec();
     assert_eq!(steps, [(1_000_000, 4), (800_000, 10), (550_000, 1)]);
 }
 
@@ -351,10 +198,7 @@ fn files_are_gathered_once_and_read_without_the_disk() {
     let directory = tempfile::Builder::new().prefix("a[1]").tempdir().unwrap();
     fs::create_dir(directory.path().join("rack.d")).unwrap();
     for (name, text) in [
-        (
-            "slurm.conf",
-            "SlurmctldHost=h\nClusterName=Rack\nJobSubmitPlugins=lua\ninclude ./%c.d/*.conf",
-        ),
+        ("slurm.conf", "SlurmctldHost=h\nClusterName=Rack\nJobSubmitPlugins=lua\ninclude ./%c.d/*.conf"),
         ("rack.d/2.conf", "NodeName=b"),
         ("rack.d/1.conf", "NodeName=a"),
         ("rack.d/.1.conf", "an editor's copy"),
@@ -367,10 +211,7 @@ fn files_are_gathered_once_and_read_without_the_disk() {
     directory.close().unwrap();
     assert_eq!(gathered.files.len(), 4);
     let site = parse(&gathered).unwrap().site;
-    assert_eq!(
-        site.nodes.iter().map(|node| &node.name).collect_vec(),
-        ["a", "b"]
-    );
+    assert_eq!(site.nodes.iter().map(|node| &node.name).collect_vec(), ["a", "b"]);
     assert_eq!(site.submit_policy.unwrap().script, gathered.files[3].path);
 }
 
@@ -378,44 +219,25 @@ fn files_are_gathered_once_and_read_without_the_disk() {
 fn an_absent_include_can_be_checked_but_not_committed() {
     let main = "Include nodes.conf\nPartitionName=p Nodes=n1";
     refused(main, &[], "slurm.conf:2: ", "nodes.conf does not exist");
-    assert!(
-        check(&files(main, &[])).unwrap().warnings[0]
-            .cause
-            .contains("nodes.conf does not exist")
-    );
+    assert!(check(&files(main, &[])).unwrap().warnings[0].cause.contains("nodes.conf does not exist"));
 }
 
 #[test]
 fn includes_and_expansion_are_bounded() {
     for (depth, copies, cause) in [(40, 1, "nests over 32"), (30, 2, "exceed 16 MiB")] {
-        let text = |level: usize| {
-            format!("Include {}\n", level + 1).repeat(if level < depth { copies } else { 0 })
-        };
-        let chain = (0..=depth)
-            .map(|level| (level.to_string(), text(level)))
-            .collect_vec();
-        let chain = chain
-            .iter()
-            .map(|(name, text)| (name.as_str(), text.as_str()))
-            .collect_vec();
+        let text = |level: usize| format!("Include {}\n", level + 1).repeat(if level < depth { copies } else { 0 });
+        let chain = (0..=depth).map(|level| (level.to_string(), text(level))).collect_vec();
+        let chain = chain.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect_vec();
         refused("Include 0", &chain, "", cause);
     }
-    refused(
-        &format!("NodeName=n[1-9999] Reason={}", "x".repeat(9999)),
-        &[],
-        "slurm.conf:2: ",
-        "expands to over",
-    );
+    refused(&format!("NodeName=n[1-9999] Reason={}", "x".repeat(9999)), &[], "slurm.conf:2: ", "expands to over");
 }
 
 #[test]
 fn an_update_changes_only_what_it_names() {
     let site = site("NodeName=n[1-2]\nPartitionName=p Nodes=n1 MaxTime=10 MaxNodes=1");
     let update = |name: &str, settings: &str| {
-        let change = pb::PartitionChange {
-            name: name.into(),
-            settings: settings.split(' ').map(Into::into).collect(),
-        };
+        let change = pb::PartitionChange { name: name.into(), settings: settings.split(' ').map(Into::into).collect() };
         update_partition(&site, &change).map_err(|refusal| refusal.cause())
     };
     let expected = pb::PartitionConfig {
@@ -424,10 +246,7 @@ fn an_update_changes_only_what_it_names() {
         nodes: vec!["n1".into(), "n2".into()],
         ..site.partitions[0].clone()
     };
-    assert_eq!(
-        update("p", "state=down MaxNodes=UNLIMITED Nodes=ALL"),
-        Ok(expected)
-    );
+    assert_eq!(update("p", "state=down MaxNodes=UNLIMITED Nodes=ALL"), Ok(expected));
     assert_eq!(update("q", "State=UP"), Err(pb::Cause::InvalidPartition));
     assert_eq!(update("p", "Nodes=n3"), Err(pb::Cause::InvalidNodeName));
     assert_eq!(update("p", "MinNodes=2"), Err(pb::Cause::InvalidRequest));
@@ -436,48 +255,28 @@ fn an_update_changes_only_what_it_names() {
 
 #[test]
 fn show_has_the_lines_that_clients_read() {
-    let text = show(&pb::ConfigVersion {
-        site: Some(site("DefMemPerCPU=100")),
-        ..Default::default()
-    });
-    for line in [
-        "MinJobAge               = 300 sec",
-        "MaxArraySize            = 1001",
-        "DefMemPerCPU            = 100",
-    ] {
+    let text = show(&pb::ConfigVersion { site: Some(site("DefMemPerCPU=100")), ..Default::default() });
+    for line in ["MinJobAge               = 300 sec", "MaxArraySize            = 1001", "DefMemPerCPU            = 100"]
+    {
         assert!(text.lines().any(|shown| shown == line), "{text}");
     }
 }
 
 fn honoured(table: &Table) -> impl Iterator<Item = &'static str> {
-    table
-        .keys()
-        .filter(|key| matches!(key.rule, Rule::Whole(Support::Honoured, _)))
-        .map(|key| key.name)
+    table.keys().filter(|key| matches!(key.rule, Rule::Whole(Support::Honoured, _))).map(|key| key.name)
 }
 
 /// A key or word is honoured only if the site can differ because of it.
 #[test]
 fn every_honoured_key_reaches_the_site() {
-    const VALUES: [&str; 9] = [
-        "1", "0", "7", "700", "/dir", "DOWN", "cpu=1", "accept", "FORCE",
-    ];
+    const VALUES: [&str; 9] = ["1", "0", "7", "700", "/dir", "DOWN", "cpu=1", "accept", "FORCE"];
     let read = |text: &str| {
-        let mut files = files(
-            "",
-            &[
-                ("job_submit.lua", ""),
-                ("topology.conf", "SwitchName=s Nodes=n"),
-            ],
-        );
+        let mut files = files("", &[("job_submit.lua", ""), ("topology.conf", "SwitchName=s Nodes=n")]);
         files.files[0].content = text.to_owned().into();
         check(&files).ok().map(|parsed| parsed.site)
     };
     let differs = |start: &str, ends: Vec<String>| {
-        let sites = ends
-            .iter()
-            .map(|end| read(&format!("{start} {end}")))
-            .chain([read(start)]);
+        let sites = ends.iter().map(|end| read(&format!("{start} {end}"))).chain([read(start)]);
         !sites.flatten().all_equal()
     };
     for (table, start) in [
@@ -487,10 +286,7 @@ fn every_honoured_key_reaches_the_site() {
         (&keys::PARTITION, "NodeName=1\nPartitionName=p"),
     ] {
         for key in honoured(table) {
-            assert!(
-                differs(start, VALUES.map(|value| format!("{key}={value}")).into()),
-                "{key}"
-            );
+            assert!(differs(start, VALUES.map(|value| format!("{key}={value}")).into()), "{key}");
         }
     }
     for key in keys::CLUSTER.keys() {
@@ -520,22 +316,12 @@ fn every_honoured_key_reaches_the_site() {
 
 #[test]
 fn no_table_has_a_key_twice() {
-    let words = TABLES
-        .iter()
-        .flat_map(|table| table.keys())
-        .filter_map(|key| match key.rule {
-            Rule::Words(words) | Rule::Options(words) => Some(words),
-            Rule::Whole(..) => None,
-        });
+    let words = TABLES.iter().flat_map(|table| table.keys()).filter_map(|key| match key.rule {
+        Rule::Words(words) | Rule::Options(words) => Some(words),
+        Rule::Whole(..) => None,
+    });
     for table in words.chain(TABLES) {
-        assert_eq!(
-            table
-                .keys()
-                .map(|key| key.name.to_lowercase())
-                .duplicates()
-                .collect_vec(),
-            [""; 0]
-        );
+        assert_eq!(table.keys().map(|key| key.name.to_lowercase()).duplicates().collect_vec(), [""; 0]);
     }
 }
 
@@ -544,19 +330,9 @@ fn any_line() -> impl Strategy<Value = String> {
     prop::sample::select(vec![0, 0, 1, 2, 3, 4, 6, 7, 8]).prop_flat_map(move |table| {
         let keys = honoured(TABLES[table]).collect_vec();
         let first = keys[0];
-        (
-            value,
-            prop::collection::vec((prop::sample::select(keys), value), 0..3),
-        )
-            .prop_map(move |(head, pairs)| {
-                format!(
-                    "{first}={head} {}\n",
-                    pairs
-                        .iter()
-                        .map(|(key, value)| format!("{key}={value}"))
-                        .join(" ")
-                )
-            })
+        (value, prop::collection::vec((prop::sample::select(keys), value), 0..3)).prop_map(move |(head, pairs)| {
+            format!("{first}={head} {}\n", pairs.iter().map(|(key, value)| format!("{key}={value}")).join(" "))
+        })
     })
 }
 

@@ -21,16 +21,11 @@ pub fn read(
     match (settings.word("TopologyPlugin", "tree"), lines.first()) {
         (Some(_), Some(_)) => {}
         (Some(word), None) => {
-            report.warn(
-                word.place
-                    .error("topology/tree has no effect without switches in topology.conf"),
-            );
+            report.warn(word.place.error("topology/tree has no effect without switches in topology.conf"));
         }
         (None, Some(line)) => {
-            report.warn(
-                Place::whole(&line[0].place.file)
-                    .error("it has no effect without TopologyPlugin=topology/tree"),
-            );
+            report
+                .warn(Place::whole(&line[0].place.file).error("it has no effect without TopologyPlugin=topology/tree"));
             return Ok(Vec::new());
         }
         (None, None) => {}
@@ -39,31 +34,18 @@ pub fn read(
     for line in lines {
         let place = line[0].place.clone();
         let line = report.section(&keys::SWITCH, line)?;
-        let head = line
-            .get("SwitchName")
-            .ok_or_else(|| place.error("the line has no SwitchName"))?;
-        let mut switch = pb::SwitchConfig {
-            name: head.name(&head.value)?.to_owned(),
-            ..Default::default()
-        };
+        let head = line.get("SwitchName").ok_or_else(|| place.error("the line has no SwitchName"))?;
+        let mut switch = pb::SwitchConfig { name: head.name(&head.value)?.to_owned(), ..Default::default() };
         match (line.get("Nodes"), line.get("Switches")) {
             (Some(list), None) => {
-                let (known, unknown): (_, Vec<_>) = report
-                    .expand(list)?
-                    .into_iter()
-                    .unique()
-                    .partition(|name| nodes.contains(name));
+                let (known, unknown): (_, Vec<_>) =
+                    report.expand(list)?.into_iter().unique().partition(|name| nodes.contains(name));
                 if !unknown.is_empty() {
-                    report.warn(
-                        list.part(&hostlist::compress(unknown))
-                            .error("not declared, and left out"),
-                    );
+                    report.warn(list.part(&hostlist::compress(unknown)).error("not declared, and left out"));
                 }
                 switch.nodes = known;
             }
-            (None, Some(list)) => {
-                switch.switches = report.expand(list)?.into_iter().unique().collect()
-            }
+            (None, Some(list)) => switch.switches = report.expand(list)?.into_iter().unique().collect(),
             _ => return Err(head.error("a switch has either Nodes or Switches")),
         }
         switches.push(switch);
@@ -84,16 +66,12 @@ fn check_links(switches: &[pb::SwitchConfig], heads: &[Setting]) -> Result<(), E
     let mut parents = vec![Vec::new(); switches.len()];
     for (position, switch) in switches.iter().enumerate() {
         for child in &switch.switches {
-            let undeclared =
-                || heads[position].error(format!("no SwitchName line declares {child}"));
+            let undeclared = || heads[position].error(format!("no SwitchName line declares {child}"));
             parents[*positions.get(child).ok_or_else(undeclared)?].push(position);
         }
     }
     // Leaves are peeled off until only cycles and what is above them remain.
-    let mut children = switches
-        .iter()
-        .map(|switch| switch.switches.len())
-        .collect_vec();
+    let mut children = switches.iter().map(|switch| switch.switches.len()).collect_vec();
     let mut leaves = children.iter().positions(|&count| count == 0).collect_vec();
     while let Some(leaf) = leaves.pop() {
         for &parent in &parents[leaf] {

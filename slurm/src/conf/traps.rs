@@ -11,11 +11,7 @@ const SLURM_PORT: u32 = 6817;
 pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &mut Report) {
     let mut warn = |key: &str, applies: bool, cause: &str| {
         if applies {
-            report.warn(
-                settings
-                    .get(key)
-                    .map_or_else(|| whole.error(cause), |setting| setting.error(cause)),
-            );
+            report.warn(settings.get(key).map_or_else(|| whole.error(cause), |setting| setting.error(cause)));
         }
     };
     let jobs = site.jobs.unwrap_or_default();
@@ -24,16 +20,10 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
     let partitions = &site.partitions;
     let shares_nodes = selection.unit() != pb::CpuUnit::Node;
 
-    let typed_gres = site
-        .nodes
-        .iter()
-        .flat_map(|node| &node.gres)
-        .any(|gres| !gres.model.is_empty());
+    let typed_gres = site.nodes.iter().flat_map(|node| &node.gres).any(|gres| !gres.model.is_empty());
     warn(
         "EnforcePartLimits",
-        jobs.enforce_partition_limits() == pb::PartitionLimits::All
-            && typed_gres
-            && partitions.len() > 1,
+        jobs.enforce_partition_limits() == pb::PartitionLimits::All && typed_gres && partitions.len() > 1,
         "a job that lists several partitions and a typed GRES is refused if any of them lacks that \
          type; ANY lets it queue",
     );
@@ -42,9 +32,7 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         shares_nodes
             && selection.books_memory
             && jobs.default_memory.is_none()
-            && partitions
-                .iter()
-                .any(|partition| partition.default_memory.is_none()),
+            && partitions.iter().any(|partition| partition.default_memory.is_none()),
         "memory is booked and there is no DefMemPerCPU, so a job that names no amount takes all of a node's",
     );
     warn(
@@ -59,16 +47,12 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
     );
 
     let mode = |partition: &pb::PartitionConfig| partition.preempt_mode.unwrap_or(preemption.mode);
-    let preemptible = partitions
-        .iter()
-        .filter(|partition| mode(partition) != i32::from(pb::PreemptMode::Off));
+    let preemptible = partitions.iter().filter(|partition| mode(partition) != i32::from(pb::PreemptMode::Off));
     let lowest_tier = preemptible.map(|partition| partition.priority_tier).min();
     warn(
         "PreemptType",
         preemption.by_partition_tier
-            && !partitions
-                .iter()
-                .any(|partition| lowest_tier.is_some_and(|tier| partition.priority_tier > tier)),
+            && !partitions.iter().any(|partition| lowest_tier.is_some_and(|tier| partition.priority_tier > tier)),
         "no job can be preempted, since no partition with a PreemptMode has a lower PriorityTier than another",
     );
     warn(
@@ -77,16 +61,8 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         "no job is preempted without PreemptType=preempt/partition_prio",
     );
 
-    warn(
-        "",
-        site.nodes.is_empty(),
-        "no NodeName line declares a node, so no job can run",
-    );
-    warn(
-        "",
-        partitions.is_empty(),
-        "no PartitionName line declares a partition, so no job can run",
-    );
+    warn("", site.nodes.is_empty(), "no NodeName line declares a node, so no job can run");
+    warn("", partitions.is_empty(), "no PartitionName line declares a partition, so no job can run");
     warn(
         "",
         !partitions.is_empty()
@@ -95,10 +71,14 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         "no partition has Default=YES, so every job must name one",
     );
     warn(
+        "StateSaveLocation",
+        settings.get("StateSaveLocation").is_some()
+            && site.controllers.iter().any(|other| other.host != site.controllers[0].host),
+        "each replica keeps its own copy here, so this should be a local disk rather than a shared one",
+    );
+    warn(
         "SlurmctldPort",
-        site.controllers
-            .iter()
-            .any(|controller| controller.port == SLURM_PORT),
+        site.controllers.iter().any(|controller| controller.port == SLURM_PORT),
         "this is Slurm's port, so the two cannot share a host; without this key Muster uses 7817",
     );
 }

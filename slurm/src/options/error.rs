@@ -24,14 +24,17 @@ impl From<getopt::Error> for Error {
 }
 
 impl Error {
+    pub(super) fn unsupported(option: &str, reason: &str) -> Self {
+        Self::Failed(format!("--{option} is not supported: {reason}"))
+    }
+
     /// The lines for stderr.
     pub fn report(&self, program: &str) -> String {
         match self {
             Self::Usage(error) => error.report(program),
-            Self::Invalid(text) | Self::Failed(text) => text
-                .lines()
-                .map(|line| format!("{program}: error: {line}"))
-                .join("\n"),
+            Self::Invalid(text) | Self::Failed(text) => {
+                text.lines().map(|line| format!("{program}: error: {line}")).join("\n")
+            }
             Self::Instant(option, error) => {
                 format!("{error}\n{program}: error: Invalid --{option} specification")
             }

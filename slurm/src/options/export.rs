@@ -16,15 +16,8 @@ pub struct Export {
 }
 
 /// `file` is the content of an `--export-file`, which replaces the submitter's own variables.
-pub fn select(
-    list: Option<&OsStr>,
-    file: Option<&[u8]>,
-    variables: &[(OsString, OsString)],
-) -> Result<Export, Error> {
-    let own: BTreeMap<_, _> = variables
-        .iter()
-        .map(|(name, value)| (name.as_bytes(), value.as_bytes()))
-        .collect();
+pub fn select(list: Option<&OsStr>, file: Option<&[u8]>, variables: &[(OsString, OsString)]) -> Result<Export, Error> {
+    let own: BTreeMap<_, _> = variables.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
     let list = list.map(OsStr::as_bytes);
     let mut quote = None;
     let items = list.unwrap_or_default().split(|&byte| {
@@ -41,16 +34,10 @@ pub fn select(
 
     let mut chosen = own.clone();
     chosen.retain(|name, _| all || name.starts_with(b"SLURM_"));
-    for item in file
-        .unwrap_or_default()
-        .split(|&byte| byte == 0)
-        .chain(items)
-    {
+    for item in file.unwrap_or_default().split(|&byte| byte == 0).chain(items) {
         match item.iter().position(|&byte| byte == b'=') {
             Some(0) => {
-                return Err(Error::Invalid(
-                    "Invalid --export specification\na variable has no name".into(),
-                ));
+                return Err(Error::Invalid("Invalid --export specification\na variable has no name".into()));
             }
             Some(equals) => chosen.extend([(&item[..equals], &item[equals + 1..])]),
             None => chosen.extend(own.get_key_value(item)),
@@ -60,22 +47,11 @@ pub fn select(
         chosen.insert(b"SLURM_EXPORT_ENV", list);
     }
 
-    let size: usize = chosen
-        .iter()
-        .map(|(name, value)| name.len() + value.len() + 1)
-        .sum();
+    let size: usize = chosen.iter().map(|(name, value)| name.len() + value.len() + 1).sum();
     if size > limits::ENVIRONMENT_BYTES {
         let limit = limits::ENVIRONMENT_BYTES >> 20;
-        return Err(Error::Failed(format!(
-            "The job's environment is over the limit of {limit} MiB"
-        )));
+        return Err(Error::Failed(format!("The job's environment is over the limit of {limit} MiB")));
     }
-    let variables = chosen
-        .into_iter()
-        .map(|(name, value)| [name, b"=", value].concat().into())
-        .collect();
-    Ok(Export {
-        environment: Environment { variables },
-        needs_login: !all,
-    })
+    let variables = chosen.into_iter().map(|(name, value)| [name, b"=", value].concat().into()).collect();
+    Ok(Export { environment: Environment { variables }, needs_login: !all })
 }

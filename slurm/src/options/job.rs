@@ -47,12 +47,7 @@ impl JobOptions {
     ) -> Result<(), Error> {
         for given in options {
             let option = given.opt.long;
-            let arg = Arg {
-                option,
-                value: given.value.as_deref(),
-                from_variable,
-                context,
-            };
+            let arg = Arg { option, value: given.value.as_deref(), from_variable, context };
             self.given.insert(option, given.text().into_owned());
             match given.opt.action {
                 Action::Set(set) => set(self, &arg)?,
@@ -61,9 +56,7 @@ impl JobOptions {
                     self.ignored.entry(reason).or_default().push(option);
                 }
                 Action::Refused(reason) => {
-                    return Err(Error::Failed(format!(
-                        "--{option} is not supported: {reason}"
-                    )));
+                    return Err(Error::Failed(format!("--{option} is not supported: {reason}")));
                 }
             }
         }
@@ -80,32 +73,16 @@ impl JobOptions {
         self.finish_memory()?;
         let request = &mut self.request;
         if request.cpus_per_gpu.is_some() && request.cpus_per_task.is_some() {
-            return Err(Error::Fatal(
-                "--cpus-per-gpu is mutually exclusive with --cpus-per-task".into(),
-            ));
+            return Err(Error::Fatal("--cpus-per-gpu is mutually exclusive with --cpus-per-task".into()));
         }
         if request.tasks_per_gpu.is_some() {
-            let others = [
-                "gpus-per-task",
-                "gpus-per-socket",
-                "ntasks-per-node",
-                "tasks-per-node",
-            ];
+            let others = ["gpus-per-task", "gpus-per-socket", "ntasks-per-node", "tasks-per-node"];
             if let Some(other) = others.iter().find(|other| self.given.contains_key(*other)) {
-                return Err(Error::Fatal(format!(
-                    "--ntasks-per-gpu is mutually exclusive with --{other}"
-                )));
+                return Err(Error::Fatal(format!("--ntasks-per-gpu is mutually exclusive with --{other}")));
             }
         }
         if let Some(gpus) = self.gpus_per_node.take() {
-            request.gres_per_node = Some(
-                request
-                    .gres_per_node
-                    .take()
-                    .into_iter()
-                    .chain([gpus])
-                    .join(","),
-            );
+            request.gres_per_node = Some(request.gres_per_node.take().into_iter().chain([gpus]).join(","));
         }
         if self.one_thread_hint {
             request.threads_per_core.get_or_insert(1);
@@ -113,44 +90,25 @@ impl JobOptions {
         if let (Some(tasks), Some(nodes)) = (request.tasks, request.min_nodes)
             && tasks < nodes
         {
-            self.warnings.push(format!(
-                "can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}"
-            ));
+            self.warnings.push(format!("can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}"));
             (request.min_nodes, request.max_nodes) = (Some(tasks), Some(tasks));
         }
         for (reason, options) in &self.ignored {
-            let options = options
-                .iter()
-                .unique()
-                .map(|option| format!("--{option}"))
-                .collect_vec();
+            let options = options.iter().unique().map(|option| format!("--{option}")).collect_vec();
             let verb = if options.len() == 1 { "has" } else { "have" };
-            self.warnings.push(format!(
-                "{} {verb} no effect: {reason}",
-                options.join(" and ")
-            ));
+            self.warnings.push(format!("{} {verb} no effect: {reason}", options.join(" and ")));
         }
         Ok(())
     }
 
     /// A variable gives way to an option of another scope. Two options do not.
     fn finish_memory(&mut self) -> Result<(), Error> {
-        if self
-            .memory
-            .values()
-            .any(|&(_, from_variable)| !from_variable)
-        {
-            self.memory
-                .retain(|_, &mut (_, from_variable)| !from_variable);
+        if self.memory.values().any(|&(_, from_variable)| !from_variable) {
+            self.memory.retain(|_, &mut (_, from_variable)| !from_variable);
         }
-        let conflict = |_| {
-            Error::Fatal("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.".into())
-        };
+        let conflict = |_| Error::Fatal("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.".into());
         let chosen = self.memory.iter().at_most_one().map_err(conflict)?;
-        self.request.memory = chosen.map(|(&scope, &(mebibytes, _))| MemoryAmount {
-            mebibytes,
-            per: scope.into(),
-        });
+        self.request.memory = chosen.map(|(&scope, &(mebibytes, _))| MemoryAmount { mebibytes, per: scope.into() });
         Ok(())
     }
 }

@@ -1,13 +1,17 @@
-//! What the commands that submit and change jobs are asked to do, read from their command lines,
-//! variables and scripts. The commands themselves only do the I/O.
+//! What the commands are asked to do, read from their command lines, variables and scripts. The
+//! commands themselves only do the I/O.
 
 mod error;
 pub mod export;
 mod job;
+mod listing;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
 pub mod script;
+pub mod sinfo;
+pub mod sprio;
+pub mod squeue;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -18,8 +22,18 @@ use std::ffi::OsString;
 
 pub use error::Error;
 pub use job::JobOptions;
+pub use listing::Listing;
 
-use crate::getopt::{Given, Opt, Value};
+use crate::getopt::{self, Given, Opt, Order, Value};
+
+const FEDERATION: &str = "Muster has no federations";
+const NO_RESERVATIONS: &str = "Muster has no advance reservations";
+
+/// Looks up a user, or the caller for `None`.
+pub type UidOf = fn(Option<&str>) -> Option<u32>;
+
+/// What an option does with its value, or why it is refused.
+type Setter<T> = Result<fn(&mut T, String), &'static str>;
 
 /// What options are read against.
 #[derive(Clone, Copy)]
@@ -30,6 +44,27 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    fn variable(&self, name: &str) -> Option<String> {
+        let (_, value) = self.variables.iter().find(|(known, value)| known == name && !value.is_empty())?;
+        Some(value.to_string_lossy().into_owned())
+    }
+
+    /// Applies the options of the variables and then those of `args`, and returns the operands too.
+    fn read<T: Default>(
+        &self,
+        table: &[Opt<Setter<T>>],
+        variables: &[(&str, &str)],
+        args: &[OsString],
+    ) -> Result<(T, Vec<String>), Error> {
+        let parsed = getopt::parse(table, args, Order::Anywhere)?;
+        let mut options = T::default();
+        for given in self.options(table, variables).iter().chain(&parsed.options) {
+            let set = given.opt.action.map_err(|reason| Error::unsupported(given.opt.long, reason))?;
+            set(&mut options, given.text().into_owned());
+        }
+        Ok((options, parsed.operands.iter().map(|word| word.to_string_lossy().into_owned()).collect()))
+    }
+
     /// The options that variables stand for. `names` pairs each variable with a long option.
     fn options<'t, T>(&self, table: &'t [Opt<T>], names: &[(&str, &str)]) -> Vec<Given<'t, T>> {
         let given = |&(variable, long): &(&str, &str)| {
@@ -50,8 +85,5 @@ impl Context<'_> {
 
 /// Whether `word` is `keyword`, or its first `shortest` letters or more, in any case.
 fn abbreviates(word: &str, keyword: &str, shortest: usize) -> bool {
-    word.len() >= shortest
-        && keyword
-            .get(..word.len())
-            .is_some_and(|start| start.eq_ignore_ascii_case(word))
+    word.len() >= shortest && keyword.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
 }

@@ -85,14 +85,10 @@ impl<'a> CommandLine<'a> {
         options.apply(&parsed.options, false, context)?;
         match parsed.operands.first() {
             Some(first) if first == ":" => Err(heterogeneous()),
-            Some(_) if options.wrap.is_some() => Err(Error::Failed(
-                "Script arguments not permitted with --wrap option".into(),
-            )),
-            _ => Ok(Self {
-                parsed,
-                context,
-                options,
-            }),
+            Some(_) if options.wrap.is_some() => {
+                Err(Error::Failed("Script arguments not permitted with --wrap option".into()))
+            }
+            _ => Ok(Self { parsed, context, options }),
         }
     }
 
@@ -103,66 +99,34 @@ impl<'a> CommandLine<'a> {
     /// The options from all three sources, with the job's name and arguments.
     pub fn with_script(&self, script: &[u8]) -> Result<JobOptions, Error> {
         let mut options = JobOptions::default();
-        let name = self
-            .script_path()
-            .map_or("stdin".into(), Path::to_string_lossy);
+        let name = self.script_path().map_or("stdin".into(), Path::to_string_lossy);
         let wrapped = self.options.wrap.is_some();
         let header = script::header(if wrapped { b"" } else { script }, &name)?;
         let directives = getopt::parse(OPTIONS, &header.words, Order::BeforeOperands)?;
         if let Some(word) = directives.operands.first() {
-            return Err(
-                match ["hetjob", "packjob"]
-                    .iter()
-                    .any(|separator| word.eq_ignore_ascii_case(separator))
-                {
-                    true => heterogeneous(),
-                    false => Error::Invalid(format!(
-                        "Invalid directive found in batch script: {}",
-                        word.display()
-                    )),
-                },
-            );
+            return Err(match ["hetjob", "packjob"].iter().any(|separator| word.eq_ignore_ascii_case(separator)) {
+                true => heterogeneous(),
+                false => Error::Invalid(format!("Invalid directive found in batch script: {}", word.display())),
+            });
         }
         options.apply(&directives.options, false, self.context)?;
         if options.wrap.is_some() {
-            options
-                .warnings
-                .push("--wrap has no effect in a script".into());
+            options.warnings.push("--wrap has no effect in a script".into());
         }
-        options.apply(
-            &self.context.options(OPTIONS, VARIABLES),
-            true,
-            self.context,
-        )?;
+        options.apply(&self.context.options(OPTIONS, VARIABLES), true, self.context)?;
         options.apply(&self.parsed.options, false, self.context)?;
         options.finish()?;
         if header.has_old_prefix {
-            options
-                .warnings
-                .push("#SLURM is an old spelling of #SBATCH".into());
+            options.warnings.push("#SLURM is an old spelling of #SBATCH".into());
         }
         if header.has_foreign_lines && !options.ignore_pbs {
-            options
-                .warnings
-                .push("#PBS and #BSUB lines are not read".into());
+            options.warnings.push("#PBS and #BSUB lines are not read".into());
         }
 
-        let file_name = self
-            .script_path()
-            .and_then(Path::file_name)
-            .map(|name| name.to_string_lossy());
-        options.request.name.get_or_insert(
-            file_name
-                .unwrap_or(if wrapped { "wrap" } else { "sbatch" }.into())
-                .into(),
-        );
-        options.request.arguments = self
-            .parsed
-            .operands
-            .iter()
-            .skip(1)
-            .map(|arg| arg.as_bytes().to_vec().into())
-            .collect();
+        let file_name = self.script_path().and_then(Path::file_name).map(|name| name.to_string_lossy());
+        options.request.name.get_or_insert(file_name.unwrap_or(if wrapped { "wrap" } else { "sbatch" }.into()).into());
+        options.request.arguments =
+            self.parsed.operands.iter().skip(1).map(|arg| arg.as_bytes().to_vec().into()).collect();
         Ok(options)
     }
 }
@@ -174,27 +138,13 @@ fn heterogeneous() -> Error {
 /// The node list that a file of names stands for. `#` starts a comment.
 pub fn nodes_in_file(content: &str) -> String {
     let lines = content.trim_start_matches('\u{feff}').lines();
-    lines
-        .flat_map(|line| {
-            line.split('#')
-                .next()
-                .unwrap_or_default()
-                .split_whitespace()
-        })
-        .join(",")
+    lines.flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace()).join(",")
 }
 
 pub fn help() -> String {
     let names = |wanted: fn(&Action) -> bool| {
-        let names = OPTIONS
-            .iter()
-            .filter(|opt| wanted(&opt.action))
-            .map(|opt| format!("--{}", opt.long));
-        names
-            .chunks(5)
-            .into_iter()
-            .map(|mut line| format!("  {}\n", line.join(" ")))
-            .collect::<String>()
+        let names = OPTIONS.iter().filter(|opt| wanted(&opt.action)).map(|opt| format!("--{}", opt.long));
+        names.chunks(5).into_iter().map(|mut line| format!("  {}\n", line.join(" "))).collect::<String>()
     };
     format!(
         "Usage: sbatch [OPTION...] [SCRIPT [ARGUMENT...]]\n\

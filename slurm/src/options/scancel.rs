@@ -4,15 +4,13 @@ use std::ffi::OsString;
 
 use itertools::Itertools;
 use muster_proto::pb::job_change::Action;
-use muster_proto::pb::{
-    self, Cause, JobFilter, JobState, JobTarget, JobView, Refusal, SignalScope,
-};
+use muster_proto::pb::{self, Cause, JobFilter, JobState, JobTarget, JobView, Refusal, SignalScope};
 use nix::sys::signal::Signal::SIGKILL;
 
-use super::values::parse_signal;
-use super::{Context, Error};
+use super::values::{node_names, parse_signal};
+use super::{Context, Error, FEDERATION, NO_RESERVATIONS, UidOf};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
-use crate::{errors, hostlist, request};
+use crate::{errors, request};
 
 #[derive(Clone, Copy)]
 enum Key {
@@ -56,8 +54,8 @@ static OPTIONS: &[Opt<Key>] = &[
     Opt::value('p', "partition", "LIST", Key::Partition, "only jobs in these partitions"),
     Opt::value('q', "qos", "LIST", Key::Qos, "only jobs with these QOS"),
     Opt::flag('Q', "quiet", Key::Quiet, "say nothing of jobs that are already over"),
-    Opt::value('R', "reservation", "NAME", Key::Refused("Muster has no advance reservations"), ""),
-    Opt::value(__, "sibling", "CLUSTER", Key::Refused("Muster has no federations"), ""),
+    Opt::value('R', "reservation", "NAME", Key::Refused(NO_RESERVATIONS), ""),
+    Opt::value(__, "sibling", "CLUSTER", Key::Refused(FEDERATION), ""),
     Opt::value('s', "signal", "SIGNAL", Key::Signal, "send this signal instead of cancelling"),
     Opt::value('t', "state", "STATE", Key::State, "only PENDING, RUNNING or SUSPENDED jobs"),
     Opt::flag(__, "usage", Key::Help, ""),
@@ -103,25 +101,15 @@ pub struct Cancel {
     quiet: bool,
 }
 
-/// `uid_of` looks up a user, or the caller for `None`.
-pub fn parse(
-    args: &[OsString],
-    context: Context,
-    uid_of: fn(Option<&str>) -> Option<u32>,
-) -> Result<Cancel, Error> {
+pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cancel, Error> {
     let parsed = getopt::parse(OPTIONS, args, Order::Anywhere)?;
     let mut cancel = Cancel::default();
     let (mut number, mut scope) = (None, SignalScope::Steps);
-    for given in context
-        .options(OPTIONS, VARIABLES)
-        .iter()
-        .chain(&parsed.options)
-    {
+    for given in context.options(OPTIONS, VARIABLES).iter().chain(&parsed.options) {
         let text = &*given.text();
         // An empty value must stay a filter that matches nothing.
         let list = || text.split(',').map(str::to_owned).collect();
-        let user =
-            |name| uid_of(name).ok_or_else(|| Error::Failed(format!("Invalid user name: {text}")));
+        let user = |name| uid_of(name).ok_or_else(|| Error::Failed(format!("Invalid user name: {text}")));
         match given.opt.action {
             Key::Account => cancel.filter.accounts = list(),
             Key::Batch => scope = SignalScope::Batch,
@@ -131,15 +119,12 @@ pub fn parse(
             Key::Interactive => cancel.interactive = true,
             Key::Me => cancel.filter.uids = vec![user(None)?],
             Key::Name => cancel.filter.names = vec![text.into()],
-            Key::Nodes => cancel.filter.nodes = nodes(text)?,
+            Key::Nodes => cancel.filter.nodes = node_names(text)?,
             Key::Partition => cancel.filter.partitions = list(),
             Key::Qos => cancel.filter.qos = list(),
             Key::Quiet => cancel.quiet = true,
             Key::Signal => {
-                number = Some(
-                    parse_signal(text)
-                        .ok_or(Error::Plain(format!("Unknown job signal: {text}")))?,
-                )
+                number = Some(parse_signal(text).ok_or(Error::Plain(format!("Unknown job signal: {text}")))?)
             }
             Key::State => cancel.filter.states = text.split(',').map(state).try_collect()?,
             Key::User => cancel.filter.uids = vec![user(Some(text))?],
@@ -147,20 +132,11 @@ pub fn parse(
             Key::Version => cancel.version = true,
             Key::Wckey => cancel.wckey = Some(text.into()),
             Key::Always => {}
-            Key::Refused(reason) => {
-                return Err(Error::Failed(format!(
-                    "--{} is not supported: {reason}",
-                    given.opt.long
-                )));
-            }
+            Key::Refused(reason) => return Err(Error::unsupported(given.opt.long, reason)),
         }
     }
     let signal = number.filter(|&number| number != SIGKILL as i32 || scope == SignalScope::Batch);
-    cancel.signal = signal.map(|number| pb::Signal {
-        number,
-        scope: scope.into(),
-        ..Default::default()
-    });
+    cancel.signal = signal.map(|number| pb::Signal { number, scope: scope.into(), ..Default::default() });
     for operand in &parsed.operands {
         cancel.targets.extend(targets(&operand.to_string_lossy())?);
     }
@@ -172,26 +148,16 @@ pub fn parse(
 
 fn targets(text: &str) -> Result<Vec<JobTarget>, Error> {
     request::parse_targets(text).map_err(|refusal| match text.split_once('.') {
-        Some((job, _)) if request::parse_targets(job).is_ok() => Error::Failed(format!(
-            "Invalid job id {text}\njob steps are not supported"
-        )),
+        Some((job, _)) if request::parse_targets(job).is_ok() => {
+            Error::Failed(format!("Invalid job id {text}\njob steps are not supported"))
+        }
         _ => Error::Failed(refusal.details.join("\n")),
     })
 }
 
-fn nodes(text: &str) -> Result<Vec<String>, Error> {
-    match hostlist::expand(text) {
-        Ok(names) if names.is_empty() => {
-            Err(Error::Failed("Invalid node list: it is empty".into()))
-        }
-        names => names.map_err(|error| Error::Failed(format!("Invalid node list: {error}"))),
-    }
-}
-
 fn state(text: &str) -> Result<i32, Error> {
-    let known = STATES
-        .iter()
-        .find(|(name, code, _)| text.eq_ignore_ascii_case(name) || text.eq_ignore_ascii_case(code));
+    let known =
+        STATES.iter().find(|(name, code, _)| text.eq_ignore_ascii_case(name) || text.eq_ignore_ascii_case(code));
     let valid = "Valid job states are PENDING, RUNNING, and SUSPENDED";
     known
         .map(|&(_, _, state)| state.into())
@@ -205,16 +171,10 @@ impl Cancel {
 
     /// What to ask the queue, unless the ids can be sent as they are.
     pub fn query(&self) -> Option<JobFilter> {
-        let mut filter = JobFilter {
-            targets: self.targets.clone(),
-            ..self.filter.clone()
-        };
+        let mut filter = JobFilter { targets: self.targets.clone(), ..self.filter.clone() };
         if filter.states.is_empty() {
             let states = STATES.iter().map(|&(_, _, state)| state);
-            filter.states = states
-                .filter(|state| state.has_run() || self.signal.is_none())
-                .map(Into::into)
-                .collect();
+            filter.states = states.filter(|state| state.has_run() || self.signal.is_none()).map(Into::into).collect();
         }
         (self.has_filter() || self.interactive).then_some(filter)
     }
@@ -226,8 +186,7 @@ impl Cancel {
     }
 
     pub fn action(&self) -> Action {
-        self.signal
-            .map_or(Action::Cancel(pb::Empty {}), Action::Signal)
+        self.signal.map_or(Action::Cancel(pb::Empty {}), Action::Signal)
     }
 
     /// What to say of a job that was not changed, if anything, and the exit status for it.
@@ -240,12 +199,8 @@ impl Cancel {
         };
         let text = errors::text_of_code(code);
         match (refusal.cause(), self.signal) {
-            (Cause::InvalidJobId | Cause::JobFinished, None) => {
-                ((self.verbose && !self.quiet).then_some(text), 0)
-            }
-            (Cause::InvalidJobId | Cause::JobFinished, Some(_)) => {
-                ((!self.quiet).then_some(text), 1)
-            }
+            (Cause::InvalidJobId | Cause::JobFinished, None) => ((self.verbose && !self.quiet).then_some(text), 0),
+            (Cause::InvalidJobId | Cause::JobFinished, Some(_)) => ((!self.quiet).then_some(text), 1),
             // Slurm exits with its error number, of which a shell sees the low byte.
             _ => (Some(text), (code as u8).max(1)),
         }
@@ -254,35 +209,18 @@ impl Cancel {
 
 /// How to name a job that a query for `asked` found. An array's waiting tasks go by the array's id
 /// and their indices, which hold even if some of them start in the meantime.
-pub fn targets_of<'a>(
-    job: &pb::JobRecord,
-    asked: impl IntoIterator<Item = &'a JobTarget>,
-) -> Vec<JobTarget> {
+pub fn targets_of<'a>(job: &pb::JobRecord, asked: impl IntoIterator<Item = &'a JobTarget>) -> Vec<JobTarget> {
     let Some(tasks) = job.tasks.as_ref().filter(|_| job.array_id != 0) else {
-        return vec![JobTarget {
-            id: job.id,
-            tasks: None,
-        }];
+        return vec![JobTarget { id: job.id, tasks: None }];
     };
-    let parts: Option<Vec<_>> = asked
-        .into_iter()
-        .map(|target| Some(target.tasks.as_ref()?.intersection(tasks)))
-        .collect();
-    let parts = parts
-        .filter(|parts| !parts.is_empty() && tasks.only().is_none())
-        .unwrap_or_else(|| vec![tasks.clone()]);
+    let parts: Option<Vec<_>> =
+        asked.into_iter().map(|target| Some(target.tasks.as_ref()?.intersection(tasks))).collect();
+    let parts =
+        parts.filter(|parts| !parts.is_empty() && tasks.only().is_none()).unwrap_or_else(|| vec![tasks.clone()]);
     let parts = parts.into_iter().filter(|part| !part.is_empty());
-    parts
-        .map(|part| JobTarget {
-            id: job.array_id,
-            tasks: Some(part),
-        })
-        .collect()
+    parts.map(|part| JobTarget { id: job.array_id, tasks: Some(part) }).collect()
 }
 
 pub fn help() -> String {
-    format!(
-        "Usage: scancel [OPTION...] [JOB[_TASKS]...]\nCancels or signals jobs.\n\n{}",
-        getopt::help(OPTIONS)
-    )
+    format!("Usage: scancel [OPTION...] [JOB[_TASKS]...]\nCancels or signals jobs.\n\n{}", getopt::help(OPTIONS))
 }

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 
+use itertools::Itertools;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{Empty, Hold, JobTarget, Requeue};
 
-use super::{Context, Error, abbreviates, update};
-use crate::getopt::{self, NO_SHORT as __, Opt, Order};
+use super::{Context, Error, FEDERATION, Setter, abbreviates, update};
+use crate::getopt::{self, NO_SHORT as __, Opt};
 use crate::request::parse_targets;
 
 #[derive(Debug, Default)]
@@ -29,11 +30,24 @@ pub enum Command {
     Version,
     Ping,
     Reconfigure,
-    Show(Vec<String>),
+    Show(Entity, Option<String>),
     Jobs(Jobs, Box<Action>),
     /// Of nodes, a partition or a license.
     Update(Box<Change>),
     WriteScript(JobTarget, Option<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Entity {
+    Config,
+    Hostlist { sorted: bool },
+    Hostnames,
+    Jobs,
+    Licenses,
+    Nodes,
+    Partitions,
+    Reservations,
+    Topology,
 }
 
 #[derive(Debug, PartialEq)]
@@ -42,26 +56,21 @@ pub enum Jobs {
     Named(String),
 }
 
-type Setter = Result<fn(&mut Flags, String), &'static str>;
-
-const ALWAYS: Setter = Ok(|_, _| {});
-const FEDERATION: Setter = Err("Muster has no federations");
-
 #[rustfmt::skip]
-static OPTIONS: &[Opt<Setter>] = &[
+static OPTIONS: &[Opt<Setter<Flags>>] = &[
     Opt::flag('a', "all", Ok(|flags, _| flags.all = true), "show hidden partitions and their jobs"),
     Opt::value(__, "cluster", "NAME", Ok(|flags, name| flags.cluster = Some(name)), ""),
     Opt::value('M', "clusters", "NAME", Ok(|flags, name| flags.cluster = Some(name)), "act only if this is the cluster"),
     Opt::flag('d', "details", Ok(|flags, _| flags.details = true), "show more"),
-    Opt::flag(__, "federation", FEDERATION, ""),
+    Opt::flag(__, "federation", Err(FEDERATION), ""),
     Opt::flag(__, "force", Ok(|flags, _| flags.force = true), "reconfigure even if that ends jobs"),
     Opt::flag('F', "future", Err("FUTURE nodes are never shown"), ""),
     Opt::flag('h', "help", Ok(|flags, _| flags.help = true), "print this help"),
     Opt::flag(__, "hide", Ok(|flags, _| flags.all = false), "undo --all"),
-    Opt::flag(__, "local", ALWAYS, "show only this cluster, as always"),
+    Opt::flag(__, "local", Ok(|_, _| {}), "show only this cluster, as always"),
     Opt::flag('o', "oneliner", Ok(|flags, _| flags.oneliner = true), "show each record on one line"),
     Opt::flag('Q', "quiet", Ok(|flags, _| flags.quiet = true), "print no notes"),
-    Opt::flag(__, "sibling", FEDERATION, ""),
+    Opt::flag(__, "sibling", Err(FEDERATION), ""),
     Opt::flag(__, "stale", Ok(|flags, _| flags.stale = true), "show what a replica has, even without a quorum"),
     Opt::value('u', "uid", "USER", Err("a command acts as the user who runs it"), ""),
     Opt::flag(__, "usage", Ok(|flags, _| flags.help = true), ""),
@@ -74,38 +83,19 @@ type Reader = fn(&[String], Context) -> Result<Command, Error>;
 /// Each keyword, its shortest abbreviation, and what reads the words after it.
 const KEYWORDS: &[(&str, usize, Reader)] = &[
     ("help", 2, |_, _| Ok(Command::Help)),
-    ("hold", 4, |words, _| {
-        jobs(words, Action::Hold(Hold::Admin.into()))
-    }),
-    ("holdu", 5, |words, _| {
-        jobs(words, Action::Hold(Hold::User.into()))
-    }),
+    ("hold", 4, |words, _| jobs(words, Action::Hold(Hold::Admin.into()))),
+    ("holdu", 5, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
     ("ping", 3, |_, _| Ok(Command::Ping)),
     ("reconfigure", 3, |words, _| {
-        words
-            .is_empty()
-            .then_some(Command::Reconfigure)
-            .ok_or_else(|| too("many", "reconfigure"))
+        words.is_empty().then_some(Command::Reconfigure).ok_or_else(|| too("many", "reconfigure"))
     }),
-    ("release", 3, |words, _| {
-        jobs(words, Action::Release(Empty {}))
-    }),
-    ("requeue", 3, |words, _| {
-        jobs(words, Action::Requeue(Requeue { hold: false }))
-    }),
-    ("requeuehold", 8, |words, _| {
-        jobs(words, Action::Requeue(Requeue { hold: true }))
-    }),
-    ("resume", 3, |words, _| {
-        jobs(words, Action::Resume(Empty {}))
-    }),
-    ("show", 3, |words, _| Ok(Command::Show(words.to_vec()))),
-    ("suspend", 2, |words, _| {
-        jobs(words, Action::Suspend(Empty {}))
-    }),
-    ("uhold", 2, |words, _| {
-        jobs(words, Action::Hold(Hold::User.into()))
-    }),
+    ("release", 3, |words, _| jobs(words, Action::Release(Empty {}))),
+    ("requeue", 3, |words, _| jobs(words, Action::Requeue(Requeue { hold: false }))),
+    ("requeuehold", 8, |words, _| jobs(words, Action::Requeue(Requeue { hold: true }))),
+    ("resume", 3, |words, _| jobs(words, Action::Resume(Empty {}))),
+    ("show", 3, |words, _| show(words)),
+    ("suspend", 2, |words, _| jobs(words, Action::Suspend(Empty {}))),
+    ("uhold", 2, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
     ("update", 1, update::parse),
     ("version", 4, |_, _| Ok(Command::Version)),
     ("write", 5, |words, _| write(words)),
@@ -115,56 +105,52 @@ const KEYWORDS: &[(&str, usize, Reader)] = &[
 const UNSUPPORTED: &str = "abort cancel_reboot completing create delete errnumstr fsdampeningfactor getaddrs \
     listpids notify pidinfo reboot schedloglevel setdebug setdebugflags shutdown takeover token top wait_job";
 
+/// What `show` takes, with the shortest abbreviation of each.
+const ENTITIES: &[(&str, usize, Entity)] = &[
+    ("config", 1, Entity::Config),
+    ("hostlist", 5, Entity::Hostlist { sorted: false }),
+    ("hostlistsorted", 9, Entity::Hostlist { sorted: true }),
+    ("hostnames", 5, Entity::Hostnames),
+    ("jobid", 1, Entity::Jobs),
+    ("jobs", 1, Entity::Jobs),
+    ("licenses", 2, Entity::Licenses),
+    ("nodename", 1, Entity::Nodes),
+    ("nodes", 1, Entity::Nodes),
+    ("partitionname", 2, Entity::Partitions),
+    ("partitions", 2, Entity::Partitions),
+    ("reservationname", 1, Entity::Reservations),
+    ("reservations", 1, Entity::Reservations),
+    ("topology", 1, Entity::Topology),
+];
+
+const UNSUPPORTED_ENTITIES: &str =
+    "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd steps";
+
 pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Error> {
-    let parsed = getopt::parse(OPTIONS, args, Order::Anywhere)?;
-    let mut flags = Flags::default();
-    for given in context
-        .options(
-            OPTIONS,
-            &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")],
-        )
-        .iter()
-        .chain(&parsed.options)
-    {
-        let refused =
-            |reason| Error::Failed(format!("--{} is not supported: {reason}", given.opt.long));
-        given.opt.action.map_err(refused)?(&mut flags, given.text().into_owned());
-    }
-    let words: Vec<_> = parsed
-        .operands
-        .iter()
-        .map(|word| word.to_string_lossy().into_owned())
-        .collect();
+    let (flags, words) = context.read(OPTIONS, &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")], args)?;
     let command = match words.split_first() {
         _ if flags.help => Command::Help,
         _ if flags.version => Command::Version,
         None => {
-            return Err(Error::Failed(
-                "interactive mode is not supported: give a command, or --help".into(),
-            ));
+            return Err(Error::Failed("interactive mode is not supported: give a command, or --help".into()));
         }
-        Some((word, rest)) => match KEYWORDS
-            .iter()
-            .find(|(keyword, shortest, _)| abbreviates(word, keyword, *shortest))
-        {
-            Some((keyword, ..))
-                if rest.is_empty()
-                    && !["help", "ping", "reconfigure", "version"].contains(keyword) =>
-            {
-                return Err(too("few", word));
+        Some((word, rest)) => {
+            match KEYWORDS.iter().find(|(keyword, shortest, _)| abbreviates(word, keyword, *shortest)) {
+                Some((keyword, ..))
+                    if rest.is_empty() && !["help", "ping", "reconfigure", "version"].contains(keyword) =>
+                {
+                    return Err(too("few", word));
+                }
+                Some((.., read)) => read(rest, context)?,
+                None => return Err(unknown(word)),
             }
-            Some((.., read)) => read(rest, context)?,
-            None => return Err(unknown(word)),
-        },
+        }
     };
     Ok((flags, command))
 }
 
 fn unknown(word: &str) -> Error {
-    match UNSUPPORTED
-        .split(' ')
-        .find(|keyword| abbreviates(word, keyword, 3))
-    {
+    match UNSUPPORTED.split(' ').find(|keyword| abbreviates(word, keyword, 3)) {
         Some(keyword) => Error::Failed(format!("{keyword} is not supported")),
         None => Error::Plain(format!("invalid keyword: {word}")),
     }
@@ -175,25 +161,37 @@ fn too(many_or_few: &str, keyword: &str) -> Error {
 }
 
 pub(super) fn ids(text: &str) -> Result<Vec<JobTarget>, Error> {
-    parse_targets(text)
-        .map_err(|_| Error::Plain(format!("Invalid job id specified for job {text}")))
+    parse_targets(text).map_err(|_| Error::Plain(format!("Invalid job id specified for job {text}")))
 }
 
 fn jobs(words: &[String], action: Action) -> Result<Command, Error> {
     let text = words.join(" ");
     let jobs = match text.split_once('=') {
         Some((key, list)) if abbreviates(key, "JobId", 3) => Jobs::Ids(ids(list)?),
-        Some((key, name)) if abbreviates(key, "JobName", 4) || abbreviates(key, "Name", 4) => {
-            Jobs::Named(name.into())
-        }
+        Some((key, name)) if abbreviates(key, "JobName", 4) || abbreviates(key, "Name", 4) => Jobs::Named(name.into()),
         Some(_) => {
-            return Err(Error::Failed(format!(
-                "{text} is not supported: give job ids or Name=NAME"
-            )));
+            return Err(Error::Failed(format!("{text} is not supported: give job ids or Name=NAME")));
         }
         None => Jobs::Ids(ids(&text)?),
     };
     Ok(Command::Jobs(jobs, Box::new(action)))
+}
+
+fn show(words: &[String]) -> Result<Command, Error> {
+    // `show job=5` is `show job 5`.
+    let (word, glued) = words[0].split_once('=').map_or((&*words[0], None), |(word, name)| (word, Some(name)));
+    let Some(&(.., entity)) = ENTITIES.iter().find(|(keyword, shortest, _)| abbreviates(word, keyword, *shortest))
+    else {
+        return Err(match UNSUPPORTED_ENTITIES.split(' ').find(|keyword| abbreviates(word, keyword, 2)) {
+            Some(keyword) => Error::Failed(format!("show {keyword} is not supported")),
+            None => Error::Plain(format!("invalid entity:{word} for keyword:show ")),
+        });
+    };
+    let name = glued.into_iter().chain(words[1..].iter().map(String::as_str)).at_most_one();
+    match name {
+        Ok(name) if name.is_none() || entity != Entity::Config => Ok(Command::Show(entity, name.map(str::to_owned))),
+        _ => Err(too("many", "show")),
+    }
 }
 
 fn write(words: &[String]) -> Result<Command, Error> {
@@ -210,7 +208,8 @@ fn write(words: &[String]) -> Result<Command, Error> {
 }
 
 pub fn help() -> String {
-    let commands = "  show ENTITY [NAME]                job, node, partition, licenses, config, hostnames or hostlist
+    let commands = "  show ENTITY [NAME]                job, node, partition, licenses, config or topology
+  show hostnames|hostlist NODES     expand or fold a list of nodes
   hold|uhold|release JOBS           keep jobs from starting, or let them
   requeue|requeuehold JOBS          stop jobs and queue them again
   suspend|resume JOBS               stop and continue jobs' processes

@@ -9,21 +9,13 @@ use super::Error;
 
 /// The script that `--wrap` stands for.
 pub fn wrap(command: &OsStr) -> Vec<u8> {
-    [
-        b"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n",
-        command.as_bytes(),
-        b"\n",
-    ]
-    .concat()
+    [b"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n", command.as_bytes(), b"\n"].concat()
 }
 
 /// The script as it will run: without the byte-order mark that would hide `#!` from the kernel.
 pub fn check(script: &[u8]) -> Result<&[u8], Error> {
     if script.len() > limits::SCRIPT_BYTES {
-        return Err(Error::Failed(format!(
-            "Batch script is over the limit of {} MiB",
-            limits::SCRIPT_BYTES >> 20
-        )));
+        return Err(Error::Failed(format!("Batch script is over the limit of {} MiB", limits::SCRIPT_BYTES >> 20)));
     }
     let script = script.strip_prefix("\u{feff}".as_bytes()).unwrap_or(script);
     let fault = if script.is_empty() {
@@ -57,21 +49,13 @@ pub(super) struct Header {
 pub(super) fn header(script: &[u8], name: &str) -> Result<Header, Error> {
     let mut header = Header::default();
     for (number, line) in (1..).zip(script.split(|&byte| byte == b'\n')) {
-        if line
-            .trim_ascii_start()
-            .first()
-            .is_some_and(|&first| first != b'#')
-        {
+        if line.trim_ascii_start().first().is_some_and(|&first| first != b'#') {
             break;
         }
         header.has_old_prefix |= line.starts_with(b"#SLURM");
         header.has_foreign_lines |= line.starts_with(b"#PBS") || line.starts_with(b"#BSUB");
-        if let Some(rest) = line
-            .strip_prefix(b"#SBATCH")
-            .or(line.strip_prefix(b"#SLURM"))
-        {
-            split(rest, &mut header.words)
-                .map_err(|fault| Error::Fatal(format!("{name}: line {number}: {fault}")))?;
+        if let Some(rest) = line.strip_prefix(b"#SBATCH").or(line.strip_prefix(b"#SLURM")) {
+            split(rest, &mut header.words).map_err(|fault| Error::Fatal(format!("{name}: line {number}: {fault}")))?;
         }
     }
     Ok(header)
@@ -100,11 +84,7 @@ fn split(line: &[u8], words: &mut Vec<OsString>) -> Result<(), String> {
         }
     }
     if let Some(open) = quote {
-        return Err(format!(
-            "Unmatched `{}` in [{}]",
-            char::from(open),
-            String::from_utf8_lossy(&line[last_blank..])
-        ));
+        return Err(format!("Unmatched `{}` in [{}]", char::from(open), String::from_utf8_lossy(&line[last_blank..])));
     }
     words.extend(word.map(OsString::from_vec));
     Ok(())

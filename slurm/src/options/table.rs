@@ -170,12 +170,8 @@ pub static OPTIONS: &[Opt<Action>] = &[
 ];
 
 /// Whether each hint means one thread of each core.
-const HINTS: &[(&str, bool)] = &[
-    ("nomultithread", true),
-    ("multithread", false),
-    ("compute_bound", true),
-    ("memory_bound", true),
-];
+const HINTS: &[(&str, bool)] =
+    &[("nomultithread", true), ("multithread", false), ("compute_bound", true), ("memory_bound", true)];
 
 fn kill_on_invalid_dep(options: &mut JobOptions, arg: &Arg) -> Result<(), Error> {
     options.request.kill_on_invalid_dependency = Some(arg.choice(&[("yes", true), ("no", false)])?);
@@ -200,10 +196,6 @@ fn mail_user(options: &mut JobOptions, arg: &Arg) -> Result<(), Error> {
 /// A node list with a slash in it is the path of a file.
 fn node_file(options: &mut JobOptions, arg: &Arg) -> Result<(), Error> {
     let path = arg.text()?;
-    options.request.required_nodes = Some(if path.contains('/') {
-        path
-    } else {
-        format!("./{path}")
-    });
+    options.request.required_nodes = Some(if path.contains('/') { path } else { format!("./{path}") });
     Ok(())
 }

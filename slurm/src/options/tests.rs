@@ -3,9 +3,7 @@ use std::ffi::{OsStr, OsString};
 use itertools::Itertools;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
-use muster_proto::pb::{
-    self, Cause, JobRequest, JobTarget, MemoryAmount, MemoryScope, Sharing, TaskSet,
-};
+use muster_proto::pb::{self, Cause, JobRequest, JobTarget, MemoryAmount, MemoryScope, Sharing, TaskSet};
 use muster_proto::{UNLIMITED, limits};
 use proptest::prelude::*;
 
@@ -17,17 +15,11 @@ fn words(line: &str) -> Vec<OsString> {
 }
 
 fn variables(line: &str) -> Vec<(OsString, OsString)> {
-    line.split_whitespace()
-        .filter_map(|pair| pair.split_once('='))
-        .map(|(k, v)| (k.into(), v.into()))
-        .collect()
+    line.split_whitespace().filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect()
 }
 
 fn context(variables: &[(OsString, OsString)]) -> Context<'_> {
-    Context {
-        variables,
-        now: || jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC),
-    }
+    Context { variables, now: || jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC) }
 }
 
 fn submit(header: &str, environment: &str, line: &str) -> Result<JobOptions, Error> {
@@ -37,9 +29,7 @@ fn submit(header: &str, environment: &str, line: &str) -> Result<JobOptions, Err
 }
 
 fn cancel(line: &str) -> Result<scancel::Cancel, Error> {
-    scancel::parse(&words(line), context(&[]), |name| {
-        name.map_or(Some(7), |name| name.parse().ok())
-    })
+    scancel::parse(&words(line), context(&[]), |name| name.map_or(Some(7), |name| name.parse().ok()))
 }
 
 fn control(line: &str) -> Result<Command, Error> {
@@ -47,33 +37,15 @@ fn control(line: &str) -> Result<Command, Error> {
 }
 
 fn target(id: u64, tasks: &[u32]) -> JobTarget {
-    JobTarget {
-        id,
-        tasks: (!tasks.is_empty()).then(|| TaskSet::from_ascending(tasks.iter().copied())),
-    }
+    JobTarget { id, tasks: (!tasks.is_empty()).then(|| TaskSet::from_ascending(tasks.iter().copied())) }
 }
 
 #[test]
 fn the_table_is_sorted_and_has_what_variables_name() {
-    assert!(
-        table::OPTIONS
-            .iter()
-            .map(|opt| opt.long)
-            .tuple_windows()
-            .all(|(a, b)| a < b)
-    );
-    assert!(
-        table::OPTIONS
-            .iter()
-            .map(|opt| opt.short)
-            .filter(|&short| short != crate::getopt::NO_SHORT)
-            .all_unique()
-    );
+    assert!(table::OPTIONS.iter().map(|opt| opt.long).tuple_windows().all(|(a, b)| a < b));
+    assert!(table::OPTIONS.iter().map(|opt| opt.short).filter(|&short| short != crate::getopt::NO_SHORT).all_unique());
     for (variable, long) in sbatch::VARIABLES {
-        assert!(
-            table::OPTIONS.iter().any(|opt| opt.long == *long),
-            "{variable}"
-        );
+        assert!(table::OPTIONS.iter().any(|opt| opt.long == *long), "{variable}");
     }
 }
 
@@ -88,10 +60,7 @@ fn options_fill_the_request() {
         tasks: Some(4),
         time_limit: Some(UNLIMITED),
         time_min: Some(120),
-        memory: Some(MemoryAmount {
-            mebibytes: 2048,
-            per: MemoryScope::Gpu.into(),
-        }),
+        memory: Some(MemoryAmount { mebibytes: 2048, per: MemoryScope::Gpu.into() }),
         gres_per_node: Some("fpga,gpu:a100:2".into()),
         gres_per_job: Some("gpu:4".into()),
         sharing: Some(Sharing::ExclusiveUser.into()),
@@ -115,113 +84,40 @@ fn directives_are_split_as_in_slurm() {
         ("#SBATCH -J one\n#SBATCH -J two", "two"),
         ("\n  # note\n#SBATCH\t--job\tlate", "late"),
         ("echo\n#SBATCH -J x", "sbatch"),
-        (
-            " #SBATCH -J x\n# SBATCH -J x\n##SBATCH -J x\n#sbatch -J x",
-            "sbatch",
-        ),
+        (" #SBATCH -J x\n# SBATCH -J x\n##SBATCH -J x\n#sbatch -J x", "sbatch"),
         ("#SBATCH-J one#two 'three", "one"),
         ("#SBATCH -J one\\#two", "one#two"),
         ("#SBATCH -J \"a # b\"'c'", "a # bc"),
         ("#SBATCH -J\n#SBATCH $next", "$next"),
         ("#SBATCH -J ''", ""),
     ] {
-        assert_eq!(
-            submit(header, "", "").unwrap().request.name(),
-            name,
-            "{header}"
-        );
+        assert_eq!(submit(header, "", "").unwrap().request.name(), name, "{header}");
     }
 }
 
 #[test]
 fn the_command_line_overrides_variables_and_they_the_script() {
-    let options = submit(
-        "#SBATCH -J s -p s -A s",
-        "SBATCH_JOB_NAME=v SBATCH_PARTITION=v SBATCH_WAIT=0",
-        "-J c",
-    )
-    .unwrap();
+    let options =
+        submit("#SBATCH -J s -p s -A s", "SBATCH_JOB_NAME=v SBATCH_PARTITION=v SBATCH_WAIT=0", "-J c").unwrap();
     let request = &options.request;
-    assert_eq!(
-        (
-            request.name(),
-            request.partitions(),
-            request.account(),
-            options.wait
-        ),
-        ("c", "v", "s", false)
-    );
-    let memory = submit("", "SBATCH_MEM_PER_NODE=5", "--mem-per-cpu=9")
-        .unwrap()
-        .request
-        .memory;
-    assert_eq!(
-        memory,
-        Some(MemoryAmount {
-            mebibytes: 9,
-            per: MemoryScope::Cpu.into()
-        })
-    );
+    assert_eq!((request.name(), request.partitions(), request.account(), options.wait), ("c", "v", "s", false));
+    let memory = submit("", "SBATCH_MEM_PER_NODE=5", "--mem-per-cpu=9").unwrap().request.memory;
+    assert_eq!(memory, Some(MemoryAmount { mebibytes: 9, per: MemoryScope::Cpu.into() }));
 }
 
 #[test]
 fn faults_have_slurms_text_and_status() {
     for (header, line, text, status) in [
         ("", "-t soon", "error: Invalid --time specification", 255),
-        (
-            "",
-            "-n 0",
-            "error: Invalid numeric value \"0\" for --ntasks.",
-            1,
-        ),
-        (
-            "",
-            "-N 3-2",
-            "error: Maximum node count 2 is less than minimum node count 3",
-            255,
-        ),
-        (
-            "",
-            "--signal=NOPE",
-            "error: Invalid --signal specification",
-            255,
-        ),
-        (
-            "",
-            "--mail-type=NOPE",
-            "error: Invalid --mail-type specification",
-            255,
-        ),
-        (
-            "",
-            "--wrap x job",
-            "error: Script arguments not permitted with --wrap option",
-            1,
-        ),
-        (
-            "",
-            "--reboot",
-            "error: --reboot is not supported: Muster does not reboot nodes",
-            1,
-        ),
-        (
-            "#SBATCH hetjob",
-            "",
-            "error: Heterogeneous jobs are not supported",
-            1,
-        ),
-        (
-            "#SBATCH -J a\\ b",
-            "",
-            "error: Invalid directive found in batch script: b",
-            255,
-        ),
-        (
-            "#SBATCH -J \"open",
-            "",
-            "fatal: stdin: line 2: Unmatched `\"` in [ \"open]",
-            1,
-        ),
+        ("", "-n 0", "error: Invalid numeric value \"0\" for --ntasks.", 1),
+        ("", "-N 3-2", "error: Maximum node count 2 is less than minimum node count 3", 255),
+        ("", "--signal=NOPE", "error: Invalid --signal specification", 255),
+        ("", "--mail-type=NOPE", "error: Invalid --mail-type specification", 255),
+        ("", "--wrap x job", "error: Script arguments not permitted with --wrap option", 1),
+        ("", "--reboot", "error: --reboot is not supported: Muster does not reboot nodes", 1),
+        ("#SBATCH hetjob", "", "error: Heterogeneous jobs are not supported", 1),
+        ("#SBATCH -J a\\ b", "", "error: Invalid directive found in batch script: b", 255),
+        ("#SBATCH -J \"open", "", "fatal: stdin: line 2: Unmatched `\"` in [ \"open]", 1),
         (
             "#SBATCH --mem=1",
             "--mem-per-cpu=2",
@@ -230,21 +126,13 @@ fn faults_have_slurms_text_and_status() {
         ),
     ] {
         let error = submit(header, "", line).unwrap_err();
-        assert_eq!(
-            (error.report("sbatch"), error.exit_code()),
-            (format!("sbatch: {text}"), status)
-        );
+        assert_eq!((error.report("sbatch"), error.exit_code()), (format!("sbatch: {text}"), status));
     }
 }
 
 #[test]
 fn what_has_no_effect_says_so_once() {
-    let options = submit(
-        "#SBATCH --mail-type=end --mail-user=a\n#PBS -N x",
-        "",
-        "--mail-type=all -N2 -n1",
-    )
-    .unwrap();
+    let options = submit("#SBATCH --mail-type=end --mail-user=a\n#PBS -N x", "", "--mail-type=all -N2 -n1").unwrap();
     let expected = [
         "can't run 1 processes on 2 nodes, setting nnodes to 1",
         "--mail-type and --mail-user have no effect: Muster sends no mail",
@@ -256,30 +144,12 @@ fn what_has_no_effect_says_so_once() {
 #[test]
 fn scripts_are_checked() {
     let long = "#!".repeat(limits::SCRIPT_BYTES);
-    let cases = [
-        ("", "empty"),
-        (" \n", "whitespace"),
-        ("\n#!", "does not look"),
-        ("#!\0", "NULL"),
-        ("#!\r\n", "DOS"),
-    ];
+    let cases = [("", "empty"), (" \n", "whitespace"), ("\n#!", "does not look"), ("#!\0", "NULL"), ("#!\r\n", "DOS")];
     for (script, part) in cases.into_iter().chain([(&*long, "4 MiB")]) {
-        assert!(
-            script::check(script.as_bytes())
-                .unwrap_err()
-                .report("")
-                .contains(part),
-            "{part}"
-        );
+        assert!(script::check(script.as_bytes()).unwrap_err().report("").contains(part), "{part}");
     }
-    assert_eq!(
-        script::check("\u{feff}#!/bin/sh".as_bytes()),
-        Ok(&b"#!/bin/sh"[..])
-    );
-    assert_eq!(
-        sbatch::nodes_in_file("\u{feff}a b # c\r\n\r\nn[1,2]\r\n"),
-        "a,b,n[1,2]"
-    );
+    assert_eq!(script::check("\u{feff}#!/bin/sh".as_bytes()), Ok(&b"#!/bin/sh"[..]));
+    assert_eq!(sbatch::nodes_in_file("\u{feff}a b # c\r\n\r\nn[1,2]\r\n"), "a,b,n[1,2]");
 }
 
 #[test]
@@ -289,27 +159,12 @@ fn export_picks_variables() {
         (None, None, "A=1 B=2 SLURM_X=3", false),
         (Some("all"), None, "A=1 B=2 SLURM_X=3", false),
         (Some("NONE"), None, "SLURM_EXPORT_ENV=NONE SLURM_X=3", true),
-        (
-            Some("A,Z,C='x,y'"),
-            None,
-            "A=1 C='x,y' SLURM_EXPORT_ENV=A,Z,C='x,y' SLURM_X=3",
-            true,
-        ),
-        (
-            Some("A=9,ALL"),
-            None,
-            "A=9 B=2 SLURM_EXPORT_ENV=A=9,ALL SLURM_X=3",
-            false,
-        ),
+        (Some("A,Z,C='x,y'"), None, "A=1 C='x,y' SLURM_EXPORT_ENV=A,Z,C='x,y' SLURM_X=3", true),
+        (Some("A=9,ALL"), None, "A=9 B=2 SLURM_EXPORT_ENV=A=9,ALL SLURM_X=3", false),
         (None, Some("F=a,b\0"), "F=a,b SLURM_X=3", true),
     ] {
         let export = export::select(list.map(OsStr::new), file.map(str::as_bytes), &own).unwrap();
-        let found = export
-            .environment
-            .variables
-            .iter()
-            .map(|variable| String::from_utf8_lossy(variable))
-            .join(" ");
+        let found = export.environment.variables.iter().map(|variable| String::from_utf8_lossy(variable)).join(" ");
         assert_eq!((&*found, export.needs_login), (expected, needs_login));
     }
     let huge = format!("A={}", "x".repeat(limits::ENVIRONMENT_BYTES));
@@ -319,41 +174,16 @@ fn export_picks_variables() {
 #[test]
 fn scancel_queries_only_with_a_filter() {
     let plain = cancel("3 4_2 -s kill").unwrap();
-    assert_eq!(
-        (plain.query(), plain.signal, plain.targets),
-        (None, None, vec![target(3, &[]), target(4, &[2])])
-    );
+    assert_eq!((plain.query(), plain.signal, plain.targets), (None, None, vec![target(3, &[]), target(4, &[2])]));
     let signal = cancel("--me -b --signal SIGusr1").unwrap();
-    assert_eq!(
-        signal.signal,
-        Some(pb::Signal {
-            sequence: 0,
-            number: 10,
-            scope: pb::SignalScope::Batch.into()
-        })
-    );
+    assert_eq!(signal.signal, Some(pb::Signal { sequence: 0, number: 10, scope: pb::SignalScope::Batch.into() }));
     let filter = signal.query().unwrap();
     assert_eq!(
         (&filter.uids, filter.states().collect_vec()),
-        (
-            &vec![7],
-            vec![pb::JobState::Running, pb::JobState::Suspended]
-        )
+        (&vec![7], vec![pb::JobState::Running, pb::JobState::Suspended])
     );
-    assert_eq!(
-        cancel("--partition=").unwrap().query().unwrap().partitions,
-        [""]
-    );
-    for line in [
-        "",
-        "-v",
-        "0",
-        "3.0",
-        "-u nobody",
-        "-t done",
-        "-s NOPE 1",
-        "--nodelist= --me",
-    ] {
+    assert_eq!(cancel("--partition=").unwrap().query().unwrap().partitions, [""]);
+    for line in ["", "-v", "0", "3.0", "-u nobody", "-t done", "-s NOPE 1", "--nodelist= --me"] {
         assert!(cancel(line).is_err(), "{line}");
     }
 }
@@ -362,111 +192,45 @@ fn scancel_queries_only_with_a_filter() {
 fn scancel_forgives_jobs_that_are_over() {
     for (line, cause, expected) in [
         ("1", Cause::InvalidJobId, (None, 0)),
-        (
-            "-v 1",
-            Cause::JobFinished,
-            (Some("Job/step already completing or completed"), 0),
-        ),
-        (
-            "-s USR1 1",
-            Cause::JobFinished,
-            (Some("Invalid job id specified"), 1),
-        ),
-        (
-            "1",
-            Cause::NotOwner,
-            (Some("Access/permission denied"), 210),
-        ),
+        ("-v 1", Cause::JobFinished, (Some("Job/step already completing or completed"), 0)),
+        ("-s USR1 1", Cause::JobFinished, (Some("Invalid job id specified"), 1)),
+        ("1", Cause::NotOwner, (Some("Access/permission denied"), 210)),
     ] {
-        assert_eq!(
-            cancel(line).unwrap().verdict(&cause.into()),
-            expected,
-            "{line}"
-        );
+        assert_eq!(cancel(line).unwrap().verdict(&cause.into()), expected, "{line}");
     }
 }
 
 #[test]
 fn only_the_tasks_asked_for_are_named() {
-    let job = pb::JobRecord {
-        id: 5,
-        array_id: 5,
-        tasks: target(5, &[3, 4, 5]).tasks,
-        ..Default::default()
-    };
+    let job = pb::JobRecord { id: 5, array_id: 5, tasks: target(5, &[3, 4, 5]).tasks, ..Default::default() };
     assert_eq!(scancel::targets_of(&job, []), [target(5, &[3, 4, 5])]);
-    assert_eq!(
-        scancel::targets_of(&job, &[target(5, &[1, 4]), target(5, &[9])]),
-        [target(5, &[4])]
-    );
-    assert_eq!(
-        scancel::targets_of(
-            &pb::JobRecord {
-                id: 6,
-                ..Default::default()
-            },
-            []
-        ),
-        [target(6, &[])]
-    );
+    assert_eq!(scancel::targets_of(&job, &[target(5, &[1, 4]), target(5, &[9])]), [target(5, &[4])]);
+    assert_eq!(scancel::targets_of(&pb::JobRecord { id: 6, ..Default::default() }, []), [target(6, &[])]);
 }
 
 #[test]
 fn scontrol_reads_abbreviated_commands() {
     let jobs = |action| Command::Jobs(Jobs::Ids(vec![target(7, &[])]), Box::new(action));
     let update = |change| Command::Update(Box::new(change));
-    let request = JobRequest {
-        partitions: Some("a".into()),
-        nice: Some(-5),
-        dependency: Some("".into()),
-        ..Default::default()
-    };
-    let job_update = pb::JobUpdate {
-        request: Some(request),
-        time_limit_change: Some(-900),
-        ..Default::default()
-    };
+    let request =
+        JobRequest { partitions: Some("a".into()), nice: Some(-5), dependency: Some("".into()), ..Default::default() };
+    let job_update = pb::JobUpdate { request: Some(request), time_limit_change: Some(-900), ..Default::default() };
     let nodes = vec!["n1".into(), "n2".into()];
     for (line, expected) in [
-        (
-            "SHO job -o 3",
-            Command::Show(vec!["job".into(), "3".into()]),
-        ),
-        (
-            "requeueh JobId=7",
-            jobs(Action::Requeue(pb::Requeue { hold: true })),
-        ),
+        ("SHO job -o 3", Command::Show(vec!["job".into(), "3".into()])),
+        ("requeueh JobId=7", jobs(Action::Requeue(pb::Requeue { hold: true }))),
         ("req 7", jobs(Action::Requeue(pb::Requeue { hold: false }))),
-        (
-            "update part=a job 7 nice=-5 dep= TimeLimit-=15",
-            jobs(Action::Update(job_update)),
-        ),
+        ("update part=a job 7 nice=-5 dep= TimeLimit-=15", jobs(Action::Update(job_update))),
         (
             "up node=n[1-2] state=dra reason=x",
-            update(Change::Nodes(pb::NodeChange {
-                nodes,
-                action: pb::NodeAction::Drain.into(),
-                reason: "x".into(),
-            })),
+            update(Change::Nodes(pb::NodeChange { nodes, action: pb::NodeAction::Drain.into(), reason: "x".into() })),
         ),
         (
             "update PartitionName=p Nodes=n1",
-            update(Change::Partition(pb::PartitionChange {
-                name: "p".into(),
-                settings: vec!["Nodes=n1".into()],
-            })),
+            update(Change::Partition(pb::PartitionChange { name: "p".into(), settings: vec!["Nodes=n1".into()] })),
         ),
-        (
-            "update LicenseName=a Count=3",
-            update(Change::License(pb::LicenseCount {
-                name: "a".into(),
-                count: 3,
-            })),
-        ),
-        (
-            "write batch_script 7 -",
-            Command::WriteScript(target(7, &[]), Some("-".into())),
-        ),
+        ("update LicenseName=a Count=3", update(Change::License(pb::LicenseCount { name: "a".into(), count: 3 }))),
+        ("write batch_script 7 -", Command::WriteScript(target(7, &[]), Some("-".into()))),
     ] {
         assert_eq!(control(line), Ok(expected), "{line}");
     }
@@ -475,23 +239,11 @@ fn scontrol_reads_abbreviated_commands() {
         ("top 7", "scontrol: error: top is not supported"),
         ("hold", "too few arguments for keyword:hold"),
         ("update JobId=7", "No changes specified"),
-        (
-            "update JobId=7 Bogus=1",
-            "Update of this parameter is not supported: Bogus=1\nRequest aborted",
-        ),
-        (
-            "update JobId=7 TimeLimit=soon",
-            "scontrol: error: Invalid TimeLimit value",
-        ),
+        ("update JobId=7 Bogus=1", "Update of this parameter is not supported: Bogus=1\nRequest aborted"),
+        ("update JobId=7 TimeLimit=soon", "scontrol: error: Invalid TimeLimit value"),
         ("update NodeName=n1 State=DOWN", "You must specify a reason"),
     ] {
-        assert!(
-            control(line)
-                .unwrap_err()
-                .report("scontrol")
-                .starts_with(start),
-            "{line}"
-        );
+        assert!(control(line).unwrap_err().report("scontrol").starts_with(start), "{line}");
     }
 }
 

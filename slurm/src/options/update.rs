@@ -5,8 +5,7 @@ use muster_proto::UNLIMITED;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{
-    JobRequest, JobUpdate, LicenseCount, MemoryAmount, MemoryScope, NodeAction, NodeChange,
-    PartitionChange, Sharing,
+    JobRequest, JobUpdate, LicenseCount, MemoryAmount, MemoryScope, NodeAction, NodeChange, PartitionChange, Sharing,
 };
 
 use super::scontrol::{Command, Jobs, ids};
@@ -50,12 +49,8 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("JobName", 4, set!(name, text)),
     ("Licenses", 1, set!(licenses, text)),
     ("MinCPUsNode", 4, set!(min_cpus_per_node, positive)),
-    ("MinMemoryCPU", 10, |request, arg| {
-        memory(request, arg, MemoryScope::Cpu)
-    }),
-    ("MinMemoryNode", 10, |request, arg| {
-        memory(request, arg, MemoryScope::Node)
-    }),
+    ("MinMemoryCPU", 10, |request, arg| memory(request, arg, MemoryScope::Cpu)),
+    ("MinMemoryNode", 10, |request, arg| memory(request, arg, MemoryScope::Node)),
     ("MinTmpDiskNode", 5, set!(tmp_disk, size)),
     ("Name", 2, set!(name, text)),
     ("Nice", 2, set!(nice, nice)),
@@ -67,11 +62,7 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("QOS", 2, set!(qos, text)),
     ("ReqNodeList", 8, set!(required_nodes, text)),
     ("ReqNodes", 8, nodes),
-    (
-        "Requeue",
-        4,
-        set!(requeue, choice, &[("0", false), ("1", true)]),
-    ),
+    ("Requeue", 4, set!(requeue, choice, &[("0", false), ("1", true)])),
     ("Shared", 2, set!(sharing, choice, SHARING)),
     ("StartTime", 3, set!(begin, instant)),
     ("StdErr", 6, set!(stderr, stream)),
@@ -99,10 +90,7 @@ const NODE_STATES: [(&str, NodeAction); 5] = [
 ];
 
 fn memory(request: &mut JobRequest, arg: &Arg, scope: MemoryScope) -> Result<(), Error> {
-    request.memory = Some(MemoryAmount {
-        mebibytes: arg.size()?,
-        per: scope.into(),
-    });
+    request.memory = Some(MemoryAmount { mebibytes: arg.size()?, per: scope.into() });
     Ok(())
 }
 
@@ -123,14 +111,8 @@ fn work_dir(request: &mut JobRequest, arg: &Arg) -> Result<(), Error> {
 }
 
 pub(super) fn job_keys() -> String {
-    let keys = ["ArrayTaskThrottle"]
-        .into_iter()
-        .chain(JOB_KEYS.iter().map(|&(key, ..)| key))
-        .sorted();
-    keys.chunks(7)
-        .into_iter()
-        .map(|mut line| format!("  {}\n", line.join(" ")))
-        .collect()
+    let keys = ["ArrayTaskThrottle"].into_iter().chain(JOB_KEYS.iter().map(|&(key, ..)| key)).sorted();
+    keys.chunks(7).into_iter().map(|mut line| format!("  {}\n", line.join(" "))).collect()
 }
 
 pub(super) fn parse(words: &[String], context: Context) -> Result<Command, Error> {
@@ -138,17 +120,11 @@ pub(super) fn parse(words: &[String], context: Context) -> Result<Command, Error
     let mut words = words.iter();
     while let Some(word) = words.next() {
         // `update job 5` is `update job=5`.
-        let pair = word
-            .split_once('=')
-            .or_else(|| Some((word, words.next().filter(|next| !next.contains('='))?)));
-        pairs.push(
-            pair.ok_or_else(|| Error::Plain(format!("Invalid input: {word}\nRequest aborted")))?,
-        );
+        let pair = word.split_once('=').or_else(|| Some((word, words.next().filter(|next| !next.contains('='))?)));
+        pairs.push(pair.ok_or_else(|| Error::Plain(format!("Invalid input: {word}\nRequest aborted")))?);
     }
     let mut take = |keyword, shortest| {
-        let at = pairs
-            .iter()
-            .position(|(key, _)| abbreviates(key, keyword, shortest))?;
+        let at = pairs.iter().position(|(key, _)| abbreviates(key, keyword, shortest))?;
         Some(pairs.remove(at).1)
     };
     let change = if let Some(list) = take("JobId", 3) {
@@ -156,40 +132,25 @@ pub(super) fn parse(words: &[String], context: Context) -> Result<Command, Error
     } else if let Some(name) = take("JobName", 4) {
         return job(Jobs::Named(name.into()), &pairs, context);
     } else if let Some(name) = take("PartitionName", 3) {
-        let settings = changes(&pairs)?
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
-        Change::Partition(PartitionChange {
-            name: name.into(),
-            settings,
-        })
+        let settings = changes(&pairs)?.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        Change::Partition(PartitionChange { name: name.into(), settings })
     } else if let Some(list) = take("NodeName", 3) {
         Change::Nodes(node(list, &pairs)?)
     } else if let Some(name) = take("LicenseName", 3) {
         Change::License(license(name, &pairs)?)
     } else {
-        let valid =
-            "Give JobId, JobName, NodeName, PartitionName or LicenseName; others are not supported";
-        return Err(Error::Plain(format!(
-            "No valid entity in update command\n{valid}"
-        )));
+        let valid = "Give JobId, JobName, NodeName, PartitionName or LicenseName; others are not supported";
+        return Err(Error::Plain(format!("No valid entity in update command\n{valid}")));
     };
     Ok(Command::Update(Box::new(change)))
 }
 
 fn changes<'a>(pairs: &'a [Pair<'a>]) -> Result<&'a [Pair<'a>], Error> {
-    if pairs.is_empty() {
-        Err(Error::Plain("No changes specified".into()))
-    } else {
-        Ok(pairs)
-    }
+    if pairs.is_empty() { Err(Error::Plain("No changes specified".into())) } else { Ok(pairs) }
 }
 
 fn unsupported((key, value): Pair) -> Error {
-    Error::Plain(format!(
-        "Update of this parameter is not supported: {key}={value}\nRequest aborted"
-    ))
+    Error::Plain(format!("Update of this parameter is not supported: {key}={value}\nRequest aborted"))
 }
 
 fn invalid(key: &str, value: &str) -> Error {
@@ -205,83 +166,44 @@ fn job(jobs: Jobs, pairs: &[Pair], context: Context) -> Result<Command, Error> {
         if abbreviates(name, "TimeLimit", 5) && signed.starts_with(['+', '-']) {
             let seconds = parse_limit(&signed[1..]).filter(|&seconds| seconds != UNLIMITED);
             let seconds = i64::from(seconds.ok_or_else(|| invalid("TimeLimit", value))?);
-            update.time_limit_change = Some(if signed.starts_with('-') {
-                -seconds
-            } else {
-                seconds
-            });
+            update.time_limit_change = Some(if signed.starts_with('-') { -seconds } else { seconds });
         } else if abbreviates(key, "ArrayTaskThrottle", 10) {
-            update.array_throttle =
-                Some(parse_digits(value).ok_or_else(|| invalid("ArrayTaskThrottle", value))?);
+            update.array_throttle = Some(parse_digits(value).ok_or_else(|| invalid("ArrayTaskThrottle", value))?);
         } else {
-            let known = JOB_KEYS
-                .iter()
-                .find(|(keyword, shortest, _)| abbreviates(key, keyword, *shortest));
+            let known = JOB_KEYS.iter().find(|(keyword, shortest, _)| abbreviates(key, keyword, *shortest));
             let &(option, _, set) = known.ok_or_else(|| unsupported((key, value)))?;
-            let arg = Arg {
-                option,
-                value: Some(value.as_ref()),
-                from_variable: false,
-                context,
-            };
+            let arg = Arg { option, value: Some(value.as_ref()), from_variable: false, context };
             set(&mut request, &arg).map_err(|_| invalid(option, value))?;
         }
     }
-    Ok(Command::Jobs(
-        jobs,
-        Box::new(Action::Update(JobUpdate {
-            request: Some(request),
-            ..update
-        })),
-    ))
+    Ok(Command::Jobs(jobs, Box::new(Action::Update(JobUpdate { request: Some(request), ..update }))))
 }
 
 fn node(list: &str, pairs: &[Pair]) -> Result<NodeChange, Error> {
-    let nodes = hostlist::expand(list)
-        .ok()
-        .filter(|nodes| !nodes.is_empty())
-        .ok_or_else(|| invalid("NodeName", list))?;
-    let mut change = NodeChange {
-        nodes,
-        ..Default::default()
-    };
+    let nodes =
+        hostlist::expand(list).ok().filter(|nodes| !nodes.is_empty()).ok_or_else(|| invalid("NodeName", list))?;
+    let mut change = NodeChange { nodes, ..Default::default() };
     for &(key, value) in changes(pairs)? {
         if abbreviates(key, "Reason", 1) {
             change.reason = value.trim_matches('"').into();
         } else if abbreviates(key, "State", 1) {
             let valid = || NODE_STATES.iter().map(|(name, _)| name).join(" ");
             let unknown = || {
-                Error::Plain(format!(
-                    "Invalid input: {key}={value}\nRequest aborted\nValid states are: {}",
-                    valid()
-                ))
+                Error::Plain(format!("Invalid input: {key}={value}\nRequest aborted\nValid states are: {}", valid()))
             };
-            change.set_action(
-                NODE_STATES
-                    .iter()
-                    .find(|(name, _)| abbreviates(value, name, 3))
-                    .ok_or_else(unknown)?
-                    .1,
-            );
+            change.set_action(NODE_STATES.iter().find(|(name, _)| abbreviates(value, name, 3)).ok_or_else(unknown)?.1);
         } else {
             return Err(unsupported((key, value)));
         }
     }
-    if matches!(change.action(), NodeAction::Drain | NodeAction::Down)
-        && change.reason.trim().is_empty()
-    {
-        return Err(Error::Plain(
-            "You must specify a reason when DOWNING or DRAINING a node. Request denied".into(),
-        ));
+    if matches!(change.action(), NodeAction::Drain | NodeAction::Down) && change.reason.trim().is_empty() {
+        return Err(Error::Plain("You must specify a reason when DOWNING or DRAINING a node. Request denied".into()));
     }
     Ok(change)
 }
 
 fn license(name: &str, pairs: &[Pair]) -> Result<LicenseCount, Error> {
-    let mut license = LicenseCount {
-        name: name.into(),
-        count: 0,
-    };
+    let mut license = LicenseCount { name: name.into(), count: 0 };
     for &(key, value) in changes(pairs)? {
         if !abbreviates(key, "Total", 1) && !abbreviates(key, "Count", 1) {
             return Err(unsupported((key, value)));

@@ -21,8 +21,7 @@ const MAIL_TYPES: &str = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND STAGE_O
 /// A signal's number, from that or from its name with or without `SIG`.
 pub(super) fn parse_signal(text: &str) -> Option<i32> {
     let name = text.to_ascii_uppercase();
-    let named =
-        || Signal::from_str(&format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name))).ok();
+    let named = || Signal::from_str(&format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name))).ok();
     parse_digits(text)
         .filter(|number| (1..=HIGHEST_SIGNAL).contains(number))
         .or_else(|| named().map(|signal| signal as i32))
@@ -56,25 +55,13 @@ impl Arg<'_> {
 
     /// What the word that the value abbreviates stands for.
     pub(super) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Error> {
-        self.read(|text| {
-            choices
-                .iter()
-                .find(|(word, _)| abbreviates(text, word, 1))
-                .map(|&(_, meaning)| meaning)
-        })
+        self.read(|text| choices.iter().find(|(word, _)| abbreviates(text, word, 1)).map(|&(_, meaning)| meaning))
     }
 
     pub(super) fn positive(&self) -> Result<u32, Error> {
         let text = self.str()?;
-        let count = parse_count(text.trim())
-            .and_then(|count| i32::try_from(count).ok())
-            .filter(|&count| count > 0);
-        let invalid = || {
-            Error::Failed(format!(
-                "Invalid numeric value \"{text}\" for --{}.",
-                self.option
-            ))
-        };
+        let count = parse_count(text.trim()).and_then(|count| i32::try_from(count).ok()).filter(|&count| count > 0);
+        let invalid = || Error::Failed(format!("Invalid numeric value \"{text}\" for --{}.", self.option));
         count.map(i32::unsigned_abs).ok_or_else(invalid)
     }
 
@@ -83,73 +70,44 @@ impl Arg<'_> {
     }
 
     pub(super) fn limit(&self) -> Result<Seconds, Error> {
-        self.read(parse_limit)
-            .map(|limit| if limit == 0 { UNLIMITED } else { limit })
+        self.read(parse_limit).map(|limit| if limit == 0 { UNLIMITED } else { limit })
     }
 
     pub(super) fn instant(&self) -> Result<Timestamp, Error> {
-        parse_instant(self.str()?, &(self.context.now)())
-            .map_err(|error| Error::Instant(self.option, error))
+        parse_instant(self.str()?, &(self.context.now)()).map_err(|error| Error::Instant(self.option, error))
     }
 
     pub(super) fn stream(&self) -> Result<String, Error> {
-        self.str().map(|path| {
-            if path.eq_ignore_ascii_case("none") {
-                "/dev/null"
-            } else {
-                path
-            }
-            .to_owned()
-        })
+        self.str().map(|path| if path.eq_ignore_ascii_case("none") { "/dev/null" } else { path }.to_owned())
     }
 
     /// `[TYPE:]N,...` as GRES.
     pub(super) fn gpus(&self) -> Result<String, Error> {
-        Ok(self
-            .str()?
-            .split(',')
-            .map(|item| format!("gpu:{}", item.trim()))
-            .join(","))
+        Ok(self.str()?.split(',').map(|item| format!("gpu:{}", item.trim())).join(","))
     }
 
     pub(super) fn node_range(&self) -> Result<(u32, u32), Error> {
         let text = self.str()?.trim();
         let count = |part: &str| {
-            let count = parse_count(part)
-                .and_then(|count| u32::try_from(count).ok())
-                .filter(|&count| count > 0);
+            let count = parse_count(part).and_then(|count| u32::try_from(count).ok()).filter(|&count| count > 0);
             count.ok_or_else(|| Error::Invalid(format!("\"{part}\" is not a valid node count")))
         };
         let (min, max) = text.split_once('-').unwrap_or((text, text));
         match (count(min)?, count(max)?) {
-            (min, max) if max < min => Err(Error::Invalid(format!(
-                "Maximum node count {max} is less than minimum node count {min}"
-            ))),
+            (min, max) if max < min => {
+                Err(Error::Invalid(format!("Maximum node count {max} is less than minimum node count {min}")))
+            }
             range => Ok(range),
         }
     }
 
     pub(super) fn nice(&self) -> Result<i32, Error> {
-        let parse = |text: &str| {
-            text.parse()
-                .ok()
-                .filter(|nice| (-NICE_LIMIT..=NICE_LIMIT).contains(nice))
-        };
-        if self.value.is_none() {
-            Ok(100)
-        } else {
-            self.read(parse)
-        }
+        let parse = |text: &str| text.parse().ok().filter(|nice| (-NICE_LIMIT..=NICE_LIMIT).contains(nice));
+        if self.value.is_none() { Ok(100) } else { self.read(parse) }
     }
 
     pub(super) fn priority(&self) -> Result<u32, Error> {
-        self.read(|text| {
-            if text.eq_ignore_ascii_case("top") {
-                Some(u32::MAX - 2)
-            } else {
-                parse_digits(text)
-            }
-        })
+        self.read(|text| if text.eq_ignore_ascii_case("top") { Some(u32::MAX - 2) } else { parse_digits(text) })
     }
 
     pub(super) fn exclusive(&self) -> Result<Sharing, Error> {
@@ -157,18 +115,17 @@ impl Arg<'_> {
             "" | "exclusive" => Ok(Sharing::Exclusive),
             "user" => Ok(Sharing::ExclusiveUser),
             "oversubscribe" => Ok(Sharing::Oversubscribe),
-            "mcs" => Err(Error::Failed(
-                "--exclusive=mcs is not supported: Muster has no MCS labels".into(),
-            )),
+            "mcs" => Err(Error::Failed("--exclusive=mcs is not supported: Muster has no MCS labels".into())),
             _ => Err(self.invalid()),
         }
     }
 
     /// `COUNT[@TIME]`.
     pub(super) fn switches(&self) -> Result<(u32, Option<Seconds>), Error> {
+        let count = |text: &str| parse_digits(text).filter(|&count| count > 0);
         self.read(|text| match text.split_once('@') {
-            Some((count, wait)) => Some((parse_digits(count)?, Some(parse_duration(wait)?))),
-            None => Some((parse_digits(text)?, None)),
+            Some((most, wait)) => Some((count(most)?, Some(parse_duration(wait)?))),
+            None => Some((count(text)?, None)),
         })
     }
 
@@ -176,10 +133,7 @@ impl Arg<'_> {
     pub(super) fn mail_type(&self) -> Result<String, Error> {
         self.read(|text| {
             let text = text.to_ascii_uppercase();
-            let known = text
-                .split(',')
-                .filter(|name| MAIL_TYPES.split(' ').any(|known| known == *name))
-                .join(",");
+            let known = text.split(',').filter(|name| MAIL_TYPES.split(' ').any(|known| known == *name)).join(",");
             Some(known).filter(|known| !known.is_empty())
         })
     }
@@ -189,10 +143,19 @@ impl Arg<'_> {
         self.read(|text| {
             let (scope, text) = text.split_once(':').unwrap_or(("", text));
             let (signal, lead) = text.split_once('@').unwrap_or((text, "60"));
-            scope
-                .chars()
-                .all(|c| "RBrb".contains(c))
-                .then_some((parse_signal(signal)?, parse_digits(lead)?))
+            scope.chars().all(|c| "RBrb".contains(c)).then_some((parse_signal(signal)?, parse_digits(lead)?))
         })
     }
+}
+
+/// The nodes of a filter, which must name some.
+pub(super) fn node_names(text: &str) -> Result<Vec<String>, Error> {
+    match crate::hostlist::expand(text) {
+        Ok(names) if names.is_empty() => Err(Error::Failed("Invalid node list: it is empty".into())),
+        names => names.map_err(|error| Error::Failed(format!("Invalid node list: {error}"))),
+    }
+}
+
+pub(super) fn job_ids(text: &str) -> Result<Vec<muster_proto::pb::JobTarget>, Error> {
+    crate::request::parse_targets(text).map_err(|_| Error::Failed(format!("Invalid job id: {text}")))
 }

@@ -1,1 +1,14 @@
-//! Slurm syntax.
+//! What the reading commands print. Rendering is pure: messages and a [`text::Style`] go in, and text
+//! comes out. Every value passes through [`text::clean`], so users' text cannot forge a line.
+
+pub mod format;
+pub mod job;
+pub mod job_fields;
+pub mod node;
+pub mod node_fields;
+pub mod priority;
+pub mod queue;
+pub mod show;
+pub mod summary;
+pub mod text;
+pub mod why;

@@ -11,31 +11,21 @@ const MERGE_WORK: u64 = 4 * limits::ARRAY_INDEX as u64;
 
 pub(super) fn parse(text: &str) -> Result<ArrayRequest, Fault> {
     let (indices, throttle) = text.split_once('%').unwrap_or((text, "0"));
-    let throttle =
-        parse_digits(throttle.trim_end_matches(']')).ok_or("the limit after % is not a number")?;
-    let mut ranges = items(indices.trim_matches(['[', ']']), ',')
-        .map(range)
-        .collect::<Result<Vec<_>, _>>()?;
+    let throttle = parse_digits(throttle.trim_end_matches(']')).ok_or("the limit after % is not a number")?;
+    let mut ranges = items(indices.trim_matches(['[', ']']), ',').map(range).collect::<Result<Vec<_>, _>>()?;
     ranges.sort_unstable_by_key(|range| (range.first, range.last, range.step));
     ranges.dedup();
     let tasks = TaskSet { ranges };
     match tasks.ranges.len() {
         0 => Err("it has no index".into()),
-        1 => Ok(ArrayRequest {
-            tasks: Some(tasks),
-            throttle,
-        }),
-        _ => Ok(ArrayRequest {
-            tasks: Some(merge(tasks)?),
-            throttle,
-        }),
+        1 => Ok(ArrayRequest { tasks: Some(tasks), throttle }),
+        _ => Ok(ArrayRequest { tasks: Some(merge(tasks)?), throttle }),
     }
 }
 
 fn range(text: &str) -> Result<TaskRange, Fault> {
-    let number = |digits: &str| {
-        parse_digits::<u64>(digits).ok_or_else(|| format!("{} is not a number", quoted(digits)))
-    };
+    let number =
+        |digits: &str| parse_digits::<u64>(digits).ok_or_else(|| format!("{} is not a number", quoted(digits)));
     let (span, step) = text.split_once(':').unwrap_or((text, "1"));
     let (first, last) = span.split_once('-').unwrap_or((span, span));
     let (first, last, step) = (number(first)?, number(last)?, number(step)?);
@@ -46,17 +36,10 @@ fn range(text: &str) -> Result<TaskRange, Fault> {
         return Err("a step must be at least 1".into());
     }
     if last > u64::from(limits::ARRAY_INDEX) {
-        return Err(format!(
-            "index {last} is over the limit of {}",
-            limits::ARRAY_INDEX
-        ));
+        return Err(format!("index {last} is over the limit of {}", limits::ARRAY_INDEX));
     }
     let last = last - (last - first) % step;
-    Ok(TaskRange {
-        first: first as u32,
-        last: last as u32,
-        step: if first == last { 1 } else { step as u32 },
-    })
+    Ok(TaskRange { first: first as u32, last: last as u32, step: if first == last { 1 } else { step as u32 } })
 }
 
 /// Makes ranges that are sorted by their start disjoint. Only those that interleave are expanded.
@@ -64,9 +47,7 @@ fn merge(sorted: TaskSet) -> Result<TaskSet, Fault> {
     let mut tasks = TaskSet::default();
     for range in sorted.ranges {
         match tasks.ranges.last_mut() {
-            Some(before)
-                if before.step == 1 && range.step == 1 && range.first <= before.last + 1 =>
-            {
+            Some(before) if before.step == 1 && range.step == 1 && range.first <= before.last + 1 => {
                 before.last = before.last.max(range.last);
             }
             _ => tasks.ranges.push(range),
@@ -76,21 +57,12 @@ fn merge(sorted: TaskSet) -> Result<TaskSet, Fault> {
         return Ok(tasks);
     }
     if tasks.len() > MERGE_WORK {
-        return Err(format!(
-            "its ranges overlap, and name over {MERGE_WORK} indices in all"
-        ));
+        return Err(format!("its ranges overlap, and name over {MERGE_WORK} indices in all"));
     }
-    let highest = tasks
-        .ranges
-        .iter()
-        .map(|range| range.last)
-        .max()
-        .unwrap_or(0);
+    let highest = tasks.ranges.iter().map(|range| range.last).max().unwrap_or(0);
     let mut present = vec![false; highest as usize + 1];
     tasks.iter().for_each(|task| present[task as usize] = true);
-    Ok(TaskSet::from_ascending(
-        (0..=highest).filter(|&task| present[task as usize]),
-    ))
+    Ok(TaskSet::from_ascending((0..=highest).filter(|&task| present[task as usize])))
 }
 
 /// Reads job ids such as `3,4_[1-5],6_2`, separated by commas or blanks.
@@ -100,28 +72,14 @@ pub fn parse_targets(text: &str) -> Result<Vec<JobTarget>, Refusal> {
         bracketed = c == '[' || (bracketed && c != ']');
         !bracketed && (c == ',' || c.is_whitespace())
     });
-    let invalid =
-        |word: &str| Cause::InvalidJobId.because(format!("Invalid job id {}", word.escape_debug()));
-    let targets = words
-        .filter(|word| !word.is_empty())
-        .map(|word| target(word).ok_or_else(|| invalid(word)));
+    let invalid = |word: &str| Cause::InvalidJobId.because(format!("Invalid job id {}", word.escape_debug()));
+    let targets = words.filter(|word| !word.is_empty()).map(|word| target(word).ok_or_else(|| invalid(word)));
     let targets: Vec<_> = targets.collect::<Result<_, _>>()?;
-    if targets.is_empty() {
-        Err(invalid(text))
-    } else {
-        Ok(targets)
-    }
+    if targets.is_empty() { Err(invalid(text)) } else { Ok(targets) }
 }
 
 fn target(word: &str) -> Option<JobTarget> {
     let (id, tasks) = word.split_once('_').unwrap_or((word, "*"));
-    let tasks = if tasks == "*" {
-        None
-    } else {
-        parse(tasks).ok()?.tasks
-    };
-    Some(JobTarget {
-        id: parse_digits(id).filter(|&id| id > 0)?,
-        tasks,
-    })
+    let tasks = if tasks == "*" { None } else { parse(tasks).ok()?.tasks };
+    Some(JobTarget { id: parse_digits(id).filter(|&id| id > 0)?, tasks })
 }

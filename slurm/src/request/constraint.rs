@@ -7,16 +7,9 @@ use super::{Fault, quoted};
 use crate::size::parse_digits;
 
 pub(super) fn parse(text: &str) -> Result<Constraint, Fault> {
-    let mut parser = Parser {
-        rest: text,
-        bracketed: false,
-    };
+    let mut parser = Parser { rest: text, bracketed: false };
     let (constraint, _) = parser.expression(0)?;
-    if parser.rest.is_empty() {
-        Ok(constraint)
-    } else {
-        Err(format!("unexpected {}", quoted(parser.rest)))
-    }
+    if parser.rest.is_empty() { Ok(constraint) } else { Err(format!("unexpected {}", quoted(parser.rest))) }
 }
 
 struct Parser<'a> {
@@ -29,36 +22,24 @@ type Tree = (Constraint, usize);
 
 fn check_nesting(levels: usize) -> Result<(), Fault> {
     if levels > limits::NESTING {
-        Err(format!(
-            "it nests deeper than the limit of {}",
-            limits::NESTING
-        ))
+        Err(format!("it nests deeper than the limit of {}", limits::NESTING))
     } else {
         Ok(())
     }
 }
 
 fn group(kind: Kind, terms: Vec<Constraint>) -> Constraint {
-    Constraint {
-        kind: kind.into(),
-        terms,
-        ..Default::default()
-    }
+    Constraint { kind: kind.into(), terms, ..Default::default() }
 }
 
 impl<'a> Parser<'a> {
     fn take(&mut self, wanted: char) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest
-            .strip_prefix(wanted)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        self.rest.strip_prefix(wanted).map(|rest| self.rest = rest).is_some()
     }
 
     fn word(&mut self) -> &'a str {
-        let end = self
-            .rest
-            .find(|c: char| "&,|()[]*".contains(c) || c.is_whitespace());
+        let end = self.rest.find(|c: char| "&,|()[]*".contains(c) || c.is_whitespace());
         let word;
         (word, self.rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
         word
@@ -94,33 +75,22 @@ impl<'a> Parser<'a> {
         } else {
             match self.word() {
                 "" => return Err("a feature's name is missing".into()),
-                name => (
-                    Constraint {
-                        feature: name.into(),
-                        ..group(Kind::Feature, Vec::new())
-                    },
-                    0,
-                ),
+                name => (Constraint { feature: name.into(), ..group(Kind::Feature, Vec::new()) }, 0),
             }
         };
         if self.take('*') {
             if term.node_count > 0 {
                 return Err("a term has two counts".into());
             }
-            term.node_count = parse_digits(self.word())
-                .filter(|&count| count > 0)
-                .ok_or("* needs a count of 1 or more")?;
+            term.node_count =
+                parse_digits(self.word()).filter(|&count| count > 0).ok_or("* needs a count of 1 or more")?;
         }
         Ok((term, height))
     }
 
     fn enclosed(&mut self, depth: usize, closing: char) -> Result<Tree, Fault> {
         let tree = self.expression(depth + 1)?;
-        if self.take(closing) {
-            Ok(tree)
-        } else {
-            Err(format!("a {closing} is missing"))
-        }
+        if self.take(closing) { Ok(tree) } else { Err(format!("a {closing} is missing")) }
     }
 
     fn brackets(&mut self, depth: usize) -> Result<Tree, Fault> {

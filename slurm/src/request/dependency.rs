@@ -29,34 +29,21 @@ pub(super) fn parse(text: &str) -> Result<Dependencies, Fault> {
     let mut clauses = Vec::new();
     for item in items(text, if any { '?' } else { ',' }) {
         if item.eq_ignore_ascii_case("singleton") {
-            clauses.push(Dependency {
-                kind: Kind::Singleton.into(),
-                ..Default::default()
-            });
+            clauses.push(Dependency { kind: Kind::Singleton.into(), ..Default::default() });
             continue;
         }
         let (kind, jobs) = if item.starts_with(|c: char| c.is_ascii_digit()) {
             (Kind::AfterAny, item)
         } else {
             let (name, jobs) = item.split_once(':').unwrap_or((item, ""));
-            let known = KINDS
-                .iter()
-                .find(|(known, _)| name.eq_ignore_ascii_case(known));
-            (
-                known
-                    .ok_or_else(|| format!("{} is not a kind of dependency", quoted(name)))?
-                    .1,
-                jobs,
-            )
+            let known = KINDS.iter().find(|(known, _)| name.eq_ignore_ascii_case(known));
+            (known.ok_or_else(|| format!("{} is not a kind of dependency", quoted(name)))?.1, jobs)
         };
         for job in jobs.split(':') {
             clauses.push(clause(kind, job)?);
         }
     }
-    Ok(Dependencies {
-        clauses: clauses.into_iter().unique().collect(),
-        any,
-    })
+    Ok(Dependencies { clauses: clauses.into_iter().unique().collect(), any })
 }
 
 fn clause(kind: Kind, text: &str) -> Result<Dependency, Fault> {
@@ -69,27 +56,13 @@ fn clause(kind: Kind, text: &str) -> Result<Dependency, Fault> {
         return Err("only \"after\" takes +MINUTES".into());
     }
     let invalid = || {
-        if job.is_empty() {
-            "a job id is missing".into()
-        } else {
-            format!("{} is not a job id", quoted(job))
-        }
+        if job.is_empty() { "a job id is missing".into() } else { format!("{} is not a job id", quoted(job)) }
     };
     let (id, task) = job.split_once('_').unwrap_or((job, "*"));
     let task = match task {
         "*" => None,
-        task => Some(
-            parse_digits(task)
-                .filter(|&task| task <= limits::ARRAY_INDEX)
-                .ok_or_else(invalid)?,
-        ),
+        task => Some(parse_digits(task).filter(|&task| task <= limits::ARRAY_INDEX).ok_or_else(invalid)?),
     };
     let job = parse_digits(id).filter(|&id| id > 0).ok_or_else(invalid)?;
-    Ok(Dependency {
-        kind: kind.into(),
-        job,
-        task,
-        delay,
-        ..Default::default()
-    })
+    Ok(Dependency { kind: kind.into(), job, task, delay, ..Default::default() })
 }

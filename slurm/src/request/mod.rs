@@ -23,52 +23,20 @@ type Fault = String;
 pub fn parse(request: &JobRequest) -> Result<ParsedRequest, Refusal> {
     if request.encoded_len() > limits::REQUEST_BYTES {
         let limit = limits::REQUEST_BYTES >> 20;
-        return Err(Cause::InvalidRequest.because(format!(
-            "the job's options and arguments are over {limit} MiB"
-        )));
+        return Err(Cause::InvalidRequest.because(format!("the job's options and arguments are over {limit} MiB")));
     }
     let gres = |text| field(text, "GRES", Cause::InvalidGres, counts::gres);
     Ok(ParsedRequest {
-        partitions: field(
-            &request.partitions,
-            "partition list",
-            Cause::InvalidPartition,
-            partitions,
-        )?,
-        required_nodes: field(
-            &request.required_nodes,
-            "node list",
-            Cause::InvalidNodeName,
-            nodes,
-        )?,
-        excluded_nodes: field(
-            &request.excluded_nodes,
-            "excluded nodes",
-            Cause::InvalidNodeName,
-            nodes,
-        )?,
-        constraint: field(
-            &request.constraint,
-            "constraint",
-            Cause::InvalidFeature,
-            constraint::parse,
-        )?,
+        partitions: field(&request.partitions, "partition list", Cause::InvalidPartition, partitions)?,
+        required_nodes: field(&request.required_nodes, "node list", Cause::InvalidNodeName, nodes)?,
+        excluded_nodes: field(&request.excluded_nodes, "excluded nodes", Cause::InvalidNodeName, nodes)?,
+        constraint: field(&request.constraint, "constraint", Cause::InvalidFeature, constraint::parse)?,
         gres_per_node: gres(&request.gres_per_node)?,
         gres_per_job: gres(&request.gres_per_job)?,
         gres_per_task: gres(&request.gres_per_task)?,
         gres_per_socket: gres(&request.gres_per_socket)?,
-        licenses: field(
-            &request.licenses,
-            "licenses",
-            Cause::InvalidLicense,
-            counts::licenses,
-        )?,
-        dependency: field(
-            &request.dependency,
-            "dependency",
-            Cause::InvalidDependency,
-            dependency::parse,
-        )?,
+        licenses: field(&request.licenses, "licenses", Cause::InvalidLicense, counts::licenses)?,
+        dependency: field(&request.dependency, "dependency", Cause::InvalidDependency, dependency::parse)?,
         array: field(&request.array, "array", Cause::InvalidArray, array::parse)?,
     })
 }
@@ -81,9 +49,7 @@ fn field<T: Default>(
 ) -> Result<Option<T>, Refusal> {
     let parse = |text: &str| match text.trim() {
         "" => Ok(T::default()),
-        text => {
-            parse(text).map_err(|fault| cause.because(format!("{what} {}: {fault}", quoted(text))))
-        }
+        text => parse(text).map_err(|fault| cause.because(format!("{what} {}: {fault}", quoted(text)))),
     };
     text.as_deref().map(parse).transpose()
 }
@@ -98,23 +64,15 @@ fn quoted(text: &str) -> String {
 
 /// The items of a list, without blanks or empty ones.
 fn items(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    text.split(separator)
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
+    text.split(separator).map(str::trim).filter(|item| !item.is_empty())
 }
 
 fn partitions(text: &str) -> Result<NameList, Fault> {
     let names = items(text, ',').unique().map(str::to_owned).collect_vec();
-    if names.is_empty() {
-        Err("it names no partition".into())
-    } else {
-        Ok(NameList { names })
-    }
+    if names.is_empty() { Err("it names no partition".into()) } else { Ok(NameList { names }) }
 }
 
 fn nodes(text: &str) -> Result<NameList, Fault> {
     let names = hostlist::expand(text).map_err(|error| error.to_string())?;
-    Ok(NameList {
-        names: names.into_iter().unique().collect(),
-    })
+    Ok(NameList { names: names.into_iter().unique().collect() })
 }

@@ -10,11 +10,7 @@ fn shape(constraint: &Constraint) -> String {
         ConstraintKind::Feature => constraint.feature.clone(),
         kind => format!("{kind:?}({})", constraint.terms.iter().map(shape).join(" ")),
     };
-    if constraint.node_count > 0 {
-        format!("{body}*{}", constraint.node_count)
-    } else {
-        body
-    }
+    if constraint.node_count > 0 { format!("{body}*{}", constraint.node_count) } else { body }
 }
 
 /// Each case is the text, and what it means or part of why it is refused.
@@ -46,9 +42,7 @@ fn constraints() {
         (&deep, "! limit of 32"),
         (&alternating, "! limit of 32"),
     ];
-    check(&cases, |text| {
-        constraint::parse(text).map(|constraint| shape(&constraint))
-    });
+    check(&cases, |text| constraint::parse(text).map(|constraint| shape(&constraint)));
 }
 
 #[test]
@@ -67,11 +61,7 @@ fn gres() {
         ("a:b:1:2", "! NAME[:TYPE][:COUNT]"),
     ];
     check(&cases, |text| {
-        Ok(counts::gres(text)?
-            .gres
-            .iter()
-            .map(|g| format!("{}/{}/{}", g.name, g.model, g.count))
-            .join(" "))
+        Ok(counts::gres(text)?.gres.iter().map(|g| format!("{}/{}/{}", g.name, g.model, g.count)).join(" "))
     });
 }
 
@@ -87,11 +77,7 @@ fn licenses() {
     ];
     check(&cases, |text| {
         let request = counts::licenses(text)?;
-        Ok(request
-            .licenses
-            .iter()
-            .map(|l| format!("{}={}", l.name, l.count))
-            .join(if request.any { "|" } else { "," }))
+        Ok(request.licenses.iter().map(|l| format!("{}={}", l.name, l.count)).join(if request.any { "|" } else { "," }))
     });
 }
 
@@ -100,14 +86,8 @@ fn dependencies() {
     let cases = [
         ("57", "AfterAny 57 None 0"),
         ("after:5+2", "After 5 None 120"),
-        (
-            "afterok:1:2_3,singleton",
-            "AfterOk 1 None 0,AfterOk 2 Some(3) 0,Singleton 0 None 0",
-        ),
-        (
-            "AfterNotOk:1?aftercorr:2_*(unfulfilled)",
-            "AfterNotOk 1 None 0?AfterCorresponding 2 None 0",
-        ),
+        ("afterok:1:2_3,singleton", "AfterOk 1 None 0,AfterOk 2 Some(3) 0,Singleton 0 None 0"),
+        ("AfterNotOk:1?aftercorr:2_*(unfulfilled)", "AfterNotOk 1 None 0?AfterCorresponding 2 None 0"),
         ("afterok:", "! id is missing"),
         ("afterok:x", "! not a job id"),
         ("sometime:5", "! not a kind"),
@@ -116,10 +96,7 @@ fn dependencies() {
     ];
     check(&cases, |text| {
         let list = dependency::parse(text)?;
-        let mut clauses = list
-            .clauses
-            .iter()
-            .map(|c| format!("{:?} {} {:?} {}", c.kind(), c.job, c.task, c.delay));
+        let mut clauses = list.clauses.iter().map(|c| format!("{:?} {} {:?} {}", c.kind(), c.job, c.task, c.delay));
         Ok(clauses.join(if list.any { "?" } else { "," }))
     });
 }
@@ -137,72 +114,31 @@ fn arrays() {
         ("1%x", "! after %"),
         ("0-4000001", "! limit of 4000000"),
     ];
-    check(&cases, |text| {
-        array::parse(text).map(|a| format!("{}%{}", a.tasks.unwrap().iter().join(","), a.throttle))
-    });
+    check(&cases, |text| array::parse(text).map(|a| format!("{}%{}", a.tasks.unwrap().iter().join(","), a.throttle)));
     let ranges = array::parse("0-4000000").unwrap().tasks.unwrap().ranges;
-    assert_eq!(
-        ranges,
-        [TaskRange {
-            first: 0,
-            last: 4_000_000,
-            step: 1
-        }]
-    );
+    assert_eq!(ranges, [TaskRange { first: 0, last: 4_000_000, step: 1 }]);
 }
 
 #[test]
 fn targets() {
     let targets = parse_targets("3,4_[1,5-6%2] 7_2").unwrap();
-    let found = targets
-        .iter()
-        .map(|t| {
-            (
-                t.id,
-                t.tasks.as_ref().map(|tasks| tasks.iter().collect_vec()),
-            )
-        })
-        .collect_vec();
-    assert_eq!(
-        found,
-        [(3, None), (4, Some(vec![1, 5, 6])), (7, Some(vec![2]))]
-    );
+    let found = targets.iter().map(|t| (t.id, t.tasks.as_ref().map(|tasks| tasks.iter().collect_vec()))).collect_vec();
+    assert_eq!(found, [(3, None), (4, Some(vec![1, 5, 6])), (7, Some(vec![2]))]);
     for text in ["", "0", "abc", "3_", "3.0"] {
-        assert_eq!(
-            parse_targets(text).unwrap_err().cause(),
-            Cause::InvalidJobId,
-            "{text}"
-        );
+        assert_eq!(parse_targets(text).unwrap_err().cause(), Cause::InvalidJobId, "{text}");
     }
 }
 
 #[test]
 fn a_field_is_set_exactly_when_its_text_is() {
-    let request = JobRequest {
-        partitions: Some("a, b,a".into()),
-        licenses: Some(String::new()),
-        ..Default::default()
-    };
-    let partitions = Some(NameList {
-        names: vec!["a".into(), "b".into()],
-    });
+    let request = JobRequest { partitions: Some("a, b,a".into()), licenses: Some(String::new()), ..Default::default() };
+    let partitions = Some(NameList { names: vec!["a".into(), "b".into()] });
     assert_eq!(
         parse(&request),
-        Ok(ParsedRequest {
-            partitions,
-            licenses: Some(Default::default()),
-            ..Default::default()
-        })
+        Ok(ParsedRequest { partitions, licenses: Some(Default::default()), ..Default::default() })
     );
-    let refusal = parse(&JobRequest {
-        array: Some("x".into()),
-        ..request
-    })
-    .unwrap_err();
-    assert_eq!(
-        refusal,
-        Cause::InvalidArray.because("array \"x\": \"x\" is not a number")
-    );
+    let refusal = parse(&JobRequest { array: Some("x".into()), ..request }).unwrap_err();
+    assert_eq!(refusal, Cause::InvalidArray.because("array \"x\": \"x\" is not a number"));
 }
 
 proptest! {

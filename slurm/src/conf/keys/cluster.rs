@@ -8,77 +8,41 @@ pub const CLUSTER: Table = Table {
     rows: &[
         honoured("ClusterName", "names the cluster"),
         honoured("SlurmUser", "names an administrator besides root"),
-        honoured(
-            "ControlMachine BackupController",
-            "names a replica, as SlurmctldHost does",
-        ),
+        honoured("ControlMachine BackupController", "names a replica, as SlurmctldHost does"),
         honoured("ControlAddr BackupAddr", "gives that replica's address"),
-        honoured(
-            "SlurmctldPort RaftPort HttpPort",
-            "sets a port of every replica",
-        ),
-        honoured(
-            "RaftHeartbeat RaftElectionTimeout",
-            "sets how soon a lost leader is replaced",
-        ),
-        honoured(
-            "StateSaveLocation SlurmdSpoolDir",
-            "Muster's files go in `muster` under it",
-        ),
+        honoured("SlurmctldPort RaftPort HttpPort", "sets a port of every replica"),
+        honoured("RaftHeartbeat RaftElectionTimeout", "sets how soon a lost leader is replaced"),
+        honoured("StateSaveLocation SlurmdSpoolDir", "Muster's files go in `muster` under it"),
         honoured("Licenses", "declares licenses and their counts"),
         honoured("GresTypes", "declares the names of GRES"),
         honoured("FirstJobId", "sets the lowest job id"),
         honoured("MaxArraySize", "bounds array indices"),
         honoured("MaxJobCount", "bounds the number of unfinished jobs"),
         honoured("MinJobAge", "sets how long ended jobs stay in the queue"),
-        honoured(
-            "JobRequeue MaxBatchRequeue",
-            "sets whether and how often jobs are requeued",
-        ),
+        honoured("JobRequeue MaxBatchRequeue", "sets whether and how often jobs are requeued"),
         honoured("KillWait", "sets the time from SIGTERM to SIGKILL"),
         honoured("DisableRootJobs", "refuses root's jobs"),
-        honoured(
-            "EnforcePartLimits",
-            "refuses jobs over their partitions' limits",
-        ),
-        honoured(
-            "DefMemPerCPU DefMemPerNode DefMemPerGPU",
-            "sets a job's default memory",
-        ),
+        honoured("EnforcePartLimits", "refuses jobs over their partitions' limits"),
+        honoured("DefMemPerCPU DefMemPerNode DefMemPerGPU", "sets a job's default memory"),
         honoured("MaxMemPerCPU MaxMemPerNode", "bounds a job's memory"),
         honoured("DefCpuPerGPU", "sets a job's default CPUs for each GPU"),
         honoured("SlurmdTimeout", "sets when a silent node is declared down"),
-        honoured(
-            "ReturnToService",
-            "sets whether a down node returns by itself",
-        ),
+        honoured("ReturnToService", "sets whether a down node returns by itself"),
         honoured(
             "PriorityWeightAge PriorityWeightJobSize PriorityWeightPartition PriorityWeightTRES",
             "weighs a factor of priority",
         ),
         honoured("PriorityMaxAge", "sets when the age factor is full"),
         honoured("PriorityFavorSmall", "turns the size factor round"),
-        honoured(
-            "PriorityUserDamping",
-            "lowers the priority of each user's further jobs",
-        ),
+        honoured("PriorityUserDamping", "lowers the priority of each user's further jobs"),
         honoured("PreemptExemptTime", "protects jobs that have just started"),
-        honoured(
-            "JobSubmitOnError",
-            "sets what happens to a job when the submit policy fails",
-        ),
-        honoured(
-            "JobSubmitTimeout JobSubmitMemory",
-            "sets a budget of the submit policy",
-        ),
+        honoured("JobSubmitOnError", "sets what happens to a job when the submit policy fails"),
+        honoured("JobSubmitTimeout JobSubmitMemory", "sets a budget of the submit policy"),
         ("SelectType", Words(&words::SELECT_TYPE)),
         ("SelectTypeParameters", Words(&words::SELECT_PARAMETERS)),
         ("SchedulerType", Words(&words::SCHEDULER_TYPE)),
         ("SchedulerParameters", Options(&words::SCHEDULER_PARAMETERS)),
-        (
-            "DependencyParameters",
-            Options(&words::DEPENDENCY_PARAMETERS),
-        ),
+        ("DependencyParameters", Options(&words::DEPENDENCY_PARAMETERS)),
         ("PriorityType", Words(&words::PRIORITY_TYPE)),
         ("PriorityFlags", Words(&words::PRIORITY_FLAGS)),
         ("PreemptType", Words(&words::PREEMPT_TYPE)),
@@ -95,10 +59,7 @@ pub const CLUSTER: Table = Table {
              CertmgrType CertmgrParameters HashPlugin",
             "all connections use mutual TLS under the cluster's own CA",
         ),
-        needless(
-            "SlurmctldTimeout SlurmctldAddr",
-            "replicas elect a leader, and agents find it through any of them",
-        ),
+        needless("SlurmctldTimeout SlurmctldAddr", "replicas elect a leader, and agents find it through any of them"),
         needless(
             "SlurmdPort SchedulerPort SchedulerAuth TreeWidth RoutePlugin CommunicationParameters \
              MessageTimeout TCPTimeout KeepAliveTime EpilogMsgTime BatchStartTimeout",
@@ -119,24 +80,12 @@ pub const CLUSTER: Table = Table {
             "Muster has no plugins",
         ),
         needless("ProctrackType", "a supervisor tracks each job's processes"),
-        needless(
-            "GroupUpdateForce GroupUpdateTime CacheGroups",
-            "groups are looked up when they are used",
-        ),
+        needless("GroupUpdateForce GroupUpdateTime CacheGroups", "groups are looked up when they are used"),
         needless("MaxJobId", "job ids have 64 bits and are never reused"),
         needless("MaxNodeCount", "nodes can be added while the cluster runs"),
-        needless(
-            "PriorityCalcPeriod SchedulerRootFilter",
-            "the planner keeps itself up to date",
-        ),
-        needless(
-            "CompleteWait",
-            "the planner counts on what ending jobs will free",
-        ),
-        needless(
-            "GetEnvTimeout",
-            "no login shell is run to find a user's environment",
-        ),
+        needless("PriorityCalcPeriod SchedulerRootFilter", "the planner keeps itself up to date"),
+        needless("CompleteWait", "the planner counts on what ending jobs will free"),
+        needless("GetEnvTimeout", "no login shell is run to find a user's environment"),
         needless(
             "AccountingStorageHost AccountingStorageBackupHost AccountingStoragePort \
              AccountingStorageUser AccountingStoragePass AccountingStorageLoc \
@@ -149,10 +98,7 @@ pub const CLUSTER: Table = Table {
              AccountingStorageTRES AccountingStoreFlags AccountingStoreJobComment TrackWCKey=no",
             "nothing is sent to an accounting database",
         ),
-        lacking(
-            "AccountingStorageEnforce=0|none",
-            "accounts, QOS and their limits are not enforced",
-        ),
+        lacking("AccountingStorageEnforce=0|none", "accounts, QOS and their limits are not enforced"),
         lacking(
             "PriorityWeightFairshare=0 PriorityWeightAssoc=0 PriorityWeightQOS=0 \
              PriorityDecayHalfLife PriorityUsageResetPeriod=none FairShareDampeningFactor",
@@ -190,10 +136,7 @@ pub const CLUSTER: Table = Table {
             "PrologFlags PrologEpilogTimeout PrologTimeout EpilogTimeout",
             "there are no prologs, epilogs, extern steps or X11 forwarding",
         ),
-        lacking(
-            "HealthCheckProgram HealthCheckInterval=0 HealthCheckNodeState",
-            "no health check is run",
-        ),
+        lacking("HealthCheckProgram HealthCheckInterval=0 HealthCheckNodeState", "no health check is run"),
         lacking("MailProg MailDomain", "no mail is sent"),
         lacking(
             "TaskPlugin=task/none|none TaskPluginParam CoreSpecPlugin=core_spec/none \
@@ -211,76 +154,37 @@ pub const CLUSTER: Table = Table {
             "there are no job steps or interactive allocations",
         ),
         lacking("MaxTasksPerNode", "a job's tasks on a node are not limited"),
-        lacking(
-            "UnkillableStepTimeout",
-            "a node is not drained for a process that will not die",
-        ),
+        lacking("UnkillableStepTimeout", "a node is not drained for a process that will not die"),
         lacking("OverTimeLimit=0", "jobs end at their time limits"),
         lacking("ResvOverRun=0", "there are no advance reservations"),
         lacking("RequeueExit RequeueExitHold", "no exit code requeues a job"),
-        lacking(
-            "JobFileAppend=0",
-            "output files are truncated unless a job asks to append",
-        ),
+        lacking("JobFileAppend=0", "output files are truncated unless a job asks to append"),
         lacking("TmpFS=/tmp", "temporary disk space is not measured there"),
-        lacking(
-            "PrivateData=none",
-            "every user sees all jobs, nodes and partitions",
-        ),
-        lacking(
-            "ReconfigFlags",
-            "a new configuration undoes changes made to partitions at run time",
-        ),
+        lacking("PrivateData=none", "every user sees all jobs, nodes and partitions"),
+        lacking("ReconfigFlags", "a new configuration undoes changes made to partitions at run time"),
         lacking(
             "SuspendProgram SuspendTime=-1|infinite|none SuspendTimeout SuspendRate SuspendExcNodes \
              SuspendExcParts SuspendExcStates ResumeProgram ResumeFailProgram ResumeRate \
              ResumeTimeout PowerPlugin=power/none PowerParameters",
             "nodes are not powered down, powered up or capped",
         ),
-        lacking(
-            "CpuFreqDef CpuFreqGovernors GpuFreqDef",
-            "clock frequencies are left alone",
-        ),
+        lacking("CpuFreqDef CpuFreqGovernors GpuFreqDef", "clock frequencies are left alone"),
         lacking("SchedulerTimeSlice", "jobs do not take turns on a CPU"),
         lacking("AuthAltTypes AuthAltParameters", "tokens are not accepted"),
-        lacking(
-            "MetricsType MetricsParameters MetricsAuthUsers",
-            "Slurm's metrics are not served",
-        ),
-        lacking(
-            "PlugStackConfig SlurmctldPlugstack CliFilterPlugins CliFilterParameters",
-            "these plugins are not run",
-        ),
+        lacking("MetricsType MetricsParameters MetricsAuthUsers", "Slurm's metrics are not served"),
+        lacking("PlugStackConfig SlurmctldPlugstack CliFilterPlugins CliFilterParameters", "these plugins are not run"),
         lacking("X11Parameters", "X11 is not forwarded"),
         lacking("ScronParameters", "there is no scrontab"),
-        lacking(
-            "BcastExclude BcastParameters SbcastParameters",
-            "there is no sbcast",
-        ),
-        lacking(
-            "BurstBufferType=burst_buffer/none BurstBufferParameters",
-            "burst buffer directives have no effect",
-        ),
+        lacking("BcastExclude BcastParameters SbcastParameters", "there is no sbcast"),
+        lacking("BurstBufferType=burst_buffer/none BurstBufferParameters", "burst buffer directives have no effect"),
         lacking(
             "JobContainerType=job_container/none NamespaceType=namespace/none ChosLoc",
             "jobs get no private /tmp or namespaces",
         ),
-        lacking(
-            "SwitchType=switch/none SwitchParameters",
-            "the interconnect is not set up for jobs",
-        ),
-        lacking(
-            "TopologyParam",
-            "switches are always a preference, in a tree",
-        ),
-        lacking(
-            "NodeFeaturesPlugins",
-            "a node's features are those of its NodeName line",
-        ),
-        lacking(
-            "MCSPlugin=mcs/none MCSParameters",
-            "jobs have no security labels",
-        ),
+        lacking("SwitchType=switch/none SwitchParameters", "the interconnect is not set up for jobs"),
+        lacking("TopologyParam", "switches are always a preference, in a tree"),
+        lacking("NodeFeaturesPlugins", "a node's features are those of its NodeName line"),
+        lacking("MCSPlugin=mcs/none MCSParameters", "jobs have no security labels"),
         lacking("FederationParameters", "clusters are not federated"),
         lacking("LicenseParameters", "there are no remote licenses"),
         lacking(

@@ -26,39 +26,24 @@ pub const NODE: Table = Table {
         honoured("Gres", "gives the node's GRES"),
         honoured("Feature Features", "gives what --constraint can ask for"),
         honoured("Weight", "has lighter nodes used first"),
-        honoured(
-            "State Reason",
-            "sets the node's state when it first appears",
-        ),
+        honoured("State Reason", "sets the node's state when it first appears"),
         needless("Port", "agents listen on no port"),
         lacking("BcastAddr", "there is no sbcast"),
-        lacking(
-            "CoreSpecCount=0 CpuSpecList RestrictedCoresPerGPU=0",
-            "any job may be given any of the node's cores",
-        ),
+        lacking("CoreSpecCount=0 CpuSpecList RestrictedCoresPerGPU=0", "any job may be given any of the node's cores"),
         lacking("CpuBind=none", "tasks are not bound to CPUs"),
-        lacking(
-            "Topology",
-            "only topology.conf places a node under a switch",
-        ),
+        lacking("Topology", "only topology.conf places a node under a switch"),
         lacking("Parameters", "only the cluster's SlurmdParameters count"),
     ],
 };
 
 pub const NODE_SET: Table = Table {
     name: "a NodeSet line",
-    rows: &[honoured(
-        "NodeSet Nodes Feature",
-        "names a set of nodes for partitions to use",
-    )],
+    rows: &[honoured("NodeSet Nodes Feature", "names a set of nodes for partitions to use")],
 };
 
 pub const DOWN_NODES: Table = Table {
     name: "a DownNodes line",
-    rows: &[honoured(
-        "DownNodes State Reason",
-        "sets the nodes' state when they first appear",
-    )],
+    rows: &[honoured("DownNodes State Reason", "sets the nodes' state when they first appear")],
 };
 
 pub const FRONTEND: Table = Table {
@@ -80,26 +65,14 @@ pub const PARTITION: Table = Table {
             "DefaultTime DefMemPerCPU DefMemPerNode DefMemPerGPU DefCpuPerGPU",
             "sets a default for the partition's jobs",
         ),
-        honoured(
-            "MaxTime MinNodes MaxNodes MaxCPUsPerNode MaxMemPerCPU MaxMemPerNode",
-            "limits the partition's jobs",
-        ),
-        honoured(
-            "PriorityTier",
-            "orders partitions, for starting and for preemption",
-        ),
+        honoured("MaxTime MinNodes MaxNodes MaxCPUsPerNode MaxMemPerCPU MaxMemPerNode", "limits the partition's jobs"),
+        honoured("PriorityTier", "orders partitions, for starting and for preemption"),
         honoured("PriorityJobFactor", "sets the partition factor of priority"),
         honoured("Priority", "sets both PriorityTier and PriorityJobFactor"),
         ("PreemptMode", Words(&words::PREEMPT_MODE)),
         honoured("GraceTime", "gives preempted jobs time to end"),
-        honoured(
-            "OverSubscribe Shared ExclusiveUser",
-            "sets how jobs share nodes and CPUs",
-        ),
-        honoured(
-            "AllowGroups RootOnly DisableRootJobs",
-            "limits who may submit",
-        ),
+        honoured("OverSubscribe Shared ExclusiveUser", "sets how jobs share nodes and CPUs"),
+        honoured("AllowGroups RootOnly DisableRootJobs", "limits who may submit"),
         honoured("LLN", "prefers the least loaded nodes"),
         lacking(
             "AllowAccounts=ALL DenyAccounts AllowQos=ALL DenyQos",
@@ -107,23 +80,14 @@ pub const PARTITION: Table = Table {
         ),
         lacking("QOS", "no QOS limits apply to the partition"),
         lacking("AllocNodes=ALL", "jobs may be submitted from any host"),
-        lacking(
-            "Alternate",
-            "a closed partition refuses jobs rather than pass them on",
-        ),
+        lacking("Alternate", "a closed partition refuses jobs rather than pass them on"),
         lacking("ReqResv=no", "jobs need no reservation"),
         lacking("MaxCPUsPerSocket=unlimited", "jobs may use all of a socket"),
         lacking("OverTimeLimit=0", "jobs end at their time limits"),
-        lacking(
-            "SelectTypeParameters",
-            "the cluster's SelectTypeParameters apply",
-        ),
+        lacking("SelectTypeParameters", "the cluster's SelectTypeParameters apply"),
         lacking("CpuBind=none", "tasks are not bound to CPUs"),
         lacking("TRESBillingWeights", "usage is not billed"),
-        lacking(
-            "ExclusiveTopo=no Topology",
-            "all partitions share one tree of switches",
-        ),
+        lacking("ExclusiveTopo=no Topology", "all partitions share one tree of switches"),
         lacking(
             "SuspendTime=-1|infinite SuspendTimeout ResumeTimeout PowerDownOnIdle=no",
             "nodes are not powered down or up",
@@ -138,14 +102,8 @@ pub const GRES: Table = Table {
         honoured("File", "names the devices, which a node must have"),
         honoured("Count", "is compared with the node's Gres"),
         ("Flags", Words(&words::GRES_FLAGS)),
-        lacking(
-            "AutoDetect=off",
-            "devices are not discovered: a GRES without File is taken as declared",
-        ),
-        lacking(
-            "Cores CPUs Links",
-            "devices are chosen without regard to cores or links",
-        ),
+        lacking("AutoDetect=off", "devices are not discovered: a GRES without File is taken as declared"),
+        lacking("Cores CPUs Links", "devices are chosen without regard to cores or links"),
         lacking("MultipleFiles", "the GRES is counted, without devices"),
     ],
 };
@@ -153,10 +111,7 @@ pub const GRES: Table = Table {
 pub const SWITCH: Table = Table {
     name: "topology.conf",
     rows: &[
-        honoured(
-            "SwitchName Nodes Switches",
-            "describes the tree of switches",
-        ),
+        honoured("SwitchName Nodes Switches", "describes the tree of switches"),
         needless("LinkSpeed", "Slurm does not use it either"),
     ],
 };

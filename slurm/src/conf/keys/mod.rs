@@ -10,17 +10,8 @@ pub use lines::{DOWN_NODES, FRONTEND, GRES, NODE, NODE_SET, PARTITION, REPLICA, 
 use super::lines::excerpt;
 
 /// The tables of keys. Those of words hang from their keys' rules.
-pub const TABLES: [&Table; 9] = [
-    &CLUSTER,
-    &REPLICA,
-    &NODE,
-    &NODE_SET,
-    &DOWN_NODES,
-    &FRONTEND,
-    &PARTITION,
-    &GRES,
-    &SWITCH,
-];
+pub const TABLES: [&Table; 9] =
+    [&CLUSTER, &REPLICA, &NODE, &NODE_SET, &DOWN_NODES, &FRONTEND, &PARTITION, &GRES, &SWITCH];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Support {
@@ -76,17 +67,9 @@ impl Table {
     pub(super) fn unknown(&self, kind: &str, name: &str) -> String {
         let name = excerpt(name);
         let lower = name.to_ascii_lowercase();
-        let distance = |key: Key| {
-            (
-                strsim::osa_distance(&lower, &key.name.to_ascii_lowercase()),
-                key.name,
-            )
-        };
+        let distance = |key: Key| (strsim::osa_distance(&lower, &key.name.to_ascii_lowercase()), key.name);
         let has_it = |table: &Table| table.keys().any(|key| key.name.eq_ignore_ascii_case(&name));
-        let hint = match (
-            TABLES.into_iter().find(|table| has_it(table)),
-            self.keys().map(distance).min(),
-        ) {
+        let hint = match (TABLES.into_iter().find(|table| has_it(table)), self.keys().map(distance).min()) {
             (Some(home), _) if kind == "key" => format!("; it belongs in {}", home.name),
             (_, Some((edits, nearest))) if edits <= name.len().div_ceil(2) => {
                 format!("; did you mean {nearest}?")

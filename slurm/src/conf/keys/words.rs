@@ -7,24 +7,15 @@ pub const SELECT_TYPE: Table = Table {
     rows: &[
         honoured("cons_tres cons_res", "jobs share nodes"),
         honoured("linear", "jobs get whole nodes"),
-        lacking(
-            "cray_aries cray serial",
-            "jobs share nodes, as under cons_tres",
-        ),
+        lacking("cray_aries cray serial", "jobs share nodes, as under cons_tres"),
     ],
 };
 
 pub const SELECT_PARAMETERS: Table = Table {
     name: "SelectTypeParameters",
     rows: &[
-        honoured(
-            "CR_CPU CR_Core CR_Socket",
-            "sets the unit of CPU; memory is not booked",
-        ),
-        honoured(
-            "CR_CPU_Memory CR_Core_Memory CR_Socket_Memory",
-            "sets the unit of CPU; memory is booked",
-        ),
+        honoured("CR_CPU CR_Core CR_Socket", "sets the unit of CPU; memory is not booked"),
+        honoured("CR_CPU_Memory CR_Core_Memory CR_Socket_Memory", "sets the unit of CPU; memory is booked"),
         honoured("CR_Memory", "memory is booked"),
         honoured("CR_ONE_TASK_PER_CORE", "gives each task a core"),
         honoured("CR_LLN", "prefers the least loaded nodes"),
@@ -40,31 +31,19 @@ pub const SELECT_PARAMETERS: Table = Table {
 pub const SCHEDULER_TYPE: Table = Table {
     name: "SchedulerType",
     rows: &[
-        honoured(
-            "backfill",
-            "jobs start early where they delay no reserved start",
-        ),
+        honoured("backfill", "jobs start early where they delay no reserved start"),
         honoured("builtin", "jobs start in order"),
-        lacking(
-            "hold wiki wiki2",
-            "Muster's planner starts jobs, with backfill",
-        ),
+        lacking("hold wiki wiki2", "Muster's planner starts jobs, with backfill"),
     ],
 };
 
 pub const SCHEDULER_PARAMETERS: Table = Table {
     name: "SchedulerParameters",
     rows: &[
-        honoured(
-            "reserve_depth",
-            "sets how many waiting jobs of a partition get a reservation",
-        ),
+        honoured("reserve_depth", "sets how many waiting jobs of a partition get a reservation"),
         honoured("requeue_delay", "sets how long a requeued job waits"),
         honoured("max_switch_wait", "bounds the wait for --switches"),
-        honoured(
-            "kill_invalid_depend",
-            "cancels jobs whose dependencies cannot be met",
-        ),
+        honoured("kill_invalid_depend", "cancels jobs whose dependencies cannot be met"),
         honoured("preempt_youngest_first", "preempts the youngest jobs first"),
         needless(
             "bf_allow_magnetic_slot bf_busy_nodes bf_continue bf_hetjob_immediate bf_hetjob_prio \
@@ -79,24 +58,12 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
              sched_max_job_start sched_min_interval max_depend_depth",
             "the planner considers every job whenever something changes",
         ),
-        needless(
-            "preempt_reorder_count preempt_strict_order",
-            "no victim is taken that could be spared",
-        ),
-        needless(
-            "no_env_cache requeue_setup_env_fail",
-            "no login shell is run to find a user's environment",
-        ),
+        needless("preempt_reorder_count preempt_strict_order", "no victim is taken that could be spared"),
+        needless("no_env_cache requeue_setup_env_fail", "no login shell is run to find a user's environment"),
         needless("no_backup_scheduling", "only the leader starts jobs"),
-        needless(
-            "disable_job_shrink disable_hetjob_steps disable_user_top",
-            "Muster does not offer what it turns off",
-        ),
+        needless("disable_job_shrink disable_hetjob_steps disable_user_top", "Muster does not offer what it turns off"),
         lacking("max_array_tasks", "only MaxArraySize bounds an array"),
-        lacking(
-            "max_script_size max_submit_line_size",
-            "Muster's fixed size limits apply",
-        ),
+        lacking("max_script_size max_submit_line_size", "Muster's fixed size limits apply"),
         lacking(
             "allow_zero_lic assoc_limit_stop assoc_limit_continue bb_array_stage_cnt delay_boot \
              enable_hetjob_steps enable_job_state_cache enable_user_top extra_constraints \
@@ -112,10 +79,7 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
 pub const DEPENDENCY_PARAMETERS: Table = Table {
     name: "DependencyParameters",
     rows: &[
-        honoured(
-            "kill_invalid_depend",
-            "cancels jobs whose dependencies cannot be met",
-        ),
+        honoured("kill_invalid_depend", "cancels jobs whose dependencies cannot be met"),
         needless("disable_remote_singleton", "clusters are not federated"),
         needless("max_depend_depth", "the search for cycles needs no tuning"),
     ],
@@ -133,23 +97,14 @@ pub const PRIORITY_FLAGS: Table = Table {
     name: "PriorityFlags",
     rows: &[
         honoured("ACCRUE_ALWAYS", "jobs age while they are held or dependent"),
-        honoured(
-            "SMALL_RELATIVE_TO_TIME",
-            "divides the size factor by the time limit",
-        ),
-        honoured(
-            "NO_NORMAL_ALL NO_NORMAL_PART NO_NORMAL_TRES",
-            "takes factors as they are, not from 0 to 1",
-        ),
+        honoured("SMALL_RELATIVE_TO_TIME", "divides the size factor by the time limit"),
+        honoured("NO_NORMAL_ALL NO_NORMAL_PART NO_NORMAL_TRES", "takes factors as they are, not from 0 to 1"),
         lacking(
             "FAIR_TREE NO_FAIR_TREE DEPTH_OBLIVIOUS TICKET_BASED MAX_TRES MAX_TRES_GRES \
              NO_NORMAL_ASSOC NO_NORMAL_QOS",
             "fair share, associations and QOS add nothing to priority",
         ),
-        lacking(
-            "CALCULATE_RUNNING",
-            "a running job keeps the priority that it started with",
-        ),
+        lacking("CALCULATE_RUNNING", "a running job keeps the priority that it started with"),
         lacking("INCR_ONLY", "a job's priority may fall"),
     ],
 };
@@ -158,10 +113,7 @@ pub const PREEMPT_TYPE: Table = Table {
     name: "PreemptType",
     rows: &[
         honoured("none", "no job is preempted"),
-        honoured(
-            "partition_prio",
-            "jobs preempt those of a lower PriorityTier",
-        ),
+        honoured("partition_prio", "jobs preempt those of a lower PriorityTier"),
         lacking("qos job_prio", "no job is preempted"),
     ],
 };
@@ -169,40 +121,22 @@ pub const PREEMPT_TYPE: Table = Table {
 pub const PREEMPT_MODE: Table = Table {
     name: "PreemptMode",
     rows: &[
-        honoured(
-            "OFF CANCEL REQUEUE SUSPEND",
-            "sets what happens to a preempted job",
-        ),
+        honoured("OFF CANCEL REQUEUE SUSPEND", "sets what happens to a preempted job"),
         lacking("GANG", "there is no time-slicing; SUSPEND works without it"),
-        lacking(
-            "WITHIN PRIORITY",
-            "only PriorityTier decides who preempts whom",
-        ),
+        lacking("WITHIN PRIORITY", "only PriorityTier decides who preempts whom"),
     ],
 };
 
 pub const PREEMPT_PARAMETERS: Table = Table {
     name: "PreemptParameters",
     rows: &[
-        honoured(
-            "reclaim_licenses no_reclaim_licenses",
-            "sets whether jobs are preempted for their licenses",
-        ),
-        honoured(
-            "suspend_releases_licenses",
-            "a suspended job gives its licenses up",
-        ),
+        honoured("reclaim_licenses no_reclaim_licenses", "sets whether jobs are preempted for their licenses"),
+        honoured("suspend_releases_licenses", "a suspended job gives its licenses up"),
         honoured("youngest_first", "preempts the youngest jobs first"),
-        needless(
-            "reorder_count strict_order",
-            "no victim is taken that could be spared",
-        ),
+        needless("reorder_count strict_order", "no victim is taken that could be spared"),
         lacking("send_user_signal", "a preempted job is warned with SIGTERM"),
         lacking("min_exempt_priority", "no priority protects a job"),
-        lacking(
-            "suspend_grace_time",
-            "jobs are suspended without a grace time",
-        ),
+        lacking("suspend_grace_time", "jobs are suspended without a grace time"),
     ],
 };
 
@@ -220,18 +154,9 @@ pub const SUBMIT_PLUGINS: Table = Table {
 pub const TOPOLOGY_PLUGIN: Table = Table {
     name: "TopologyPlugin",
     rows: &[
-        honoured(
-            "tree",
-            "jobs get nodes under few of the switches in topology.conf",
-        ),
-        honoured(
-            "none default flat",
-            "nodes are chosen without regard to switches",
-        ),
-        lacking(
-            "3d_torus block hypercube node_rank ring",
-            "nodes are chosen without regard to the network",
-        ),
+        honoured("tree", "jobs get nodes under few of the switches in topology.conf"),
+        honoured("none default flat", "nodes are chosen without regard to switches"),
+        lacking("3d_torus block hypercube node_rank ring", "nodes are chosen without regard to the network"),
     ],
 };
 
@@ -239,10 +164,7 @@ pub const SLURMD_PARAMETERS: Table = Table {
     name: "SlurmdParameters",
     rows: &[
         honoured("config_overrides", "nodes are taken as declared"),
-        needless(
-            "conmgr_max_connections conmgr_threads conmgr_use_poll",
-            "connections need no tuning",
-        ),
+        needless("conmgr_max_connections conmgr_threads conmgr_use_poll", "connections need no tuning"),
         lacking(
             "l3cache_as_socket numa_node_as_socket allow_ecores",
             "processors are counted as the kernel lists them",
@@ -255,14 +177,8 @@ pub const SLURMD_PARAMETERS: Table = Table {
 pub const SLURMCTLD_PARAMETERS: Table = Table {
     name: "SlurmctldParameters",
     rows: &[
-        needless(
-            "enable_configless",
-            "agents always get their configuration from the replicas",
-        ),
-        needless(
-            "max_dbd_msg_action",
-            "the replicas keep job history themselves",
-        ),
+        needless("enable_configless", "agents always get their configuration from the replicas"),
+        needless("max_dbd_msg_action", "the replicas keep job history themselves"),
         needless(
             "cloud_dns cloud_reg_addrs conmgr_max_connections conmgr_threads conmgr_use_poll \
              enable_rpc_queue no_quick_restart",
@@ -273,14 +189,8 @@ pub const SLURMCTLD_PARAMETERS: Table = Table {
              reboot_from_controller max_powered_nodes",
             "nodes are not powered down, powered up or rebooted",
         ),
-        lacking(
-            "preempt_send_user_signal",
-            "a preempted job is warned with SIGTERM",
-        ),
-        lacking(
-            "node_reg_mem_percent",
-            "a node short of its RealMemory is drained",
-        ),
+        lacking("preempt_send_user_signal", "a preempted job is warned with SIGTERM"),
+        lacking("node_reg_mem_percent", "a node short of its RealMemory is drained"),
         lacking(
             "rl_enable rl_bucket_size rl_log_freq rl_refill_period rl_refill_rate rl_table_size",
             "users' requests are not rate-limited",
@@ -296,10 +206,7 @@ pub const SLURMCTLD_PARAMETERS: Table = Table {
 pub const FAST_SCHEDULE: Table = Table {
     name: "FastSchedule",
     rows: &[
-        lacking(
-            "0",
-            "jobs get what a node is declared to have, not what it has",
-        ),
+        lacking("0", "jobs get what a node is declared to have, not what it has"),
         needless("1", "a node short of its declaration is drained anyway"),
         honoured("2", "nodes are taken as declared"),
     ],
@@ -313,10 +220,7 @@ pub const GRES_FLAGS: Table = Table {
             "nvidia_gpu_env amd_gpu_env intel_gpu_env opencl_env no_gpu_env",
             "the GPU variables of a job do not depend on it",
         ),
-        lacking(
-            "one_sharing all_sharing",
-            "shares of a GPU are counted, but tied to no device",
-        ),
+        lacking("one_sharing all_sharing", "shares of a GPU are counted, but tied to no device"),
         lacking("explicit", "an exclusive job gets this GRES like any other"),
     ],
 };

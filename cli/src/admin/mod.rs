@@ -1,0 +1,51 @@
+//! Muster's own commands. Each subcommand is a module with clap `Args` and a `run` function.
+
+mod cert;
+mod check;
+pub mod config;
+mod dev;
+mod link;
+mod status;
+mod why;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A replicated batch scheduler that speaks Slurm's dialect
+#[derive(Parser)]
+#[command(name = "muster", version, after_help = "Slurm's commands work too, as in `muster sbatch job.sh`.")]
+enum Command {
+    /// Run a cluster on this host, for trying things out and for tests
+    Dev(dev::Args),
+    /// Show the replicas, their roles and their lag
+    Status(status::Args),
+    /// Make the cluster's CA and its daemons' certificates
+    Cert(cert::Args),
+    /// Create sbatch, squeue and the other Slurm commands in a directory
+    Link(link::Args),
+    /// Validate a slurm.conf offline, and say what each key will do
+    Check(check::Args),
+    /// Commit, show or roll back the cluster's configuration
+    Config(config::Args),
+    /// Say why a job waits, was preempted or ended
+    Why(why::Args),
+}
+
+/// Runs `muster`; `args` starts with the program's name.
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    let result: anyhow::Result<ExitCode> = match Command::parse_from(args) {
+        Command::Dev(args) => dev::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Cert(args) => cert::run(args),
+        Command::Link(args) => link::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Config(args) => config::run(args),
+        Command::Why(args) => why::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("muster: error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,106 @@
+//! `muster why`: why a job waits, was preempted or ended.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, bail};
+use itertools::Itertools;
+use muster_proto::pb::{self, EndCause, query_request::Query};
+use muster_slurm::output::job::{Job, state_names};
+use muster_slurm::output::text::Style;
+use muster_slurm::output::why::sentences;
+use muster_slurm::request::parse_targets;
+use serde_json::{Value, json};
+
+use crate::client::Client;
+use crate::slurm::{listing, refusal_text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A job, an array, or some of its tasks, as in 12 or 12_3
+    job: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { job, json }: Args) -> Result<ExitCode> {
+    let target = parse_targets(&job).into_iter().flatten().exactly_one();
+    let target = target.map_err(|_| anyhow!("`{job}` is not a job id"))?;
+    let mut reply = Client::from_env().query(Query::Why(target.clone()), false)?;
+    match reply.refusal {
+        Some(refusal) if refusal.cause() == pb::Cause::InvalidJobId => bail!("there is no job {job}"),
+        Some(refusal) => bail!(refusal_text(&refusal)),
+        None => {}
+    }
+    // One record stands for all the tasks that have yet to start.
+    for record in reply.explanations.iter_mut().filter_map(|explanation| explanation.job.as_mut()?.record.as_mut()) {
+        if let (Some(tasks), Some(asked)) = (&mut record.tasks, &target.tasks) {
+            *tasks = tasks.intersection(asked);
+        }
+    }
+    let (explanations, style) = (reply.explanations.iter(), listing::style(reply.now));
+    if json {
+        println!("{:#}", explanations.filter_map(|explanation| as_json(explanation, &style)).collect::<Value>());
+    } else {
+        println!("{}", explanations.map(|explanation| sentences(explanation, &style).join("\n  ")).join("\n\n"));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The schemas use 0 for a time or a job that there is not.
+fn if_set<N: Default + PartialEq>(number: N) -> Option<N> {
+    (number != N::default()).then_some(number)
+}
+
+fn as_json(explanation: &pb::Explanation, style: &Style) -> Option<Value> {
+    let job = Job::new(explanation.job.as_ref()?, style);
+    let outlook = job.outlook();
+    let shortage = |s: &pb::Shortage| json!({"tres": s.tres, "needed": s.needed, "free": s.free, "total": s.total});
+    let holder = |o: &pb::OtherJob| {
+        json!({"id": o.id, "user": o.user, "partition": o.partition, "tres": o.tres, "amount": o.amount,
+            "end": if_set(o.time)})
+    };
+    let rival = |o: &pb::OtherJob| {
+        json!({"id": o.id, "user": o.user, "partition": o.partition, "priority": o.priority,
+            "expected_start": if_set(o.time)})
+    };
+    Some(json!({
+        "job": job.id_text(),
+        "state": state_names(job.state()).0,
+        "reason": job.reason(),
+        "sentences": sentences(explanation, style),
+        "shortages": outlook.shortages.iter().map(shortage).collect_vec(),
+        "holders": explanation.holders.iter().map(holder).collect_vec(),
+        "holder_count": explanation.holder_count,
+        "ahead": explanation.ahead.iter().map(rival).collect_vec(),
+        "ahead_count": explanation.ahead_count,
+        "priorities": outlook.priorities.iter().map(priority).collect_vec(),
+        "expected_start": if_set(outlook.expected_start),
+        "planned_nodes": outlook.planned_nodes,
+        "preempted_by": preemptor(&job),
+    }))
+}
+
+fn priority(parts: &pb::PriorityParts) -> Value {
+    let points = |term: &Option<pb::PriorityTerm>| term.as_ref().map_or(0.0, |term| term.points);
+    json!({
+        "partition": parts.partition,
+        "tier": parts.tier,
+        "priority": parts.priority,
+        "fixed": parts.fixed,
+        "age": points(&parts.age),
+        "size": points(&parts.size),
+        "partition_factor": points(&parts.partition_factor),
+        "tres": parts.tres.iter().map(|term| (term.tres.as_str(), term.points)).collect::<Value>(),
+        "nice": parts.nice,
+        "undamped": parts.undamped,
+        "user_rank": if_set(parts.user_rank),
+        "damping": (parts.user_rank > 0).then_some(parts.damping),
+    })
+}
+
+fn preemptor(job: &Job) -> Option<u64> {
+    let suspended_for = job.run().and_then(|run| if_set(run.suspension?.by_job));
+    let mut endings = job.record.ending.iter().chain(&job.record.previous_ending);
+    suspended_for.or(endings.find(|ending| ending.cause() == EndCause::Preempted).map(|ending| ending.by_job))
+}

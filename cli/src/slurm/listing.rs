@@ -1,0 +1,94 @@
+//! What the commands that read have in common: asking, the clock and the time zone, and buffered output.
+
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use muster_proto::Timestamp;
+use muster_proto::pb::{self, query_request::Query};
+use muster_slurm::options::{Error, Listing};
+use muster_slurm::output::text::Style;
+
+use super::{VERSION, check_cluster, print_error, refusal_text};
+use crate::client::Client;
+
+pub type Output = BufWriter<StdoutLock<'static>>;
+
+/// Asks questions as one command's options say.
+pub struct Reader<'a> {
+    pub client: &'a Client,
+    pub stale: bool,
+}
+
+impl Reader<'_> {
+    pub fn ask(&self, query: Query) -> Result<pb::QueryReply, Error> {
+        // Scripts match Slurm's name for the call that failed.
+        let call = match query {
+            Query::Jobs(_) => "slurm_load_jobs error",
+            Query::Nodes(_) => "slurm_load_node error",
+            Query::Partitions(_) => "slurm_load_partitions",
+            Query::Licenses(_) => "slurm_load_licenses error",
+            _ => "slurm_load_ctl_conf error",
+        };
+        let failed = |text: String| Error::Plain(format!("{call}: {text}"));
+        let reply = self.client.query(query, self.stale).map_err(|error| failed(error.to_string()))?;
+        reply.refusal.as_ref().map(refusal_text).map_or(Ok(reply), |text| Err(failed(text)))
+    }
+
+    /// The configuration with its partitions, but without its nodes and switches.
+    pub fn site(&self) -> Result<pb::SiteConfig, Error> {
+        let reply = self.ask(Query::Partitions(pb::Empty {}))?;
+        Ok(pb::SiteConfig { partitions: reply.partitions, ..reply.cluster.unwrap_or_default() })
+    }
+
+    /// Those of `names` that exist, or all if there is none.
+    pub fn nodes(&self, names: impl IntoIterator<Item = String>) -> Result<pb::QueryReply, Error> {
+        self.ask(Query::Nodes(pb::NameList { names: names.into_iter().collect() }))
+    }
+}
+
+pub fn unknown_job() -> Error {
+    Error::Plain(format!("slurm_load_jobs error: {}", refusal_text(&pb::Cause::InvalidJobId.into())))
+}
+
+/// `now` is the cluster's clock, so that a wrong one on this host skews no run time.
+pub fn style(now: Timestamp) -> Style {
+    Style { time_format: std::env::var("SLURM_TIME_FORMAT").unwrap_or_default(), ..Style::new(now, TimeZone::system()) }
+}
+
+pub fn print(write: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<(), Error> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    write(&mut out).and_then(|()| out.flush()).map_err(|error| Error::Failed(format!("Unable to write: {error}")))
+}
+
+/// Format and sort specifications that name no field. As in Slurm, the listing goes on without them.
+pub fn report_invalid(program: &str, what: &str, specifications: &[String]) {
+    specifications.iter().for_each(|text| print_error(program, format!("Invalid {what} specification: {text}")));
+}
+
+/// Calls `show` once, or for ever under `--iterate`. With `dated`, a long listing starts with the time.
+pub fn run<T>(
+    listing: &Listing<T>,
+    dated: bool,
+    show: impl Fn(&Reader) -> Result<(), Error>,
+) -> Result<ExitCode, Error> {
+    if let Some(text) = listing.help.clone().or(listing.version.then(|| format!("{VERSION}\n"))) {
+        return print(|out| out.write_all(text.as_bytes())).map(|()| ExitCode::SUCCESS);
+    }
+    let interval = listing.interval()?;
+    let client = Client::from_env();
+    let cluster = listing.clusters.as_deref().map(|names| check_cluster(&client, names)).transpose()?;
+    loop {
+        if !listing.no_header {
+            let is_dated = dated && (listing.long || interval.is_some());
+            let banner = is_dated.then(|| style(jiff::Timestamp::now().as_second()).banner());
+            let mut lines = banner.into_iter().chain(cluster.iter().map(|name| format!("CLUSTER: {name}")));
+            print(|out| lines.try_for_each(|line| writeln!(out, "{line}")))?;
+        }
+        show(&Reader { client: &client, stale: listing.stale })?;
+        let Some(seconds) = interval else { return Ok(ExitCode::SUCCESS) };
+        print(|out| writeln!(out))?;
+        std::thread::sleep(Duration::from_secs(seconds));
+    }
+}

@@ -1,0 +1,86 @@
+//! Slurm's commands, and what they share.
+
+mod jobs;
+pub(crate) mod listing;
+pub mod sbatch;
+pub mod scancel;
+pub mod scontrol;
+pub mod sinfo;
+pub mod sprio;
+pub mod squeue;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use muster_proto::pb::{self, query_request::Query};
+use muster_slurm::errors;
+use muster_slurm::options::{Context, Error};
+use nix::unistd::{User, getuid};
+
+use crate::client::Client;
+
+/// Takes the arguments after the command's name.
+pub type Main = fn(Vec<OsString>) -> ExitCode;
+
+/// Every Slurm command, by the name that it is called and linked under.
+pub const COMMANDS: &[(&str, Main)] = &[
+    ("sbatch", sbatch::main),
+    ("scancel", scancel::main),
+    ("scontrol", scontrol::main),
+    ("sinfo", sinfo::main),
+    ("sprio", sprio::main),
+    ("squeue", squeue::main),
+];
+
+/// What `--version` prints. MPI launchers read the number after `slurm `.
+pub const VERSION: &str = concat!("slurm 22.05.8 (muster ", env!("CARGO_PKG_VERSION"), ")");
+
+/// Prints each line of `message` on stderr as `PROGRAM: error: LINE`.
+pub fn print_error(program: &str, message: impl Display) {
+    message.to_string().lines().for_each(|line| eprintln!("{program}: error: {line}"));
+}
+
+/// Slurm's line for a refusal, then a line for each detail.
+pub fn refusal_text(refusal: &pb::Refusal) -> String {
+    refusal.details.iter().fold(errors::text(refusal).to_owned(), |text, detail| text + "\n" + detail)
+}
+
+/// The cluster's name, if `-M` lists it or says `all`. No other cluster can be reached.
+pub fn check_cluster(client: &Client, names: &str) -> Result<String, Error> {
+    let reply =
+        client.query(Query::Partitions(pb::Empty {}), true).map_err(|error| Error::Failed(error.to_string()))?;
+    if let Some(refusal) = &reply.refusal {
+        return Err(Error::Failed(refusal_text(refusal)));
+    }
+    let local = reply.cluster.unwrap_or_default().cluster_name;
+    if names.split(',').any(|name| name.eq_ignore_ascii_case(&local) || name.eq_ignore_ascii_case("all")) {
+        return Ok(local);
+    }
+    Err(Error::Failed(format!("No cluster '{names}' known: this cluster is '{local}'")))
+}
+
+fn uid_of(name: Option<&str>) -> Option<u32> {
+    let Some(name) = name else {
+        return Some(getuid().as_raw());
+    };
+    User::from_name(name).ok().flatten().map(|user| user.uid.as_raw()).or_else(|| name.parse().ok())
+}
+
+/// Runs a command against this process's variables and clock, and reports its error.
+fn run_with_options(program: &str, run: impl FnOnce(Context) -> Result<ExitCode, Error>) -> ExitCode {
+    run_with_status(program, |_| 1, run)
+}
+
+/// The same, where the exit status depends on the error.
+fn run_with_status(
+    program: &str,
+    status: fn(&Error) -> u8,
+    run: impl FnOnce(Context) -> Result<ExitCode, Error>,
+) -> ExitCode {
+    let variables: Vec<_> = std::env::vars_os().collect();
+    run(Context { variables: &variables, now: jiff::ZonedDateTime::now }).unwrap_or_else(|error| {
+        eprintln!("{}", error.report(program));
+        status(&error).into()
+    })
+}

@@ -1,0 +1,146 @@
+//! `scontrol`: carries out one command on jobs, nodes, partitions, licenses or the configuration.
+
+mod show;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use muster_proto::pb::{self, Cause, JobState, change_request::Change, job_change::Action, query_request::Query};
+use muster_slurm::errors;
+use muster_slurm::options::scontrol::{Command, Jobs, help, parse};
+use muster_slurm::options::{Context, Error};
+
+use super::listing::Reader;
+use super::{VERSION, check_cluster, jobs, print_error, refusal_text, run_with_options};
+use crate::admin;
+use crate::client::Client;
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    run_with_options("scontrol", |context| run(&args, context))
+}
+
+fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
+    let (flags, command) = parse(args, context)?;
+    let client = Client::from_env();
+    flags.cluster.as_deref().map(|names| check_cluster(&client, names)).transpose()?;
+    match command {
+        Command::Help => print!("{}", help()),
+        Command::Version => println!("{VERSION}"),
+        Command::Ping => ping(&client)?,
+        Command::Update(change) => update(&client, *change, flags.quiet)?,
+        Command::WriteScript(job, file) => write_script(&client, job, file, flags.stale)?,
+        Command::Jobs(jobs, action) => return change_jobs(&client, jobs, &action, flags.quiet),
+        Command::Reconfigure => reconfigure(&client, flags.force, flags.quiet)?,
+        Command::Show(entity, name) => {
+            return show::run(&Reader { client: &client, stale: flags.stale }, &flags, entity, name.as_deref());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_notes(outcome: &pb::Outcome, quiet: bool) {
+    let lines = outcome.notes.iter().flat_map(|note| note.lines());
+    if outcome.refusal.is_some() || !outcome.job_refusals.is_empty() {
+        lines.for_each(|line| print_error("scontrol", line));
+    } else if !quiet {
+        lines.for_each(|line| eprintln!("scontrol: {line}"));
+    }
+}
+
+fn change_jobs(client: &Client, jobs: Jobs, action: &Action, quiet: bool) -> Result<ExitCode, Error> {
+    let targets = match jobs {
+        Jobs::Ids(targets) => targets,
+        Jobs::Named(name) => {
+            let states = [JobState::Pending, JobState::Running, JobState::Suspended].map(Into::into).to_vec();
+            let found =
+                jobs::find(client, pb::JobFilter { names: vec![name.clone()], states, ..Default::default() }, |_| {
+                    true
+                })?;
+            if found.is_empty() {
+                return Err(Error::Failed(format!("Job name \"{name}\" not found")));
+            }
+            found
+        }
+    };
+    let mut status = ExitCode::SUCCESS;
+    jobs::change(client, &targets, action, |outcome| {
+        print_notes(&outcome, quiet);
+        for (job, refusal) in jobs::refusals(outcome) {
+            let text = errors::text(&refusal);
+            eprintln!("{text} for job {job}");
+            if matches!(action, Action::Hold(_) | Action::Release(_)) {
+                eprintln!("slurm_suspend error: {text}");
+            }
+            print_error("scontrol", refusal.details.join("\n"));
+            status = ExitCode::FAILURE;
+        }
+    })?;
+    Ok(status)
+}
+
+fn update(client: &Client, change: Change, quiet: bool) -> Result<(), Error> {
+    conclude("slurm_update", client.change(change), quiet)
+}
+
+fn reconfigure(client: &Client, force: bool, quiet: bool) -> Result<(), Error> {
+    conclude("slurm_reconfigure", admin::config::reconfigure(client, force), quiet)
+}
+
+/// Reports a change that only administrators may make.
+fn conclude(call: &str, result: Result<pb::Outcome, impl Display>, quiet: bool) -> Result<(), Error> {
+    let failed = |text: String| Error::Plain(format!("{call} error: {text}"));
+    let outcome = result.map_err(|error| failed(error.to_string()))?;
+    print_notes(&outcome, quiet);
+    let Some(mut refusal) = outcome.refusal else {
+        return Ok(());
+    };
+    // Here Slurm calls anyone else an invalid user.
+    if refusal.cause() == Cause::AccessDenied {
+        refusal.set_cause(Cause::NotOwner);
+    }
+    Err(failed(refusal_text(&refusal)))
+}
+
+fn write_script(client: &Client, job: pb::JobTarget, file: Option<String>, stale: bool) -> Result<(), Error> {
+    let name = jobs::name(&job);
+    let failed = |text: String| Error::Plain(format!("job script retrieval failed: {text}"));
+    let reply = client.query(Query::Script(job), stale).map_err(|error| failed(error.to_string()))?;
+    if let Some(refusal) = &reply.refusal {
+        return Err(failed(refusal_text(refusal)));
+    }
+    let file = file.unwrap_or_else(|| format!("slurm-{name}.sh"));
+    let written = match &*file {
+        "-" => io::stdout().write_all(&reply.script).and_then(|()| io::stdout().flush()),
+        _ => std::fs::write(&file, &reply.script).map(|()| println!("batch script for job {name} written to {file}")),
+    };
+    written.map_err(|error| Error::Failed(format!("Unable to write {file}: {error}")))
+}
+
+/// The leader is the primary. Without one no change can be made, so the command fails.
+fn ping(client: &Client) -> Result<(), Error> {
+    let reply = client.query(Query::Status(pb::Empty {}), false).map_err(|error| Error::Failed(error.to_string()))?;
+    if let Some(refusal) = &reply.refusal {
+        return Err(Error::Failed(refusal_text(refusal)));
+    }
+    let pb::ClusterStatus { leader, replicas, .. } = reply.status.unwrap_or_default();
+    let (primary, backups): (Vec<_>, Vec<_>) = replicas.iter().partition(|replica| replica.name == leader);
+    let print = |title: &str, replica: &pb::ReplicaStatus| {
+        println!(
+            "Slurmctld({title}) at {} is {}",
+            replica.name,
+            if replica.role == "unreachable" { "DOWN" } else { "UP" }
+        );
+    };
+    primary.iter().for_each(|replica| print("primary", replica));
+    match backups[..] {
+        [only] => print("backup", only),
+        _ => (1..).zip(backups).for_each(|(number, replica)| print(&format!("backup{number}"), replica)),
+    }
+    if primary.is_empty() {
+        Err(Error::Failed(format!("{}\nthe replicas have no leader", errors::NO_CONTROLLER)))
+    } else {
+        Ok(())
+    }
+}

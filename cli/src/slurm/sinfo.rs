@@ -1,0 +1,32 @@
+//! `sinfo`: lists partitions and nodes.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use muster_slurm::options::sinfo::{Nodes, parse};
+use muster_slurm::options::{Error, Listing};
+use muster_slurm::output::format::{Layout, Sort};
+use muster_slurm::output::{node_fields, summary};
+
+use super::listing::{self, Reader, report_invalid};
+use super::run_with_options;
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    run_with_options("sinfo", |context| {
+        let options = parse(&args, context)?;
+        listing::run(&options, true, |reader| show(reader, &options))
+    })
+}
+
+fn show(reader: &Reader, options: &Listing<Nodes>) -> Result<(), Error> {
+    let selection = &options.own.selection;
+    let site = reader.site()?;
+    let reply = reader.nodes(selection.nodes.iter().flatten().cloned())?;
+    let style = listing::style(reply.now);
+    let fields = node_fields::fields();
+    let (layout, sort) = (Layout::parse(&fields, &options.format()), Sort::parse(&fields, options.sort()));
+    report_invalid("sinfo", "node format", &layout.invalid);
+    report_invalid("sinfo", "sort", &sort.invalid);
+    let groups = sort.apply(summary::groups(&site, &reply.nodes, selection, &layout, &style));
+    listing::print(|out| layout.write(out, !options.no_header, &groups))
+}

@@ -1,0 +1,55 @@
+//! `squeue`: lists jobs.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use muster_proto::pb::{self, query_request::Query};
+use muster_slurm::options::squeue::{Queue, parse};
+use muster_slurm::options::{Error, Listing};
+use muster_slurm::output::format::{Layout, Role, Sort};
+use muster_slurm::output::text::Style;
+use muster_slurm::output::{job_fields, queue};
+
+use super::listing::{self, Reader, report_invalid};
+use super::{run_with_options, uid_of};
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    run_with_options("squeue", |context| {
+        let options = parse(&args, context, uid_of)?;
+        options.own.unknown_users.iter().for_each(|user| eprintln!("squeue: error: Invalid user: {user}\n"));
+        listing::run(&options, true, |reader| show(reader, &options))
+    })
+}
+
+fn show(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
+    // The table's rows borrow from these two, which must therefore outlive it.
+    let (reply, style);
+    let fields = job_fields::fields();
+    let (layout, sort) = (Layout::parse(&fields, &options.format()), Sort::parse(&fields, options.sort()));
+    report_invalid("squeue", "job format", &layout.invalid);
+    report_invalid("squeue", "sort", &sort.invalid);
+    let mut rows = Vec::new();
+    if let Some(mut filter) = options.filter() {
+        check_nodes(reader, &filter.nodes)?;
+        filter.skip_outlooks = !layout.fields().chain(sort.fields()).any(|field| field.role == Role::Outlook);
+        reply = reader.ask(Query::Jobs(filter.clone()))?;
+        // As in Slurm, an unknown id is an error only when it is the only one.
+        if filter.targets.len() == 1 && !reply.unknown_jobs.is_empty() {
+            return Err(listing::unknown_job());
+        }
+        style = Style { keep_units: options.keep_units, ..listing::style(reply.now) };
+        rows = sort.apply(queue::rows(&reply.jobs, &filter, options.own.expansion, &style));
+    }
+    listing::print(|out| layout.write(out, !options.no_header, &rows))
+}
+
+fn check_nodes(reader: &Reader, names: &[String]) -> Result<(), Error> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    let pb::QueryReply { nodes, .. } = reader.nodes(names.to_vec())?;
+    let known: HashSet<_> = nodes.iter().flat_map(|node| &node.config).map(|config| &config.name).collect();
+    let unknown = names.iter().find(|name| !known.contains(name));
+    unknown.map_or(Ok(()), |name| Err(Error::Failed(format!("Invalid node name {name}"))))
+}

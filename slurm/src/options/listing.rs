@@ -1,0 +1,111 @@
+//! What `squeue`, `sinfo` and `sprio` have in common: options for the header, the format and the order.
+
+use std::ffi::OsString;
+
+use itertools::Itertools;
+
+use super::{Context, Error, FEDERATION, Setter};
+use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::output::format::Format;
+use crate::size::parse_digits;
+
+/// A listing command's options. `own` holds those that the other commands lack.
+#[derive(Debug, Default)]
+pub struct Listing<T> {
+    pub own: T,
+    pub no_header: bool,
+    pub long: bool,
+    pub keep_units: bool,
+    pub stale: bool,
+    pub clusters: Option<String>,
+    /// The text of `--help`, if it was asked for.
+    pub help: Option<String>,
+    pub version: bool,
+    pub(super) format: Option<Format>,
+    /// From a variable, which yields to any option that picks a format.
+    pub(super) usual_format: Option<Format>,
+    pub(super) sort: Option<String>,
+    pub(super) operands: Vec<String>,
+    pub(super) iterate: Option<String>,
+}
+
+pub(super) type Table<T> = Vec<Opt<Setter<Listing<T>>>>;
+
+#[rustfmt::skip]
+fn common<T>() -> Table<T> {
+    vec![
+        Opt::value('M', "clusters", "LIST", Ok(|l, names| l.clusters = Some(names)), "list only if this cluster is named"),
+        Opt::flag(__, "federation", Err(FEDERATION), ""),
+        Opt::value('o', "format", "FORMAT", Ok(|l, text| l.format = Some(Format::Letters(text))), "columns, each as %[.][WIDTH]LETTER"),
+        Opt::flag(__, "help", Ok(|l, _| l.help = Some(String::new())), "print this help"),
+        Opt::flag(__, "json", Err("use --format for output that a script reads"), ""),
+        Opt::flag(__, "local", Ok(|_, _| {}), "list only this cluster, as always"),
+        Opt::flag('l', "long", Ok(|l, _| l.long = true), "show more columns"),
+        Opt::flag(__, "sibling", Err(FEDERATION), ""),
+        Opt::value('S', "sort", "KEYS", Ok(|l, keys| l.sort = Some(keys)), "format letters to sort by; - reverses one"),
+        Opt::flag(__, "usage", Ok(|l, _| l.help = Some(String::new())), ""),
+        Opt::flag('v', "verbose", Err("there is nothing more to report"), ""),
+        Opt::flag('V', "version", Ok(|l, _| l.version = true), "print the version"),
+        Opt::flag(__, "yaml", Err("use --format for output that a script reads"), ""),
+        Opt::flag('h', "noheader", Ok(|l, _| l.no_header = true), "print no header"),
+    ]
+}
+
+/// The options of the two commands that show the cluster as it is.
+#[rustfmt::skip]
+pub(super) fn watching<T>() -> Table<T> {
+    vec![
+        Opt::value('O', "Format", "FIELDS", Ok(|l, text| l.format = Some(Format::Names(text))), "columns, each as NAME[:[.][WIDTH][SUFFIX]]"),
+        Opt::value('i', "iterate", "SECONDS", Ok(|l, seconds| l.iterate = Some(seconds)), "repeat at this interval"),
+        Opt::flag(__, "noconvert", Ok(|l, _| l.keep_units = true), "show memory in MiB"),
+        Opt::flag(__, "stale", Ok(|l, _| l.stale = true), "show what a replica has, even without a quorum"),
+    ]
+}
+
+impl<T: Default> Listing<T> {
+    /// `variables` pairs each variable with the long option that it stands for.
+    pub(super) fn parse(
+        program: &str,
+        own: impl IntoIterator<Item = Opt<Setter<Self>>>,
+        variables: &[(&str, &str)],
+        args: &[OsString],
+        context: Context,
+    ) -> Result<Self, Error> {
+        let table = own.into_iter().chain(common()).sorted_by_key(|opt| opt.long.to_lowercase()).collect_vec();
+        let variables = [variables, &[("SLURM_CLUSTERS", "clusters")]].concat();
+        let (mut listing, operands): (Self, _) = context.read(&table, &variables, args)?;
+        listing.operands = operands;
+        let format = |suffix| context.variable(&format!("{}_{suffix}", program.to_uppercase()));
+        listing.usual_format = format("FORMAT").map(Format::Letters).or(format("FORMAT2").map(Format::Names));
+        if let Some(help) = &mut listing.help {
+            *help = format!("Usage: {program} [OPTION...]\n\n{}", getopt::help(&table));
+        }
+        Ok(listing)
+    }
+}
+
+impl<T> Listing<T> {
+    /// The seconds between repeats.
+    pub fn interval(&self) -> Result<Option<u64>, Error> {
+        let read = |text: &str| {
+            let seconds = parse_digits(text).filter(|&seconds| seconds > 0);
+            seconds.ok_or_else(|| Error::Failed(format!("Invalid --iterate value: {text}")))
+        };
+        self.iterate.as_deref().map(read).transpose()
+    }
+
+    /// `chosen` is whether an option picked `default`.
+    pub(super) fn format_or(&self, default: &str, chosen: bool) -> Format {
+        let usual = self.usual_format.as_ref().filter(|_| !chosen);
+        self.format.as_ref().or(usual).cloned().unwrap_or_else(|| Format::Letters(default.to_owned()))
+    }
+
+    pub(super) fn refuse_operands(&self) -> Result<(), Error> {
+        self.operands.first().map_or(Ok(()), |word| Err(Error::Failed(format!("Unrecognized option: {word}"))))
+    }
+}
+
+/// An empty value stays a filter, which matches nothing.
+pub(super) fn list(text: String) -> Vec<String> {
+    text.split(',').map(|item| item.trim().to_owned()).collect()
+}

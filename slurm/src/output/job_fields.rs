@@ -1,0 +1,148 @@
+//! The fields of `squeue`.
+
+use muster_proto::pb::JobState;
+use muster_proto::{Timestamp, UNLIMITED};
+
+use super::format::{Field, NO_LETTER, Role::Outlook};
+use super::job::{Job, gres_request, state_names};
+use super::text::{elapsed, or, or_null, short_duration};
+use crate::{file_pattern, hostlist};
+
+fn time(job: &Job, at: Timestamp) -> String {
+    job.style.instant(at, "N/A")
+}
+
+/// An unknown time is later than any other.
+fn time_rank(at: Timestamp) -> i128 {
+    if at == 0 { i128::MAX } else { at.into() }
+}
+
+fn end_time(job: &Job) -> String {
+    if job.end() == 0 && job.time_limit() == UNLIMITED && !job.is_pending() {
+        "NONE".to_owned()
+    } else {
+        time(job, job.end())
+    }
+}
+
+fn nodes_or_reason(job: &Job) -> String {
+    match job.state() {
+        JobState::Pending | JobState::Failed | JobState::Timeout | JobState::Deadline => format!("({})", job.reason()),
+        _ => job.nodes(),
+    }
+}
+
+fn pending_time(job: &Job) -> String {
+    elapsed(job.record.submitted, if job.is_pending() { job.style.now } else { job.start() }).to_string()
+}
+
+/// As `wait` would return it.
+fn wait_status(job: &Job) -> String {
+    ((i64::from(job.exit().code) << 8) | i64::from(job.exit().signal)).to_string()
+}
+
+#[rustfmt::skip]
+pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
+    let field = Field::<Job<'a>>::new;
+    let named = |name, header, text| field(NO_LETTER, name, header, text);
+    vec![
+        field('a', "Account", "ACCOUNT", |j| or_null(j.request().account())),
+        field('A', "JobID", "JOBID", |j| j.record.id.to_string()).by(|j| j.record.id.into()),
+        field('b', "tres-per-node", "TRES_PER_NODE", |j| or(gres_request(j.request().gres_per_node()), "N/A")),
+        field('B', "BatchHost", "EXEC_HOST", |j| j.shares().first().map_or("n/a", |share| &share.node).to_owned()).natural(),
+        field('c', "MinCpus", "MIN_CPUS", |j| j.footprint().min_cpus_per_node.to_string()).natural(),
+        field('C', "NumCPUs", "CPUS", |j| j.footprint().cpus.to_string()).by(|j| j.footprint().cpus.into()),
+        field('d', "MinTmpDisk", "MIN_TMP_DISK", |j| j.style.memory(j.request().tmp_disk())).by(|j| j.request().tmp_disk().into()),
+        field('D', "NumNodes", "NODES", |j| j.footprint().nodes.to_string()).by(|j| j.footprint().nodes.into()),
+        field('e', "EndTime", "END_TIME", end_time).by(|j| time_rank(j.end())).role(Outlook),
+        field('E', "Dependency", "DEPENDENCY", Job::dependency),
+        field('f', "Feature", "FEATURES", |j| or_null(j.request().constraint())),
+        field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.array_id().to_string()).by(|j| j.array_id().into()),
+        field('g', "GroupName", "GROUP", Job::group),
+        field('G', "GroupID", "GROUP", |j| j.owner().gid.to_string()).natural(),
+        field('h', "OverSubscribe", "OVER_SUBSCRIBE", |j| j.over_subscribe().into()),
+        field('H', "Sockets", "SOCKETS_PER_NODE", |_| "*".into()),
+        field('i', "JobArrayID", "JOBID", Job::id_text).by(Job::id_rank),
+        field('I', "Cores", "CORES_PER_SOCKET", |_| "*".into()),
+        field('j', "Name", "NAME", |j| or_null(j.request().name())),
+        field('J', "Threads", "THREADS_PER_CORE", Job::threads).natural(),
+        field('k', "Comment", "COMMENT", |j| or_null(j.request().comment())),
+        field('K', "ArrayTaskID", "ARRAY_TASK_ID", |j| j.task_text().unwrap_or("N/A".into())).by(|j| j.id_rank() & i128::from(u32::MAX)),
+        field('l', "TimeLimit", "TIME_LIMIT", |j| short_duration(j.time_limit())).by(|j| j.time_limit().into()).uncut(),
+        field('L', "TimeLeft", "TIME_LEFT", |j| short_duration(j.time_left())).by(|j| j.time_left().into()).uncut(),
+        field('m', "MinMemory", "MIN_MEMORY", |j| j.style.memory(j.min_memory().mebibytes)).by(|j| j.min_memory().mebibytes.into()),
+        field('M', "TimeUsed", "TIME", |j| short_duration(j.time_used())).by(|j| j.time_used().into()).uncut(),
+        field('n', "ReqNodes", "REQ_NODES", |j| j.request().required_nodes().into()).natural(),
+        field('N', "NodeList", "NODELIST", Job::nodes).natural(),
+        field('o', "Command", "COMMAND", Job::command),
+        field('O', "Contiguous", "CONTIGUOUS", |_| "0".into()),
+        field('p', "Priority", "PRIORITY", |j| format!("{:.14}", f64::from(j.priority()) / f64::from(u32::MAX))).by(|j| j.priority().into()).role(Outlook),
+        field('P', "Partition", "PARTITION", Job::partition),
+        field('q', "QOS", "QOS", |j| or_null(j.request().qos())),
+        field('Q', "PriorityLong", "PRIORITY", |j| j.priority().to_string()).by(|j| j.priority().into()).role(Outlook),
+        field('r', "Reason", "REASON", |j| j.reason().into()).role(Outlook),
+        field('R', "ReasonList", "NODELIST(REASON)", nodes_or_reason).natural().role(Outlook),
+        field('s', "SelectJobInfo", "", |_| String::new()),
+        field('S', "StartTime", "START_TIME", |j| time(j, j.start())).by(|j| time_rank(j.start())).role(Outlook),
+        field('t', "StateCompact", "ST", |j| state_names(j.state()).1.into()),
+        field('T', "State", "STATE", |j| state_names(j.state()).0.into()).by(|j| j.record.state.into()),
+        field('u', "UserName", "USER", Job::user),
+        field('U', "UserID", "UID", |j| j.owner().uid.to_string()).natural(),
+        field('v', "Reservation", "RESERVATION", |_| or_null("")),
+        field('V', "SubmitTime", "SUBMIT_TIME", |j| time(j, j.record.submitted)).by(|j| j.record.submitted.into()),
+        field('w', "WCKey", "WCKEY", |j| or_null(j.request().wckey())),
+        field('W', "Licenses", "LICENSES", |j| or_null(j.request().licenses())),
+        field('x', "ExcNodes", "EXC_NODES", |j| j.request().excluded_nodes().into()).natural(),
+        field('X', "CoreSpec", "CORE_SPEC", |_| "N/A".into()),
+        field('y', "Nice", "NICE", |j| j.request().nice().to_string()).by(|j| j.request().nice().into()),
+        field('Y', "SchedNodes", "SCHEDNODES", |j| or_null(hostlist::compress(&j.outlook().planned_nodes))).role(Outlook),
+        field('z', "SCT", "S:C:T", |j| format!("*:*:{}", j.threads())),
+        field('Z', "WorkDir", "WORK_DIR", |j| or_null(j.request().work_dir())),
+        named("AccrueTime", "ACCRUE_TIME", |j| time(j, j.record.eligible)).by(|j| time_rank(j.record.eligible)),
+        named("admin_comment", "ADMIN_COMMENT", |j| or_null(j.request().admin_comment())),
+        named("AllocNodes", "ALLOC_NODES", |j| or_null(j.request().submit_host())),
+        named("AllocSID", "ALLOC_SID", |j| j.request().submit_session().to_string()).natural(),
+        named("BatchFlag", "BATCH_FLAG", |_| "1".into()),
+        named("cpus-per-task", "CPUS_PER_TASK", |j| j.request().cpus_per_task.unwrap_or(1).to_string()).natural(),
+        named("cpus-per-tres", "CPUS_PER_TRES", |j| or(j.cpus_per_tres(), "N/A")),
+        named("Deadline", "DEADLINE", |j| time(j, j.request().deadline())).by(|j| time_rank(j.request().deadline())),
+        named("EligibleTime", "ELIGIBLE_TIME", |j| time(j, j.eligible())).by(|j| time_rank(j.eligible())),
+        named("exit_code", "EXIT_CODE", wait_status).natural(),
+        named("Gres", "TRES_PER_NODE", |j| or(gres_request(j.request().gres_per_node()), "N/A")),
+        named("MaxNodes", "MAX_NODES", |j| j.request().max_nodes.unwrap_or(j.footprint().nodes).to_string()).natural(),
+        named("mem-per-tres", "MEM_PER_TRES", |j| or(j.memory_per_tres(), "N/A")),
+        named("MinTime", "TIME_MIN", |j| short_duration(j.request().time_min())).by(|j| j.request().time_min().into()).uncut(),
+        named("NTPerNode", "NTASKS_PER_NODE", |j| j.request().tasks_per_node().to_string()).natural(),
+        named("NumTasks", "TASKS", |j| j.footprint().tasks.to_string()).natural(),
+        named("PendingTime", "PENDING_TIME", pending_time).natural(),
+        named("PreemptTime", "PREEMPT_TIME", |j| time(j, j.preempted_at())).by(|j| time_rank(j.preempted_at())),
+        named("ReqSwitch", "REQ_SWITCH", |j| j.request().switches().to_string()).natural(),
+        named("Requeue", "REQUEUE", |j| u8::from(j.footprint().requeue).to_string()),
+        named("RestartCnt", "RESTART_COUNT", |j| j.record.restarts.to_string()).natural(),
+        named("STDERR", "STDERR", |j| j.path(file_pattern::stderr_path)),
+        named("STDIN", "STDIN", |j| j.path(file_pattern::stdin_path)),
+        named("STDOUT", "STDOUT", |j| j.path(file_pattern::stdout_path)),
+        named("tres", "TRES_ALLOC", Job::tres),
+        named("tres-alloc", "TRES_ALLOC", Job::tres),
+        named("tres-per-job", "TRES_PER_JOB", |j| or(gres_request(j.request().gres_per_job()), "N/A")),
+        named("tres-per-socket", "TRES_PER_SOCKET", |j| or(gres_request(j.request().gres_per_socket()), "N/A")),
+        named("tres-per-task", "TRES_PER_TASK", |j| or(gres_request(j.request().gres_per_task()), "N/A")),
+        named("Wait4Switch", "WAIT4SWITCH", |j| short_duration(j.request().switches_wait())).uncut(),
+        // Features that Muster lacks, with the value that Slurm shows when they are not used.
+        named("AssocID", "ASSOC_ID", |_| "0".into()),
+        named("BurstBuffer", "BURST_BUFFER", |_| or_null("")),
+        named("Container", "CONTAINER", |_| or_null("")),
+        named("DerivedEC", "DERIVED_EC", |_| "0".into()),
+        named("HetJobID", "HET_JOB_ID", |_| "N/A".into()),
+        named("HetJobIDSet", "HET_JOB_ID_SET", |_| "N/A".into()),
+        named("HetJobOffset", "HET_JOB_OFFSET", |_| "N/A".into()),
+        named("MCSLabel", "MCSLABEL", |_| or_null("")),
+        named("Network", "NETWORK", |_| or_null("")),
+        named("NTPerCore", "NTASKS_PER_CORE", |_| "N/A".into()),
+        named("NTPerSocket", "NTASKS_PER_SOCKET", |_| "N/A".into()),
+        named("ResizeTime", "RESIZE_TIME", |_| "N/A".into()),
+        named("system_comment", "SYSTEM_COMMENT", |_| or_null("")),
+        named("tres-bind", "TRES_BIND", |_| "N/A".into()),
+        named("tres-freq", "TRES_FREQ", |_| "N/A".into()),
+    ]
+}

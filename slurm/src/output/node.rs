@@ -1,0 +1,163 @@
+//! A node and a partition in Slurm's terms: the values that `sinfo` and `scontrol show` share.
+
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use muster_proto::pb;
+
+use super::text::{self, or_null};
+
+/// Stands in for the parts that a view lacks.
+static BLANK: LazyLock<(pb::NodeConfig, pb::NodeRecord)> = LazyLock::new(Default::default);
+
+/// Numbered as in Slurm, since listings are ordered by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    Unknown = 0,
+    Down = 1,
+    Idle = 2,
+    Allocated = 3,
+    Mixed = 5,
+    Future = 6,
+}
+
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    pub view: &'a pb::NodeView,
+    pub config: &'a pb::NodeConfig,
+    pub record: &'a pb::NodeRecord,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(view: &'a pb::NodeView) -> Self {
+        Self {
+            view,
+            config: view.config.as_ref().unwrap_or(&BLANK.0),
+            record: view.record.as_ref().unwrap_or(&BLANK.1),
+        }
+    }
+
+    pub fn base(self) -> Base {
+        match self.view.allocated_cpus {
+            _ if self.config.initial_state() == pb::InitialNodeState::Future => Base::Future,
+            _ if self.record.down() != pb::DownCause::NotDown => Base::Down,
+            _ if self.record.report.is_none() => Base::Unknown,
+            0 => Base::Idle,
+            cpus if cpus < self.config.cpus => Base::Mixed,
+            _ => Base::Allocated,
+        }
+    }
+
+    pub fn is_silent(self) -> bool {
+        self.record.silent || self.record.report.is_none() || self.record.down() == pb::DownCause::NotResponding
+    }
+
+    pub fn is_completing(self) -> bool {
+        self.view.completing_runs > 0
+    }
+
+    pub fn is_busy(self) -> bool {
+        matches!(self.base(), Base::Allocated | Base::Mixed) || self.is_completing()
+    }
+
+    pub fn takes_jobs(self) -> bool {
+        !self.record.drain && matches!(self.base(), Base::Idle | Base::Allocated | Base::Mixed)
+    }
+
+    fn base_names(self) -> (&'static str, &'static str) {
+        match self.base() {
+            Base::Unknown => ("unknown", "unk"),
+            Base::Down => ("down", "down"),
+            Base::Idle => ("idle", "idle"),
+            Base::Allocated => ("allocated", "alloc"),
+            Base::Mixed => ("mixed", "mix"),
+            Base::Future => ("future", "futr"),
+        }
+    }
+
+    /// The one word that `sinfo` shows.
+    pub fn state(self, long: bool) -> String {
+        let names = match (self.record.drain, self.is_busy()) {
+            (true, true) => ("draining", "drng"),
+            (true, false) => ("drained", "drain"),
+            _ if self.is_completing() && self.base() != Base::Down => ("completing", "comp"),
+            _ => self.base_names(),
+        };
+        format!("{}{}", if long { names.0 } else { names.1 }, if self.is_silent() { "*" } else { "" })
+    }
+
+    fn flags(self) -> impl Iterator<Item = (&'static str, i128)> {
+        let flags = [
+            self.is_completing().then_some(("completing", 0x400)),
+            self.record.drain.then_some(("drain", 0x200)),
+            self.is_silent().then_some(("not_responding", 0x800)),
+        ];
+        flags.into_iter().flatten()
+    }
+
+    /// The base state and every flag, such as `idle+drain`.
+    pub fn full_state(self) -> String {
+        [self.base_names().0].into_iter().chain(self.flags().map(|flag| flag.0)).join("+")
+    }
+
+    pub fn state_rank(self) -> i128 {
+        self.base() as i128 + self.flags().map(|flag| flag.1).sum::<i128>()
+    }
+
+    pub fn features(self) -> String {
+        or_null(self.config.features.join(","))
+    }
+
+    pub fn gres(self) -> String {
+        let item = |gres: &pb::GresConfig| {
+            let flag = if gres.no_consume { "no_consume" } else { "" };
+            text::gres(
+                &gres.name,
+                &[gres.model.as_str(), flag].iter().filter(|part| !part.is_empty()).join(":"),
+                gres.count,
+            )
+        };
+        or_null(self.config.gres.iter().map(item).join(","))
+    }
+
+    /// A type of GRES that the cluster has and this node lacks shows as `gpu:0`.
+    pub fn gres_used(self, types: &[String]) -> String {
+        let own = self.config.gres.iter().map(|gres| {
+            let held =
+                self.view.allocated_gres.iter().filter(|held| held.name == gres.name && held.model == gres.model);
+            let amount = text::gres(&gres.name, &gres.model, held.clone().map(|held| held.count).sum());
+            let devices = held.flat_map(|held| held.devices.iter().copied());
+            if gres.device_files.is_empty() { amount } else { amount + &text::devices(devices) }
+        });
+        let absent = types.iter().filter(|&name| self.config.gres.iter().all(|gres| gres.name != *name));
+        or_null(own.chain(absent.map(|name| format!("{name}:0"))).join(","))
+    }
+
+    pub fn reason_user(self) -> Option<&'a pb::User> {
+        self.record.reason_user.as_ref()
+    }
+}
+
+/// A load average that is kept in hundredths.
+pub fn load(hundredths: u64) -> String {
+    format!("{}.{:02}", hundredths / 100, hundredths % 100)
+}
+
+pub fn over_subscribe(partition: &pb::PartitionConfig) -> String {
+    match partition.over_subscribe() {
+        pb::OverSubscribe::No => "NO".to_owned(),
+        pb::OverSubscribe::Exclusive => "EXCLUSIVE".to_owned(),
+        pb::OverSubscribe::Yes => format!("YES:{}", partition.share_count),
+        pb::OverSubscribe::Force => format!("FORCE:{}", partition.share_count),
+    }
+}
+
+pub fn preempt_mode(partition: &pb::PartitionConfig, site: &pb::SiteConfig) -> &'static str {
+    let inherited = site.preemption.as_ref().map_or(pb::PreemptMode::Off, |preemption| preemption.mode());
+    let mode = if partition.preempt_mode.is_some() { partition.preempt_mode() } else { inherited };
+    mode.as_str_name().trim_start_matches("PREEMPT_MODE_")
+}
+
+pub fn or_unlimited(limit: Option<impl ToString>) -> String {
+    limit.map_or("UNLIMITED".to_owned(), |limit| limit.to_string())
+}

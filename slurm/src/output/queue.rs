@@ -1,0 +1,86 @@
+//! The rows of `squeue`: which array tasks and partitions of each job get a line.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use muster_proto::pb::{self, JobState};
+
+use super::job::{Job, state_names};
+use super::text::Style;
+
+pub const FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+pub const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+pub const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+pub const STATE_FORMAT: &str = "%.18i %.2t";
+pub const SORT: &str = "P,t,-p";
+
+/// The states that are listed unless others are asked for.
+pub const ACTIVE: [JobState; 4] = [JobState::Pending, JobState::Running, JobState::Suspended, JobState::Completing];
+
+pub const VALID_STATES: &str = "PENDING,RUNNING,SUSPENDED,COMPLETED,CANCELLED,FAILED,TIMEOUT,NODE_FAIL,PREEMPTED,\
+    BOOT_FAIL,DEADLINE,OUT_OF_MEMORY,COMPLETING,CONFIGURING,RESIZING,RESV_DEL_HOLD,REQUEUED,REQUEUE_FED,REQUEUE_HOLD,\
+    REVOKED,SIGNALING,SPECIAL_EXIT,STAGE_OUT,STOPPED";
+/// The short names of Slurm's states that no job here is ever in.
+const UNUSED_CODES: &str = "BF,OOM,CF,RS,RD,RQ,RF,RH,RV,SI,SE,SO,ST";
+
+/// The states that a list of names selects, or the first name that Slurm does not have.
+pub fn parse_states(list: &str) -> Result<Vec<JobState>, &str> {
+    let all = || (0..).map_while(|number| JobState::try_from(number).ok());
+    let mut states = Vec::new();
+    for word in list.split(',').map(str::trim).filter(|word| !word.is_empty()) {
+        let is = |name: &str| name.eq_ignore_ascii_case(word);
+        let matching =
+            all().filter(|&state| is("all") || is(state_names(state).0) || is(state_names(state).1)).collect_vec();
+        if matching.is_empty() && !VALID_STATES.split(',').chain(UNUSED_CODES.split(',')).any(is) {
+            return Err(word);
+        }
+        states.extend(matching);
+    }
+    Ok(states.into_iter().unique().collect())
+}
+
+/// How records become rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Expansion {
+    /// `-r`.
+    pub each_task: bool,
+    /// `-P`.
+    pub each_partition: bool,
+}
+
+/// The rows for `views`, which the server chose by `filter`, in order of id.
+pub fn rows<'a>(views: &'a [pb::JobView], filter: &pb::JobFilter, expand: Expansion, style: &'a Style) -> Vec<Job<'a>> {
+    let targets: HashMap<u64, Vec<_>> =
+        filter.targets.iter().map(|target| (target.id, target.tasks.as_ref())).into_group_map();
+    let mut rows = Vec::with_capacity(views.len());
+    for view in views {
+        let mut job = Job::new(view, style);
+        // One record stands for many tasks, of which only some may have been asked for.
+        let wanted =
+            targets.get(&job.record.array_id).and_then(|sets| sets.iter().copied().collect::<Option<Vec<_>>>());
+        match (wanted, job.tasks.as_deref()) {
+            (Some(wanted), Some(tasks)) => {
+                let parts = wanted.iter().map(|set| set.intersection(tasks)).collect_vec();
+                job = job.with_tasks(pb::TaskSet::from_ascending(parts.iter().map(pb::TaskSet::iter).kmerge().dedup()));
+            }
+            _ => job.folded |= job.is_pending() && job.record.runs == 0 && job.record.id == job.record.array_id,
+        }
+        let mut add = |job: Job<'a>| {
+            if expand.each_partition && job.is_pending() {
+                let listed = job.requested_partitions().iter();
+                let listed = listed.filter(|name| filter.partitions.is_empty() || filter.partitions.contains(name));
+                rows.extend(listed.map(|name| Job { only_partition: Some(name), ..job.clone() }));
+            } else {
+                rows.push(job);
+            }
+        };
+        match job.tasks.as_deref() {
+            Some(tasks) if expand.each_task || tasks.is_empty() => {
+                tasks.iter().for_each(|task| add(job.with_tasks(pb::TaskSet::single(task))));
+            }
+            _ => add(job),
+        }
+    }
+    rows.sort_by_key(Job::id_rank);
+    rows
+}

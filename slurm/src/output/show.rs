@@ -1,0 +1,245 @@
+//! The records of `scontrol show`. Features that Muster lacks print the value that Slurm shows when
+//! they are not used.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use muster_proto::pb::{self, MemoryScope};
+
+use super::job::{Job, gres_request, state_names};
+use super::node::{self, Node, or_unlimited};
+use super::text::{self, Style, clean, long_duration, memory, or, or_null};
+use crate::{file_pattern, hostlist};
+
+/// The lines of one record, without their indentation.
+#[derive(Default)]
+pub struct Record {
+    lines: Vec<String>,
+}
+
+/// Adds a formatted line to a record.
+macro_rules! line {
+    ($record:ident, $($format:tt)*) => { $record.lines.push(format!($($format)*)) };
+}
+
+impl Record {
+    /// With the blank line after it, or as the one line of `-o`.
+    pub fn text(&self, one_line: bool) -> String {
+        let mut lines = self.lines.iter().map(|line| clean(line));
+        if one_line { lines.join(" ") + "\n" } else { lines.join("\n   ") + "\n\n" }
+    }
+
+    fn add_if_set(&mut self, key: &str, value: &str, after: &str) {
+        if !value.is_empty() {
+            line!(self, "{key}={value}{after}");
+        }
+    }
+}
+
+fn yes_no(flag: bool) -> &'static str {
+    if flag { "YES" } else { "NO" }
+}
+
+#[rustfmt::skip]
+pub fn job(job: &Job, details: bool) -> Record {
+    let (record, request, footprint, owner) = (job.record, job.request(), job.footprint(), job.owner());
+    let time = |at| job.style.instant(at, "Unknown");
+    let mut out = Record::default();
+    let array = job.task_text().map(|tasks| {
+        let throttle = if job.throttle() > 0 { format!(" ArrayTaskThrottle={}", job.throttle()) } else { String::new() };
+        format!(" ArrayJobId={} ArrayTaskId={tasks}{throttle}", job.array_id())
+    });
+    line!(out, "JobId={}{} JobName={}", record.id, array.unwrap_or_default(), or_null(request.name()));
+    line!(out, "UserId={}({}) GroupId={}({}) MCS_label=N/A", job.user(), owner.uid, job.group(), owner.gid);
+    line!(out, "Priority={} Nice={} Account={} QOS={}", job.priority(), request.nice(), or_null(request.account()), or_null(request.qos()));
+    line!(out, "JobState={} Reason={} Dependency={}", state_names(job.state()).0, job.reason().replace(' ', "_"), job.dependency());
+    line!(out, "Requeue={} Restarts={} BatchFlag=1 Reboot=0 ExitCode={}:{}", u8::from(footprint.requeue), record.restarts, job.exit().code, job.exit().signal);
+    if details {
+        line!(out, "DerivedExitCode=0:0");
+    }
+    let time_min = request.time_min.map_or("N/A".to_owned(), long_duration);
+    line!(out, "RunTime={} TimeLimit={} TimeMin={time_min}", long_duration(job.time_used()), long_duration(job.time_limit()));
+    line!(out, "SubmitTime={} EligibleTime={}", time(record.submitted), time(job.eligible()));
+    line!(out, "AccrueTime={}", time(record.eligible));
+    line!(out, "StartTime={} EndTime={} Deadline={}", time(job.start()), time(job.end()), job.style.instant(request.deadline(), "N/A"));
+    out.add_if_set("PreemptTime", &job.style.instant(job.preempted_at(), ""), "");
+    let suspended = job.run().and_then(|run| run.suspension.as_ref()).map_or(0, |suspension| suspension.since);
+    line!(out, "SuspendTime={} SecsPreSuspend={} LastSchedEval={} Scheduler={}",
+        job.style.instant(suspended, "None"),
+        if suspended == 0 { 0 } else { job.time_used() },
+        time(job.run().map_or(record.submitted, |run| run.started)),
+        if job.placement().is_some_and(|placement| placement.backfilled) { "Backfill" } else { "Main" });
+    line!(out, "Partition={} AllocNode:Sid={}:{}", job.partition(), or_null(request.submit_host()), request.submit_session());
+    line!(out, "ReqNodeList={} ExcNodeList={}", or_null(request.required_nodes()), or_null(request.excluded_nodes()));
+    match hostlist::compress(&job.outlook().planned_nodes) {
+        planned if job.is_pending() && !planned.is_empty() => line!(out, "NodeList= SchedNodeList={planned}"),
+        _ => line!(out, "NodeList={}", job.nodes()),
+    }
+    out.add_if_set("BatchHost", job.shares().first().map_or("", |share| &share.node), "");
+    let most = request.max_nodes.filter(|_| job.is_pending()).map(|most| format!("-{most}")).unwrap_or_default();
+    line!(out, "NumNodes={}{most} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:*:{}",
+        footprint.nodes, footprint.cpus, footprint.tasks, request.cpus_per_task.unwrap_or(1), job.threads());
+    line!(out, "TRES={}", job.tres());
+    line!(out, "Socks/Node=* NtasksPerN:B:S:C={}:0:*:* CoreSpec=*", request.tasks_per_node());
+    if details && !job.shares().is_empty() {
+        add_shares(&mut out, job.shares());
+    }
+    let scope = if job.min_memory().per() == MemoryScope::Cpu { "CPU" } else { "Node" };
+    line!(out, "MinCPUsNode={} MinMemory{scope}={} MinTmpDiskNode={}", footprint.min_cpus_per_node, memory(job.min_memory().mebibytes), memory(request.tmp_disk()));
+    line!(out, "Features={} DelayBoot=00:00:00", or_null(request.constraint()));
+    line!(out, "OverSubscribe={} Contiguous=0 Licenses={} Network=(null)", job.over_subscribe(), or_null(request.licenses()));
+    line!(out, "Command={}", job.command());
+    line!(out, "WorkDir={}", or_null(request.work_dir()));
+    out.add_if_set("AdminComment", request.admin_comment(), " ");
+    out.add_if_set("Comment", request.comment(), " ");
+    line!(out, "StdErr={}", job.path(file_pattern::stderr_path));
+    line!(out, "StdIn={}", job.path(file_pattern::stdin_path));
+    line!(out, "StdOut={}", job.path(file_pattern::stdout_path));
+    if let Some(switches) = request.switches {
+        line!(out, "Switches={switches}@{}", long_duration(request.switches_wait()));
+    }
+    line!(out, "Power=");
+    out.add_if_set("CpusPerTres", &job.cpus_per_tres(), "");
+    out.add_if_set("MemPerTres", &job.memory_per_tres(), "");
+    out.add_if_set("TresPerJob", &gres_request(request.gres_per_job()), "");
+    out.add_if_set("TresPerNode", &gres_request(request.gres_per_node()), "");
+    out.add_if_set("TresPerSocket", &gres_request(request.gres_per_socket()), "");
+    out.add_if_set("TresPerTask", &gres_request(request.gres_per_task()), "");
+    if !request.mail_type().is_empty() {
+        line!(out, "MailUser={} MailType={}", or(request.mail_user(), &job.user()), request.mail_type());
+    }
+    out.lines.push(String::new());
+    out
+}
+
+/// Muster books a number of CPUs rather than certain ones, so there are no `CPU_IDs`.
+fn add_shares(out: &mut Record, shares: &[pb::Share]) {
+    let held = shares.iter().flat_map(|share| &share.gres).map(|gres| ((&gres.name, &gres.model), gres.count));
+    let totals = held.into_grouping_map().sum().into_iter().sorted();
+    line!(out, "JOB_GRES={}", or_null(totals.map(|((name, model), count)| text::gres(name, model, count)).join(",")));
+    for share in shares {
+        let item = |gres: &pb::GresShare| {
+            let devices = if gres.devices.is_empty() { String::new() } else { text::devices(gres.devices.clone()) };
+            text::gres(&gres.name, &gres.model, gres.count) + &devices
+        };
+        let gres = share.gres.iter().map(item).join(",");
+        line!(out, "  Nodes={} CPUs={} Mem={} GRES={gres}", share.node, share.cpus, share.memory);
+    }
+}
+
+#[rustfmt::skip]
+pub fn node(view: &pb::NodeView, details: bool, style: &Style) -> Record {
+    let node = Node::new(view);
+    let (config, record, report) = (node.config, node.record, node.record.report.as_ref());
+    let measured = |text: fn(&pb::NodeLoad) -> String| view.load.as_ref().map_or("N/A".to_owned(), text);
+    let reported = |key, value: Option<&String>| value.map(|value| format!(" {key}={value}")).unwrap_or_default();
+    let mut out = Record::default();
+    line!(out, "NodeName={}{} CoresPerSocket={} ", config.name, reported("Arch", report.map(|r| &r.architecture)), config.cores_per_socket);
+    line!(out, "CPUAlloc={} CPUEfctv={1} CPUTot={1} CPULoad={2}", view.allocated_cpus, config.cpus, measured(|load| node::load(load.cpu_load.into())));
+    line!(out, "AvailableFeatures={}", node.features());
+    line!(out, "ActiveFeatures={}", node.features());
+    line!(out, "Gres={}", node.gres());
+    if details && !config.gres.is_empty() {
+        line!(out, "GresDrain=N/A");
+        line!(out, "GresUsed={}", node.gres_used(&[]));
+    }
+    line!(out, "NodeAddr={} NodeHostName={}{}", config.address, config.hostname, reported("Version", report.map(|r| &r.version)));
+    out.add_if_set("OS", report.map_or("", |report| &report.os), " ");
+    line!(out, "RealMemory={} AllocMem={} FreeMem={} Sockets={} Boards=1", config.memory, view.allocated_memory, measured(|load| load.free_memory.to_string()), config.sockets);
+    if config.reserved_memory > 0 {
+        line!(out, "MemSpecLimit={}", config.reserved_memory);
+    }
+    line!(out, "State={} ThreadsPerCore={} TmpDisk={} Weight={} Owner=N/A MCS_label=N/A", node.full_state().to_uppercase(), config.threads_per_core, config.tmp_disk, config.weight);
+    out.add_if_set("Partitions", &view.partitions.join(","), " ");
+    let (booted, started) = report.map_or((0, 0), |report| (report.booted, report.agent_started));
+    line!(out, "BootTime={} SlurmdStartTime={}", style.instant(booted, "None"), style.instant(started, "None"));
+    line!(out, "LastBusyTime={}", style.instant(if record.last_busy == 0 { started } else { record.last_busy }, "Unknown"));
+    let gres = text::gres_tres(config.gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
+    line!(out, "CfgTRES=cpu={0},mem={1},billing={0}{gres}", config.cpus, memory(config.memory));
+    let gres = text::gres_tres(view.allocated_gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
+    match (view.allocated_cpus, view.allocated_memory) {
+        (0, 0) => line!(out, "AllocTRES={}", gres.trim_start_matches(',')),
+        (cpus, 0) => line!(out, "AllocTRES=cpu={cpus}{gres}"),
+        (cpus, booked) => line!(out, "AllocTRES=cpu={cpus},mem={}{gres}", memory(booked)),
+    }
+    line!(out, "CapWatts=n/a");
+    line!(out, "CurrentWatts=0 AveWatts=0");
+    line!(out, "ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s");
+    let by = node.reason_user().map_or("root", |user| &user.name);
+    out.add_if_set("Reason", &record.reason, &format!(" [{by}@{}]", style.instant(record.reason_time, "Unknown")));
+    out
+}
+
+fn memory_limit(prefix: &str, amount: Option<pb::MemoryAmount>) -> String {
+    let amount = amount.filter(|amount| amount.mebibytes > 0);
+    let scope = if amount.is_some_and(|amount| amount.per() == MemoryScope::Cpu) { "CPU" } else { "Node" };
+    format!("{prefix}MemPer{scope}={}", or_unlimited(amount.map(|amount| amount.mebibytes)))
+}
+
+/// `nodes` holds the cluster's nodes by name.
+#[rustfmt::skip]
+pub fn partition(partition: &pb::PartitionConfig, site: &pb::SiteConfig, nodes: &HashMap<&str, &pb::NodeConfig>) -> Record {
+    let members = partition.nodes.iter().filter_map(|name| nodes.get(name.as_str())).collect_vec();
+    let cpus: u64 = members.iter().map(|node| u64::from(node.cpus)).sum();
+    let no_root = partition.disable_root_jobs.unwrap_or(site.jobs.as_ref().is_some_and(|jobs| jobs.disable_root_jobs));
+    let mut out = Record::default();
+    line!(out, "PartitionName={}", partition.name);
+    line!(out, "AllowGroups={} AllowAccounts=ALL AllowQos=ALL", or(partition.allow_groups.join(","), "ALL"));
+    line!(out, "AllocNodes=ALL Default={} QoS=N/A", yes_no(partition.is_default));
+    line!(out, "DefaultTime={} DisableRootJobs={} ExclusiveUser={} GraceTime={} Hidden={}",
+        partition.default_time.map_or("NONE".to_owned(), long_duration), yes_no(no_root), yes_no(partition.exclusive_user), partition.grace_time, yes_no(partition.hidden));
+    line!(out, "MaxNodes={} MaxTime={} MinNodes={} LLN={} MaxCPUsPerNode={}",
+        or_unlimited(partition.max_nodes), long_duration(partition.max_time), partition.min_nodes, yes_no(partition.least_loaded_nodes), or_unlimited(partition.max_cpus_per_node));
+    line!(out, "Nodes={}", or_null(hostlist::compress(&partition.nodes)));
+    line!(out, "PriorityJobFactor={} PriorityTier={} RootOnly={} ReqResv=NO OverSubscribe={}",
+        partition.priority_job_factor, partition.priority_tier, yes_no(partition.root_only), node::over_subscribe(partition));
+    line!(out, "OverTimeLimit=NONE PreemptMode={}", node::preempt_mode(partition, site));
+    line!(out, "State={} TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE", partition.state().as_str_name().trim_start_matches("PARTITION_STATE_"), partition.nodes.len());
+    let defaults = [
+        partition.default_cpus_per_gpu.map(|cpus| format!("DefCpuPerGPU={cpus}")),
+        partition.default_memory_per_gpu.map(|memory| format!("DefMemPerGPU={memory}")),
+    ];
+    line!(out, "JobDefaults={}", or_null(defaults.iter().flatten().join(",")));
+    line!(out, "{} {}", memory_limit("Def", partition.default_memory), memory_limit("Max", partition.max_memory));
+    let total = memory(members.iter().fold(0, |sum: u64, node| sum.saturating_add(node.memory)));
+    let gres = text::gres_tres(members.iter().flat_map(|node| &node.gres).map(|gres| (gres.name.as_str(), gres.count)));
+    let licenses = site.licenses.iter().map(|license| format!(",license/{}={}", license.name, license.count)).join("");
+    line!(out, "TRES=cpu={cpus},mem={total},node={},billing={cpus}{gres}{licenses}", members.len());
+    out
+}
+
+pub fn license(license: &pb::LicenseView, one_line: bool) -> String {
+    let pb::LicenseView { name, total, used, .. } = license;
+    let (gap, free) = (if one_line { " " } else { "\n    " }, total.saturating_sub(*used));
+    format!("LicenseName={}{gap}Total={total} Used={used} Free={free} Reserved=0 Remote=no\n", clean(name))
+}
+
+/// A line for each switch, or for those that are `name` or have that node below them.
+pub fn topology(switches: &[pb::SwitchConfig], name: Option<&str>) -> String {
+    let by_name: HashMap<&str, _> = switches.iter().map(|switch| (switch.name.as_str(), switch)).collect();
+    let line = |switch: &pb::SwitchConfig| {
+        let (mut layer, mut nodes, mut level) = (vec![switch], Vec::new(), 0);
+        // The bound only matters if the switches form a loop.
+        while level < switches.len() {
+            nodes.extend(layer.iter().flat_map(|&switch| &switch.nodes).map(String::as_str));
+            let below = layer.iter().flat_map(|&switch| &switch.switches).unique();
+            layer = below.filter_map(|name| by_name.get(name.as_str()).copied()).collect();
+            if layer.is_empty() {
+                break;
+            }
+            level += 1;
+        }
+        hostlist::sort(&mut nodes);
+        nodes.dedup();
+        let children =
+            if level == 0 { String::new() } else { format!(" Switches={}", hostlist::compress(&switch.switches)) };
+        name.is_none_or(|name| name == switch.name || nodes.contains(&name)).then(|| {
+            format!(
+                "SwitchName={} Level={level} LinkSpeed=1 Nodes={}{children}\n",
+                switch.name,
+                hostlist::compress(nodes)
+            )
+        })
+    };
+    switches.iter().filter_map(line).collect()
+}

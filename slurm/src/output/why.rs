@@ -1,0 +1,328 @@
+//! `muster why`: an explanation as plain sentences, written for the person who waits.
+
+use itertools::Itertools;
+use muster_proto::pb::{self, DependencyKind, EndCause, Hold, JobState, Reason};
+use muster_proto::{Seconds, Timestamp};
+
+use super::job::Job;
+use super::text::{Style, clean, elapsed, memory, short_duration};
+use crate::hostlist;
+
+/// The first sentence says how things stand, and the others give the details.
+pub fn sentences(explanation: &pb::Explanation, style: &Style) -> Vec<String> {
+    let Some(view) = &explanation.job else { return Vec::new() };
+    let job = Job::new(view, style);
+    let mut story = Story { name: format!("job {}", job.id_text()), job, explanation, lines: Vec::new() };
+    match story.job.state() {
+        JobState::Pending => story.waiting(),
+        JobState::Running | JobState::Suspended => story.running(),
+        _ => story.ended(),
+    }
+    if let Some(ending) = story.job.record.previous_ending.as_deref() {
+        story.say(format!("its previous run {}, and it was requeued", story.ending(ending, None)));
+    }
+    story.lines
+}
+
+struct Story<'a> {
+    name: String,
+    job: Job<'a>,
+    explanation: &'a pb::Explanation,
+    lines: Vec<String>,
+}
+
+fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn is_or_are(count: u64) -> &'static str {
+    if count == 1 { "is" } else { "are" }
+}
+
+/// Such as `4 ansys licenses` or `2G of memory`.
+fn quantity(tres: &str, amount: u64) -> String {
+    match tres.split_once('/').unwrap_or((tres, "")) {
+        ("cpu", _) => plural(amount, "CPU"),
+        ("mem", _) => format!("{} of memory", memory(amount)),
+        ("license", name) => plural(amount, &format!("{name} license")),
+        ("gres", "gpu") => plural(amount, "GPU"),
+        ("gres", name) => match name.strip_prefix("gpu:") {
+            Some(model) => plural(amount, &format!("{model} GPU")),
+            None => format!("{amount} of GRES {name}"),
+        },
+        (noun, _) => plural(amount, noun),
+    }
+}
+
+/// A span in words, to its two largest units.
+fn span(seconds: Seconds) -> String {
+    let seconds = u64::from(seconds);
+    let parts = [
+        (seconds / 86_400, "day"),
+        (seconds / 3600 % 24, "hour"),
+        (seconds / 60 % 60, "minute"),
+        (seconds % 60, "second"),
+    ];
+    let parts = parts.iter().skip_while(|part| part.0 == 0).take(2).filter(|part| part.0 > 0);
+    parts.map(|&(count, unit)| plural(count, unit)).join(" ")
+}
+
+fn awaited(clause: &pb::Dependency) -> String {
+    let other = match clause.task {
+        Some(task) => format!("job {}_{task}", clause.job),
+        None if clause.kind() == DependencyKind::AfterCorresponding => format!("the same task of array {}", clause.job),
+        None if clause.whole_array => format!("array {}", clause.job),
+        None => format!("job {}", clause.job),
+    };
+    match clause.kind() {
+        DependencyKind::Singleton => "its owner's earlier jobs of the same name to end".to_owned(),
+        DependencyKind::After if clause.delay > 0 => {
+            format!("{} to pass from the start of {other}", span(clause.delay))
+        }
+        DependencyKind::After => format!("{other} to start"),
+        DependencyKind::AfterAny => format!("{other} to end"),
+        DependencyKind::AfterOk | DependencyKind::AfterCorresponding => format!("{other} to succeed"),
+        DependencyKind::AfterNotOk => format!("{other} to fail"),
+    }
+}
+
+fn priority_sum(parts: &pb::PriorityParts) -> String {
+    let opening = format!("its priority in {} (tier {}) is {}", parts.partition, parts.tier, parts.priority);
+    if parts.fixed {
+        return format!("{opening}, set by an administrator");
+    }
+    let named = [("age", &parts.age), ("size", &parts.size), ("the partition", &parts.partition_factor)];
+    let terms = named.into_iter().filter_map(|(name, term)| Some((name, term.as_ref()?.points)));
+    let terms = terms.chain(parts.tres.iter().map(|term| (term.tres.as_str(), term.points)));
+    let terms = terms.chain([("nice", -f64::from(parts.nice))]).filter(|term| term.1.abs() >= 0.5);
+    let sum = terms.map(|(name, points)| format!("{points:.0} for {name}")).join(" + ").replace("+ -", "- ");
+    let mut sentence = if sum.is_empty() { opening } else { format!("{opening}: {sum}") };
+    if parts.user_rank > 0 {
+        sentence += &format!(
+            "; as number {} among its owner's jobs, its {} is multiplied by {}",
+            parts.user_rank, parts.undamped, parts.damping
+        );
+    }
+    sentence
+}
+
+impl Story<'_> {
+    fn say(&mut self, sentence: String) {
+        self.lines.push(clean(&sentence).into_owned());
+    }
+
+    fn time(&self, at: Timestamp) -> String {
+        let text = self.job.style.instant(at, "an unknown time");
+        match elapsed(self.job.style.now, at) {
+            0 => text,
+            wait => format!("{text} (in {})", span(wait)),
+        }
+    }
+
+    fn waiting(&mut self) {
+        let outlook = self.job.outlook();
+        let cause = if self.job.record.hold() == Hold::None { self.job.wait_cause() } else { Reason::Held };
+        if outlook.shortages.is_empty() || !matches!(cause, Reason::Resources | Reason::Licenses) {
+            self.say(format!("{} {}", self.name, self.cause(cause)));
+        }
+        self.shortages();
+        outlook.obstacles.iter().for_each(|obstacle| self.say(obstacle.clone()));
+        self.holders(cause == Reason::Preempting);
+        self.ahead();
+        if cause != Reason::Held {
+            outlook.priorities.iter().for_each(|parts| self.say(priority_sum(parts)));
+        }
+        if outlook.expected_start != 0 && cause != Reason::BeginTime {
+            let mut sentence = format!("it should start by {}", self.time(outlook.expected_start));
+            if !outlook.planned_nodes.is_empty() {
+                sentence +=
+                    &format!(" on {} in {}", hostlist::compress(&outlook.planned_nodes), outlook.planned_partition);
+            }
+            self.say(sentence);
+        } else if matches!(cause, Reason::Priority | Reason::Resources | Reason::Licenses) {
+            self.say("it has no reserved start time yet".to_owned());
+        }
+    }
+
+    fn cause(&self, cause: Reason) -> String {
+        let job = &self.job;
+        let partition = job.partition();
+        let release = format!("`scontrol release {}` lets it run", job.record.id);
+        let clauses = |failed_only: bool| {
+            let clauses = job.clauses().iter().filter(|clause| clause.failed || !failed_only);
+            clauses.map(awaited).join(if job.needs_any_clause() { ", or for " } else { ", and for " })
+        };
+        match cause {
+            Reason::None if job.view.outlook.is_none() => "is pending; only the leader knows why".to_owned(),
+            Reason::None => "is pending, and the planner has yet to consider it".to_owned(),
+            Reason::Priority => format!("waits behind jobs of higher priority in {partition}"),
+            Reason::Resources => format!("waits for room on the nodes of {partition}"),
+            Reason::Licenses => format!("waits for its licenses, {}", job.request().licenses()),
+            Reason::Dependency => format!("waits for {}", clauses(false)),
+            Reason::DependencyNeverSatisfied => format!(
+                "waits for {}, which can no longer happen; cancel it, or clear its dependency with `scontrol update`",
+                clauses(true)
+            ),
+            Reason::BeginTime => format!("may not start before {}", self.time(job.record.not_before)),
+            Reason::Held => match job.record.hold() {
+                Hold::None => "has just been released".to_owned(),
+                Hold::User => format!("is held; {release}"),
+                Hold::Admin => "is held by an administrator, and only an administrator can release it".to_owned(),
+                Hold::Requeued => format!("was requeued into a hold; {release}"),
+                Hold::RequeueLimit => format!("is held after too many requeues; {release}"),
+            },
+            Reason::ArrayTaskLimit => {
+                format!("waits its turn: its array may run {} at a time", plural(job.throttle().into(), "task"))
+            }
+            Reason::PartitionDown => format!("waits because partition {partition} is down"),
+            Reason::PartitionInactive => format!("waits because partition {partition} is inactive"),
+            Reason::PartitionNodeLimit => {
+                format!("asks for {}, which {partition} does not allow", plural(job.footprint().nodes.into(), "node"))
+            }
+            Reason::PartitionTimeLimit => {
+                format!("asks for a time limit of {}, more than {partition} allows", short_duration(job.time_limit()))
+            }
+            Reason::PartitionConfig => format!("asks for more than {partition} can give"),
+            Reason::BadConstraints => "no longer fits any nodes of the cluster".to_owned(),
+            Reason::NodesUnavailable => format!(
+                "needs nodes that are down, drained or not responding: {}",
+                hostlist::compress(&job.outlook().unavailable_nodes)
+            ),
+            Reason::Preempting => "starts once the jobs that it is preempting have left".to_owned(),
+            Reason::Switches => {
+                format!(
+                    "could start, but holds out for nodes under fewer switches (--switches={})",
+                    job.request().switches()
+                )
+            }
+        }
+    }
+
+    fn shortages(&mut self) {
+        for pb::Shortage { tres, needed, free, total } in &self.job.outlook().shortages {
+            let subject = if self.lines.is_empty() { &self.name } else { "it" };
+            let supply = match tres.as_str() {
+                "mem" => format!("{} of {} is free", memory(*free), memory(*total)),
+                _ => format!("{free} of {total} {} free", is_or_are(*free)),
+            };
+            let catch = if free >= needed { ", but not where or for as long as it needs" } else { "" };
+            self.say(format!("{subject} needs {}; {supply}{catch}", quantity(tres, *needed)));
+        }
+    }
+
+    fn holders(&mut self, preempting: bool) {
+        let pb::Explanation { holders, holder_count, .. } = self.explanation;
+        for other in holders {
+            let who = format!("job {} of {} in {}", other.id, other.user, other.partition);
+            let held = if other.tres.is_empty() {
+                "part of what it needs".to_owned()
+            } else {
+                quantity(&other.tres, other.amount)
+            };
+            self.say(match other.time {
+                _ if preempting => format!("it is preempting {who}"),
+                0 => format!("{who} holds {held}, with no time limit"),
+                end => format!("{who} holds {held} until {} at the latest", self.time(end)),
+            });
+        }
+        let more = holder_count.saturating_sub(holders.len() as u64);
+        if more > 0 {
+            let jobs = plural(more, "more job");
+            self.say(if preempting {
+                format!("it is preempting {jobs}")
+            } else {
+                format!("the rest is held by {jobs}")
+            });
+        }
+    }
+
+    fn ahead(&mut self) {
+        let pb::Explanation { ahead, ahead_count, .. } = self.explanation;
+        for other in ahead {
+            let start = if other.time == 0 {
+                String::new()
+            } else {
+                format!(", and should start by {}", self.time(other.time))
+            };
+            let pb::OtherJob { id, user, partition, priority, .. } = other;
+            self.say(format!("job {id} of {user} in {partition} is ahead of it with priority {priority}{start}"));
+        }
+        let more = ahead_count.saturating_sub(ahead.len() as u64);
+        if more > 0 {
+            self.say(format!("{} {} ahead of it", plural(more, "more job"), is_or_are(more)));
+        }
+    }
+
+    fn running(&mut self) {
+        let job = self.job.clone();
+        let place = format!("on {} in {}", job.nodes(), job.partition());
+        match job.run().and_then(|run| run.suspension.as_ref()) {
+            None => {
+                self.say(format!("{} has been running {place} since {}", self.name, self.time(job.start())));
+                if job.end() != 0 {
+                    self.say(format!("its time limit ends it at {}", self.time(job.end())));
+                }
+            }
+            Some(suspension) => {
+                let by = match suspension.by_job {
+                    0 => "an administrator suspended it".to_owned(),
+                    preemptor => format!("job {preemptor} preempted it"),
+                };
+                self.say(format!("{} is suspended {place}: {by} at {}", self.name, self.time(suspension.since)));
+                let until =
+                    if suspension.until_lifted { "an administrator resumes it" } else { "there is room for it again" };
+                self.say(format!("it stays suspended until {until}"));
+                if suspension.licenses_released {
+                    self.say("it gave up its licenses, and needs them back to resume".to_owned());
+                }
+                self.shortages();
+                self.holders(false);
+            }
+        }
+        if let Some(ending) = job.record.ending.as_deref() {
+            let end = self.time(ending.at.saturating_add(ending.grace.into()));
+            self.say(format!("it {}, and its grace time lasts until {end}", self.ending(ending, None)));
+        }
+    }
+
+    fn ended(&mut self) {
+        let job = self.job.clone();
+        let ending =
+            job.record.ending.as_deref().cloned().unwrap_or(pb::Ending { at: job.end(), ..Default::default() });
+        self.say(format!("{} {}", self.name, self.ending(&ending, job.run().and_then(|run| run.exit))));
+        self.say(match job.shares() {
+            [] => "it had not started".to_owned(),
+            shares => {
+                let nodes = hostlist::compress(shares.iter().map(|share| &share.node));
+                format!("it ran for {} on {nodes} in {}", short_duration(job.time_used()), job.partition())
+            }
+        });
+        if job.state() == JobState::Completing {
+            let next = if ending.requeue { ", and then it returns to the queue" } else { "" };
+            self.say(format!("it is still being cleaned up on {}{next}", job.nodes()));
+        }
+    }
+
+    /// What happened and when, as the predicate of a sentence.
+    fn ending(&self, ending: &pb::Ending, exit: Option<pb::Exit>) -> String {
+        let by = ending.by_user.as_ref().map(|user| format!(" by {}", user.name)).unwrap_or_default();
+        let what = match (ending.cause(), exit) {
+            (EndCause::Exited, None) => "ended".to_owned(),
+            (EndCause::Exited, Some(pb::Exit { code: 0, signal: 0 })) => "completed".to_owned(),
+            (EndCause::Exited, Some(pb::Exit { code, signal: 0 })) => format!("failed with exit code {code}"),
+            (EndCause::Exited, Some(pb::Exit { signal, .. })) => format!("was killed by signal {signal}"),
+            (EndCause::Cancelled, _) => format!("was cancelled{by}"),
+            (EndCause::TimeLimit, _) => "reached its time limit".to_owned(),
+            (EndCause::NodeFailure, _) => format!("was lost with node {}", ending.node),
+            (EndCause::Preempted, _) => format!("was preempted by job {}", ending.by_job),
+            (EndCause::Requeued, _) => format!("was stopped{by} for a requeue"),
+            (EndCause::LaunchFailed, _) => "could not be launched".to_owned(),
+            (EndCause::NodeCannotLaunch, _) => format!("could not be launched through a fault of node {}", ending.node),
+            (EndCause::Deadline, _) => "could no longer meet its deadline".to_owned(),
+            (EndCause::Dependency, _) => "was cancelled for a dependency that could never be met".to_owned(),
+            (EndCause::PartitionRemoved, _) => "lost its partition to a new configuration".to_owned(),
+        };
+        let detail = if ending.detail.is_empty() { String::new() } else { format!(" ({})", ending.detail) };
+        format!("{what} at {}{detail}", self.time(ending.at))
+    }
+}
