@@ -145,7 +145,7 @@ fn what_has_no_effect_says_so_once() {
 fn scripts_are_checked() {
     let long = "#!".repeat(limits::SCRIPT_BYTES);
     let cases = [("", "empty"), (" \n", "whitespace"), ("\n#!", "does not look"), ("#!\0", "NULL"), ("#!\r\n", "DOS")];
-    for (script, part) in cases.into_iter().chain([(&*long, "4 MiB")]) {
+    for (script, part) in cases.into_iter().chain([("#!/bin/sh\r#SBATCH -n2\rtrue\r", "Mac"), (&*long, "4 MiB")]) {
         assert!(script::check(script.as_bytes()).unwrap_err().report("").contains(part), "{part}");
     }
     assert_eq!(script::check("\u{feff}#!/bin/sh".as_bytes()), Ok(&b"#!/bin/sh"[..]));
@@ -217,7 +217,7 @@ fn scontrol_reads_abbreviated_commands() {
     let job_update = pb::JobUpdate { request: Some(request), time_limit_change: Some(-900), ..Default::default() };
     let nodes = vec!["n1".into(), "n2".into()];
     for (line, expected) in [
-        ("SHO job -o 3", Command::Show(vec!["job".into(), "3".into()])),
+        ("SHO job -o 3", Command::Show(scontrol::Entity::Jobs, Some("3".into()))),
         ("requeueh JobId=7", jobs(Action::Requeue(pb::Requeue { hold: true }))),
         ("req 7", jobs(Action::Requeue(pb::Requeue { hold: false }))),
         ("update part=a job 7 nice=-5 dep= TimeLimit-=15", jobs(Action::Update(job_update))),

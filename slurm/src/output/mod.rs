@@ -10,5 +10,7 @@ pub mod priority;
 pub mod queue;
 pub mod show;
 pub mod summary;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod why;

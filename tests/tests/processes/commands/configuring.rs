@@ -1,0 +1,46 @@
+//! `muster check` and `muster config`.
+
+use muster_tests::cluster::Cluster;
+use muster_tests::shell::Shell;
+
+use super::{SITE, read_through};
+
+#[test]
+fn check_sorts_the_keys_and_names_a_mistake() {
+    let shell = Shell::default();
+    shell.write("good.conf", &format!("{SITE}AuthType=auth/munge\n"));
+    let report = shell.ok("muster check good.conf");
+    assert!(
+        report.contains("Not needed with Muster:\n  AuthType") && report.contains("2 nodes, 2 partitions"),
+        "{report}"
+    );
+    shell.write("bad.conf", &format!("KillWait=soon\n{SITE}"));
+    shell.fails("muster check bad.conf", "bad.conf:1: ");
+}
+
+#[test]
+fn configurations_are_committed_whole_and_rolled_back() {
+    read_through(&[versions]);
+}
+
+fn versions(cluster: &Cluster) {
+    let partitions = || cluster.ok("sinfo -h -o %R");
+    let job = cluster.submit("-H -p short --wrap true");
+    cluster.ok("grep -v short $SLURM_CONF >new.conf; (cat new.conf; echo Bogus=1) >bad.conf");
+    cluster.fails("muster config apply bad.conf", "Bogus");
+    cluster.fails("muster config apply new.conf", "--force");
+    let trial = cluster.ok("muster config apply --dry-run new.conf");
+    assert!(trial.contains("\n-PartitionName=short") && trial.contains(&format!("(needs --force): {job}")), "{trial}");
+    assert_eq!(partitions(), "main\nshort");
+
+    assert!(cluster.ok("muster config apply --force new.conf").ends_with("Committed version 2."));
+    assert_eq!(partitions(), "main");
+    cluster.wait_for_state(job, "CANCELLED");
+    assert!(
+        !cluster.ok("muster config show").contains("short") && cluster.ok("muster config show 1").contains("short")
+    );
+
+    cluster.ok("muster config rollback");
+    assert_eq!(partitions(), "main\nshort");
+    assert_eq!(cluster.ok("muster config history | cut -d' ' -f1"), "VERSION\n1\n2\n3");
+}

@@ -1,0 +1,75 @@
+//! `squeue`, `sinfo`, `sprio`, `scontrol show` and `muster why`.
+
+use muster_tests::cluster::Cluster;
+use serde_json::{Value, json};
+
+use super::{occupy, read_through};
+
+#[test]
+fn the_cluster_is_shown_and_explained() {
+    read_through(&[queue, nodes, records, explanations, closed_pipe]);
+}
+
+fn queue(cluster: &Cluster) {
+    let first = occupy(cluster, "-J first -w n2 -t 10");
+    let wide = cluster.submit("-J wide -N2 --exclusive --wrap true");
+    cluster.submit("-J held -H -p short --wrap true");
+    let all = "wide PD (Resources)\nfirst R n2\nheld PD (JobHeldUser)";
+    cluster.wait_for_output("squeue -h -o '%j %t %R'", all);
+    for (filter, names) in [("-p short", "held"), ("-w n2", "first"), ("--me -t r", "first"), ("-n wide,x", "wide")] {
+        assert_eq!(cluster.ok(&format!("squeue -h -o %j {filter}")), names, "{filter}");
+    }
+    assert_eq!(cluster.ok("squeue --stale -h -S i -O name:"), "first\nwide\nheld");
+    assert_eq!(cluster.ok("squeue -h -u no-such-user"), "");
+    cluster.fails("squeue -j 9999", "slurm_load_jobs error: Invalid job id specified");
+    cluster.fails("squeue -w n3", "Invalid node name n3");
+
+    let time = |line: String| cluster.ok(&format!("SLURM_TIME_FORMAT=%s squeue -h {line}")).parse::<i64>().unwrap();
+    let slack = time(format!("--start -j {wide} -o %S")) - time(format!("-j {first} -o %e"));
+    assert!((0..=60).contains(&slack), "expected {slack} s after the running job's end");
+}
+
+fn nodes(cluster: &Cluster) {
+    occupy(cluster, "-w n1 -c3");
+    assert_eq!(cluster.ok("sinfo -h -o '%P %t %N'"), "main* mix n1\nmain* idle n2\nshort mix n1");
+    assert_eq!(cluster.ok("sinfo -aho %F/%C"), "1/1/0/2/3/5/0/8");
+    assert_eq!(cluster.ok("sinfo -hN -p main -t idle -O nodelist:=,allocmem:"), "n2=0");
+}
+
+fn records(cluster: &Cluster) {
+    let job = occupy(cluster, "-w n2 -L sim --mem=2G");
+    for (entity, part) in [
+        (&*format!("job {job}"), "\n   TRES=cpu=1,mem=2G,node=1,billing=1,license/sim=1\n"),
+        ("node n2", "\n   AllocTRES=cpu=1,mem=2G\n"),
+        ("part short -o", " MaxTime=00:30:00 "),
+        ("lic", "LicenseName=sim\n    Total=2 Used=1 Free=1 "),
+        ("config", "\nMinJobAge               = 300 sec\n"),
+        ("hostlistsorted n3,n1,n2", "n[1-3]"),
+    ] {
+        let shown = cluster.ok(&format!("scontrol show {entity}"));
+        assert!(shown.contains(part), "{entity}: {shown}");
+    }
+    cluster.fails("scontrol show job 9999", "Invalid job id specified");
+    cluster.fails("scontrol show node n3 >&2", "Node n3 not found");
+    assert_eq!(cluster.ok("scontrol ping"), "Slurmctld(primary) at controller-1 is UP");
+}
+
+fn explanations(cluster: &Cluster) {
+    let holder = occupy(cluster, "-L sim:2");
+    let job = cluster.submit("-L sim --wrap true");
+    cluster.wait_for_output(
+        &format!("muster why {job} | head -1"),
+        &format!("job {job} needs 1 sim license; 0 of 2 are free"),
+    );
+    let why: Value = serde_json::from_str(&cluster.ok(&format!("muster why --json {job}"))).unwrap();
+    assert_eq!(why[0]["shortages"], json!([{"tres": "license/sim", "needed": 1, "free": 0, "total": 2}]));
+    assert_eq!(why[0]["holders"][0]["id"], holder);
+    assert_eq!(cluster.ok("sprio -h -o '%i %P %k %d'"), format!("{job} 1000 2 0.500"));
+    cluster.fails("muster why 9999", "there is no job 9999");
+}
+
+fn closed_pipe(cluster: &Cluster) {
+    cluster.submit("-H -a 1-1000 --wrap true");
+    let ran = cluster.run("squeue -r -o '%i %1000j' | head -1; exit ${PIPESTATUS[0]}");
+    assert_eq!((ran.code, ran.stdout.trim_end(), &*ran.stderr), (Some(141), "JOBID NAME", ""));
+}
