@@ -4,11 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use muster_proto::net::{Identity, Network, Pieces, ReplicaAddress, Replicas};
 use muster_proto::pb::agent_message::Kind;
-use muster_proto::pb::{self, NodeReport, NodeSettings, RunReports};
+use muster_proto::pb::query_request::Query;
+use muster_proto::pb::{self, NodeConfig, NodeReport, NodeSettings, RunReports};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tonic::Status;
 
 use crate::host::{Host, HostEvent};
@@ -16,6 +18,16 @@ use crate::link::{Link, LinkEvent, Outbox, heartbeat_interval};
 use crate::reconcile::{Action, Reconciler};
 
 const RESEND_INTERVAL: Duration = Duration::from_secs(3);
+/// Between a login agent's looks at the list of replicas, and after one that failed.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
+const REFRESH_RETRY: Duration = Duration::from_secs(1);
+
+/// A query for the agent's own use. Root may read the cluster's description under either role.
+pub(crate) fn own_query(query: Query) -> pb::QueryRequest {
+    let root = pb::User { name: "root".into(), ..Default::default() };
+    let caller = pb::Caller { user: Some(root), ..Default::default() };
+    pb::QueryRequest { caller: Some(caller), stale: false, query: Some(query) }
+}
 
 /// Clones share their connections.
 #[derive(Clone)]
@@ -48,7 +60,24 @@ impl Agent {
         self.replicas.query(pb::QueryRequest { caller: Some(caller), ..request }).await
     }
 
-    /// Runs this node's jobs on `host` until it is dropped. An agent with the login role does not call it.
+    /// Follows the committed list of replicas until it is dropped. A node gets that list on its link.
+    pub async fn run_login(&self) -> Infallible {
+        loop {
+            let committed = self.committed_replicas().await.filter(|replicas| !replicas.is_empty());
+            if let Some(replicas) = &committed {
+                self.replicas.replace(replicas.iter().map(ReplicaAddress::from));
+                tracing::debug!(replicas = replicas.len(), "following the committed list of replicas");
+            }
+            sleep(if committed.is_some() { REFRESH_INTERVAL } else { REFRESH_RETRY }).await;
+        }
+    }
+
+    async fn committed_replicas(&self) -> Option<Vec<pb::ControllerConfig>> {
+        let mut pieces = self.replicas.query(own_query(Query::Partitions(pb::Empty {}))).await.ok()?;
+        Some(pieces.next().await?.ok()?.cluster?.controllers)
+    }
+
+    /// Runs this node's jobs on `host` until it is dropped.
     pub async fn run_node(&self, host: impl Host) -> Infallible {
         let (events, inbox) = mpsc::channel(1);
         let link = Link::new(self.network.clone(), self.identity.clone(), self.replicas.clone(), self.seed);
@@ -57,6 +86,10 @@ impl Agent {
             never = Node::new(host).run(inbox) => never,
         }
     }
+}
+
+fn device_files(node: &NodeConfig) -> Vec<String> {
+    node.gres.iter().flat_map(|gres| gres.device_files.clone()).collect()
 }
 
 struct Node<H> {
@@ -103,11 +136,17 @@ impl<H: Host> Node<H> {
 
     fn hear(&mut self, event: LinkEvent) -> Vec<Action> {
         match event {
+            LinkEvent::Described(node) => {
+                self.device_files = device_files(&node);
+                self.report = self.host.report(&self.device_files);
+                Vec::new()
+            }
             LinkEvent::Opened(outbox) => {
                 self.outbox = Some(outbox);
                 self.register();
                 self.reconciler.resend()
             }
+            LinkEvent::Removed => self.reconciler.removed(),
             LinkEvent::Assigned(assignment) => {
                 if let Some(settings) = &assignment.settings {
                     self.configure(settings);
@@ -128,8 +167,7 @@ impl<H: Host> Node<H> {
 
     fn configure(&mut self, settings: &NodeSettings) {
         self.heartbeat = heartbeat_interval(settings);
-        let gres = settings.node.iter().flat_map(|node| &node.gres);
-        self.device_files = gres.flat_map(|gres| gres.device_files.clone()).collect();
+        self.device_files = settings.node.as_ref().map(device_files).unwrap_or_default();
         self.beat();
     }
 

@@ -92,7 +92,7 @@ pub fn main() -> ExitCode {
 
 fn run(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
+        .with_env_filter(EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| "info".into()))
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .init();
@@ -132,7 +132,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let node = async {
         match host {
             Some(host) => agent.run_node(host).await,
-            None => std::future::pending().await,
+            None => agent.run_login().await,
         }
     };
     tokio::select! {

@@ -5,24 +5,29 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use hyper_util::rt::TokioIo;
 use muster_proto::limits::MESSAGE_BYTES;
 use muster_proto::net::{self, Identity, Network, ReplicaAddress, Replicas};
 use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::link_client::LinkClient;
-use muster_proto::pb::{AgentMessage, Assignment, NodeSettings};
+use muster_proto::pb::query_request::Query;
+use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeConfig, NodeSettings};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
-/// Quicker than other connections' pings: a node on a frozen replica gets no orders meanwhile.
-const PING_INTERVAL: Duration = Duration::from_secs(2);
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
+use crate::agent::own_query;
+
+/// How long a frozen replica may go unnoticed. Less than on other connections, since the node gets no
+/// orders meanwhile.
+const LONGEST_SILENCE: Duration = Duration::from_secs(4);
+/// Any less, and a busy replica would be taken for a frozen one.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A first assignment waits for a commit and may be large, so each miss allows this much more.
 const ASSIGNMENT_PATIENCE: Duration = Duration::from_secs(3);
@@ -40,10 +45,23 @@ pub fn heartbeat_interval(settings: &NodeSettings) -> Duration {
     }
 }
 
+/// A heartbeat interval is at most a quarter of SlurmdTimeout, and this leaves half of one to attach
+/// elsewhere.
+fn tolerated_silence(settings: &NodeSettings) -> Duration {
+    match settings.heartbeat_ms {
+        0 => LONGEST_SILENCE,
+        _ => (heartbeat_interval(settings) / 2).clamp(SHORTEST_SILENCE, LONGEST_SILENCE),
+    }
+}
+
 pub enum LinkEvent {
+    /// What the configuration says of this node, ahead of its first settings.
+    Described(Box<NodeConfig>),
     /// A new stream, which waits for the node's report.
     Opened(Outbox),
     Assigned(Box<Assignment>),
+    /// The configuration has no node of this name.
+    Removed,
 }
 
 pub struct Outbox(mpsc::UnboundedSender<AgentMessage>);
@@ -62,6 +80,8 @@ pub struct Link {
     replicas: Replicas,
     random: StdRng,
     heartbeat: Duration,
+    silence: Duration,
+    has_settings: bool,
     patience: Duration,
     /// The start of the current outage.
     last_heard: Instant,
@@ -76,6 +96,8 @@ impl Link {
             replicas,
             random: StdRng::seed_from_u64(seed),
             heartbeat: DEFAULT_HEARTBEAT,
+            silence: LONGEST_SILENCE,
+            has_settings: false,
             patience: ASSIGNMENT_PATIENCE,
             last_heard: Instant::now(),
             complained: None,
@@ -88,9 +110,13 @@ impl Link {
             let mut replicas: Vec<_> = self.replicas.channels().into_iter().map(|(replica, _)| replica).collect();
             replicas.sort();
             turn += 1;
-            if let Some(replica) = replicas.get(turn % replicas.len().max(1)) {
-                let Err(error) = self.attach(replica, &events).await;
+            if let Some(replica) = replicas.get(turn % replicas.len().max(1))
+                && let Err(error) = self.attach(replica, &events).await
+            {
                 self.complain(replica, &error);
+                if error.downcast_ref::<Failed>().is_some_and(|failed| failed.0.code() == Code::NotFound) {
+                    events.send(LinkEvent::Removed).await.ok();
+                }
             }
             sleep(self.backoff()).await;
         }
@@ -109,19 +135,22 @@ impl Link {
         }
     }
 
-    async fn attach(
-        &mut self,
-        replica: &ReplicaAddress,
-        events: &mpsc::Sender<LinkEvent>,
-    ) -> anyhow::Result<Infallible> {
+    /// Ends well only when the settings call for other pings, which take a new connection.
+    async fn attach(&mut self, replica: &ReplicaAddress, events: &mpsc::Sender<LinkEvent>) -> anyhow::Result<()> {
+        let silence = self.silence;
         let channel = timeout(CONNECT_TIMEOUT, self.dial(replica)).await.context("no answer")??;
-        let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
-        let (messages, outgoing) = mpsc::unbounded_channel();
-        events.send(LinkEvent::Opened(Outbox(messages))).await?;
-
         let first = timeout(self.patience, async {
+            // A report made without the list of device files would miss none, and so put the node in service.
+            if !self.has_settings
+                && let Some(node) = look_up(channel.clone(), &self.identity.peer().name).await.map_err(Failed)?
+            {
+                events.send(LinkEvent::Described(Box::new(node))).await?;
+            }
+            let (messages, outgoing) = mpsc::unbounded_channel();
+            events.send(LinkEvent::Opened(Outbox(messages))).await?;
+            let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
             let reply = client.attach(UnboundedReceiverStream::new(outgoing)).await;
-            let mut stream = reply.map_err(explain)?.into_inner();
+            let mut stream = reply.map_err(Failed)?.into_inner();
             anyhow::Ok((next(&mut stream).await?, stream))
         });
         let first = first.await.inspect_err(|_| self.patience = MOST_PATIENCE.min(self.patience + ASSIGNMENT_PATIENCE));
@@ -133,6 +162,10 @@ impl Link {
                 self.follow(settings);
             }
             events.send(LinkEvent::Assigned(Box::new(assignment))).await?;
+            if self.silence != silence {
+                self.last_heard = Instant::now();
+                return Ok(());
+            }
             let received = next(&mut stream).await;
             self.last_heard = Instant::now();
             assignment = received?;
@@ -147,23 +180,47 @@ impl Link {
             std::future::ready(unused.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
         });
         let endpoint = Endpoint::from_static("http://muster")
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT);
+            .http2_keep_alive_interval(self.silence / 2)
+            .keep_alive_timeout(self.silence / 2);
         Ok(endpoint.connect_with_connector(connector).await?)
     }
 
     fn follow(&mut self, settings: &NodeSettings) {
         self.heartbeat = heartbeat_interval(settings);
+        self.silence = tolerated_silence(settings);
+        self.has_settings = true;
         if !settings.controllers.is_empty() {
             self.replicas.replace(settings.controllers.iter().map(ReplicaAddress::from));
         }
     }
 }
 
-async fn next(stream: &mut Streaming<Assignment>) -> anyhow::Result<Assignment> {
-    stream.message().await.map_err(explain)?.context("it closed the stream")
+async fn look_up(channel: Channel, node: &str) -> Result<Option<NodeConfig>, Status> {
+    let query = own_query(Query::Nodes(NameList { names: vec![node.into()] }));
+    let mut pieces = net::client(channel).query(query).await?.into_inner();
+    while let Some(mut piece) = pieces.message().await? {
+        if let Some(view) = piece.nodes.pop() {
+            return Ok(view.config);
+        }
+    }
+    Ok(None)
 }
 
-fn explain(status: Status) -> anyhow::Error {
-    anyhow!(net::describe(&status))
+async fn next(stream: &mut Streaming<Assignment>) -> anyhow::Result<Assignment> {
+    stream.message().await.map_err(Failed)?.context("it closed the stream")
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", net::describe(.0))]
+struct Failed(Status);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_timeout_shortens_the_tolerated_silence() {
+        let silence = |heartbeat_ms| tolerated_silence(&NodeSettings { heartbeat_ms, ..Default::default() });
+        assert_eq!([10_000, 2500, 20].map(silence).map(|silence| silence.as_millis()), [4000, 1250, 1000]);
+    }
 }

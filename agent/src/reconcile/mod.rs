@@ -94,6 +94,13 @@ impl Reconciler {
         self.reconcile()
     }
 
+    /// The configuration has no such node, so the cluster has given up every run here.
+    pub fn removed(&mut self) -> Vec<Action> {
+        (self.orders, self.displaced) = (Some(BTreeMap::new()), false);
+        self.launches.clear();
+        self.reconcile()
+    }
+
     pub fn observed(&mut self, event: HostEvent) -> Vec<Action> {
         let (HostEvent::Recorded(id) | HostEvent::Suspended(id, _) | HostEvent::Done(id, _)) = event;
         if let Some(phase) = self.runs.get_mut(&id) {

@@ -151,3 +151,11 @@ fn a_run_suspended_before_it_starts_waits_for_its_resumption() {
     expect(agent.assigned(set(1, [RunOrder { suspension: 1, ..new(7) }])), "report 7 suspension 1");
     expect(agent.assigned(set(2, [known(7)])), "record 7");
 }
+
+#[test]
+fn a_node_that_left_the_configuration_kills_its_runs() {
+    let mut agent = agent(&[7]);
+    expect(agent.removed(), "kill 7");
+    expect(agent.observed(ended(7, EndCause::Exited)), "forget 7");
+    expect(agent.assigned(set(9, [new(8)])), "record 8");
+}

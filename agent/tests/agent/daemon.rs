@@ -95,9 +95,12 @@ async fn an_agent_leaves_a_frozen_replica_for_one_that_the_settings_name() {
         heartbeat_ms: 20,
         ..Default::default()
     };
-    let (mut stream, report) = greet(&mut cluster.replica, settings, vec![]).await;
+    // So short a heartbeat calls for quicker pings, and so for a new connection.
+    let alone = NodeSettings { controllers: vec![cluster.replica.config.clone()], ..settings.clone() };
+    let (_first, report) = greet(&mut cluster.replica, alone, vec![]).await;
     assert!(report.cpus > 0 && report.memory > 0);
-    assert_eq!(stream.report().await.missing_devices, [device.as_str()]);
+    let (mut stream, lacking) = greet(&mut cluster.replica, settings, vec![]).await;
+    assert_eq!(lacking.missing_devices, [device.as_str()]);
     fs::write(device, "").unwrap();
     assert!(stream.report().await.missing_devices.is_empty());
     cluster.replica.freeze();

@@ -32,6 +32,7 @@ type Downlink = mpsc::Sender<Result<pb::Assignment, Status>>;
 
 pub(crate) struct LinkService(pub Arc<Context>);
 
+/// Its agent kills every run on this word, so it must rest on a state no older than the stream.
 fn unknown_node(node: &str) -> Status {
     Status::not_found(format!("the cluster's configuration has no NodeName={node}"))
 }
