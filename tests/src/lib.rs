@@ -1,1 +1,4 @@
 //! Muster's simulation, real-process tests and benchmarks.
+
+pub mod cluster;
+pub mod shell;
