@@ -12,3 +12,6 @@ pub mod output;
 pub mod request;
 pub mod size;
 pub mod time;
+
+/// The release of Slurm whose dialect this is.
+pub const SLURM_VERSION: &str = "22.05.8";

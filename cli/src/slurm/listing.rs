@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use muster_proto::Timestamp;
 use muster_proto::pb::{self, query_request::Query};
+use muster_proto::{JobId, Timestamp};
 use muster_slurm::options::{Error, Listing};
 use muster_slurm::output::text::Style;
 
-use super::{VERSION, check_cluster, print_error, refusal_text};
+use super::{check_cluster, print_error, refusal_text, version};
 use crate::client::Client;
 
 pub type Output = BufWriter<StdoutLock<'static>>;
@@ -42,14 +42,20 @@ impl Reader<'_> {
         Ok(pb::SiteConfig { partitions: reply.partitions, ..reply.cluster.unwrap_or_default() })
     }
 
+    /// Fails for a target that was not found, unless it names tasks of an array that is there.
+    pub fn require_array_of(&self, unknown: &pb::JobTarget) -> Result<(), Error> {
+        let filter =
+            pb::JobFilter { targets: vec![JobId(unknown.id).into()], skip_outlooks: true, ..Default::default() };
+        if unknown.tasks.is_some() && self.ask(Query::Jobs(filter))?.unknown_jobs.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Plain(format!("slurm_load_jobs error: {}", refusal_text(&pb::Cause::InvalidJobId.into()))))
+    }
+
     /// Those of `names` that exist, or all if there is none.
     pub fn nodes(&self, names: impl IntoIterator<Item = String>) -> Result<pb::QueryReply, Error> {
         self.ask(Query::Nodes(pb::NameList { names: names.into_iter().collect() }))
     }
-}
-
-pub fn unknown_job() -> Error {
-    Error::Plain(format!("slurm_load_jobs error: {}", refusal_text(&pb::Cause::InvalidJobId.into())))
 }
 
 /// `now` is the cluster's clock, so that a wrong one on this host skews no run time.
@@ -73,7 +79,7 @@ pub fn run<T>(
     dated: bool,
     show: impl Fn(&Reader) -> Result<(), Error>,
 ) -> Result<ExitCode, Error> {
-    if let Some(text) = listing.help.clone().or(listing.version.then(|| format!("{VERSION}\n"))) {
+    if let Some(text) = listing.help.clone().or(listing.version.then(version)) {
         return print(|out| out.write_all(text.as_bytes())).map(|()| ExitCode::SUCCESS);
     }
     let interval = listing.interval()?;

@@ -34,7 +34,9 @@ pub const COMMANDS: &[(&str, Main)] = &[
 ];
 
 /// What `--version` prints. MPI launchers read the number after `slurm `.
-pub const VERSION: &str = concat!("slurm 22.05.8 (muster ", env!("CARGO_PKG_VERSION"), ")");
+fn version() -> String {
+    format!("slurm {} (muster {})\n", muster_slurm::SLURM_VERSION, env!("CARGO_PKG_VERSION"))
+}
 
 /// Prints each line of `message` on stderr as `PROGRAM: error: LINE`.
 pub fn print_error(program: &str, message: impl Display) {

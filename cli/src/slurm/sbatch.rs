@@ -19,7 +19,7 @@ use muster_slurm::{errors, hostlist};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{gethostname, getsid};
 
-use super::{VERSION, check_cluster, print_error, run_with_status};
+use super::{check_cluster, print_error, run_with_status, version};
 use crate::client::{self, Client};
 
 const FAILED: &str = "Batch job submission failed";
@@ -52,7 +52,7 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
 
     let mut request = std::mem::take(&mut options.request);
     locate(&mut request, line.script_path()).map_err(|error| failed("find the working directory", error))?;
-    read_node_files(&mut request)?;
+    [&mut request.required_nodes, &mut request.excluded_nodes].into_iter().flatten().try_for_each(expand_node_file)?;
     let environment = Some(environment(&options, &mut request, context)?);
     let submission = pb::Submission { request: Some(request), script: script.to_vec().into(), environment };
 
@@ -69,7 +69,7 @@ fn describes_itself(options: &JobOptions) -> bool {
     if options.help {
         print!("{}", help());
     } else if options.version {
-        println!("{VERSION}");
+        print!("{}", version());
     }
     options.help || options.version
 }
@@ -111,9 +111,9 @@ fn locate(request: &mut pb::JobRequest, script: Option<&Path>) -> io::Result<()>
     Ok(())
 }
 
-fn read_node_files(request: &mut pb::JobRequest) -> Result<(), Error> {
-    let lists = [&mut request.required_nodes, &mut request.excluded_nodes].into_iter().flatten();
-    for list in lists.filter(|list| list.contains('/')) {
+/// A list of nodes with a slash in it is the path of a file that names them.
+pub(super) fn expand_node_file(list: &mut String) -> Result<(), Error> {
+    if list.contains('/') {
         *list = nodes_in_file(&String::from_utf8_lossy(&read_file(Path::new(list), limits::REQUEST_BYTES)?));
     }
     Ok(())

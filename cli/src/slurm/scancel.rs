@@ -8,7 +8,7 @@ use muster_proto::pb::JobView;
 use muster_slurm::options::scancel::{help, parse};
 use muster_slurm::options::{Context, Error};
 
-use super::{VERSION, check_cluster, jobs, print_error, run_with_options, uid_of};
+use super::{check_cluster, jobs, print_error, run_with_options, uid_of, version};
 use crate::client::Client;
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -18,7 +18,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
     let cancel = parse(args, context, uid_of)?;
     if cancel.help || cancel.version {
-        print!("{}", if cancel.help { help() } else { format!("{VERSION}\n") });
+        print!("{}", if cancel.help { help() } else { version() });
         return Ok(ExitCode::SUCCESS);
     }
     let client = Client::from_env();

@@ -7,13 +7,15 @@ use muster_slurm::options::sinfo::{Nodes, parse};
 use muster_slurm::options::{Error, Listing};
 use muster_slurm::output::format::{Layout, Sort};
 use muster_slurm::output::{node_fields, summary};
+use nix::unistd::getuid;
 
 use super::listing::{self, Reader, report_invalid};
 use super::run_with_options;
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     run_with_options("sinfo", |context| {
-        let options = parse(&args, context)?;
+        let mut options = parse(&args, context)?;
+        options.own.selection.all |= getuid().is_root();
         listing::run(&options, true, |reader| show(reader, &options))
     })
 }
@@ -25,7 +27,7 @@ fn show(reader: &Reader, options: &Listing<Nodes>) -> Result<(), Error> {
     let style = listing::style(reply.now);
     let fields = node_fields::fields();
     let (layout, sort) = (Layout::parse(&fields, &options.format()), Sort::parse(&fields, options.sort()));
-    report_invalid("sinfo", "node format", &layout.invalid);
+    layout.invalid.iter().for_each(|text| eprintln!("Invalid node format specification: {text}"));
     report_invalid("sinfo", "sort", &sort.invalid);
     let groups = sort.apply(summary::groups(&site, &reply.nodes, selection, &layout, &style));
     listing::print(|out| layout.write(out, !options.no_header, &groups))

@@ -28,15 +28,17 @@ fn show(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
     let fields = job_fields::fields();
     let (layout, sort) = (Layout::parse(&fields, &options.format()), Sort::parse(&fields, options.sort()));
     report_invalid("squeue", "job format", &layout.invalid);
-    report_invalid("squeue", "sort", &sort.invalid);
+    if let Some(key) = sort.invalid.first() {
+        return Err(Error::Failed(format!("Invalid sort specification: {key}")));
+    }
     let mut rows = Vec::new();
     if let Some(mut filter) = options.filter() {
         check_nodes(reader, &filter.nodes)?;
         filter.skip_outlooks = !layout.fields().chain(sort.fields()).any(|field| field.role == Role::Outlook);
         reply = reader.ask(Query::Jobs(filter.clone()))?;
         // As in Slurm, an unknown id is an error only when it is the only one.
-        if filter.targets.len() == 1 && !reply.unknown_jobs.is_empty() {
-            return Err(listing::unknown_job());
+        if let ([_], [unknown]) = (&filter.targets[..], &reply.unknown_jobs[..]) {
+            reader.require_array_of(unknown)?;
         }
         style = Style { keep_units: options.keep_units, ..listing::style(reply.now) };
         rows = sort.apply(queue::rows(&reply.jobs, &filter, options.own.expansion, &style));

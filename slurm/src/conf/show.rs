@@ -15,6 +15,7 @@ pub fn show(config: &pb::ConfigVersion) -> String {
         site.map(|site| [cluster(site), jobs(site), planning(site), priority(site)].concat()).unwrap_or_default();
     rows.push(row("ConfigVersion", config.version));
     rows.push(list("SLURM_CONF", config.files.iter().flat_map(|all| all.files.first()).map(|file| &file.path)));
+    rows.push(row("SLURM_VERSION", crate::SLURM_VERSION));
     rows.sort_by_key(|(key, _)| key.to_ascii_lowercase());
     let lines = rows.iter().format_with("", |(key, value), write| write(&format_args!("{key:<23} = {value}\n")));
     let committed = Style::new(config.committed, TimeZone::system()).instant(config.committed, "Unknown");

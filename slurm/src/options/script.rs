@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use itertools::Itertools;
 use muster_proto::limits;
 
 use super::Error;
@@ -31,7 +30,7 @@ pub fn check(script: &[u8]) -> Result<&[u8], Error> {
         "The Slurm controller does not allow scripts that\ncontain a NULL character '\\0'."
     } else if script.windows(2).any(|pair| pair == b"\r\n") {
         "Batch script contains DOS line breaks (\\r\\n)\ninstead of expected UNIX line breaks (\\n)."
-    } else if script.iter().take_while(|&&byte| byte != b'\n').contains(&b'\r') {
+    } else if script.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == b'\r') {
         "Batch script contains old Mac line breaks (\\r)\ninstead of expected UNIX line breaks (\\n)."
     } else {
         return Ok(script);

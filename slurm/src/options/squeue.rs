@@ -91,7 +91,8 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listi
             None => queue.unknown_users.extend(user.clone()),
         }
     }
-    filter.skip_hidden = !queue.all && filter.targets.is_empty() && filter.partitions.is_empty();
+    let sees_hidden = queue.all || uid_of(None) == Some(0);
+    filter.skip_hidden = !sees_hidden && filter.targets.is_empty() && filter.partitions.is_empty();
     listing.refuse_operands()?;
     Ok(listing)
 }

@@ -64,7 +64,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('H', "Sockets", "SOCKETS_PER_NODE", |_| "*".into()),
         field('i', "JobArrayID", "JOBID", Job::id_text).by(Job::id_rank),
         field('I', "Cores", "CORES_PER_SOCKET", |_| "*".into()),
-        field('j', "Name", "NAME", |j| or_null(j.request().name())),
+        field('j', "Name", "NAME", |j| j.request().name().into()),
         field('J', "Threads", "THREADS_PER_CORE", Job::threads).natural(),
         field('k', "Comment", "COMMENT", |j| or_null(j.request().comment())),
         field('K', "ArrayTaskID", "ARRAY_TASK_ID", |j| j.task_text().unwrap_or("N/A".into())).by(|j| j.id_rank() & i128::from(u32::MAX)),

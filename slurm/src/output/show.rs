@@ -49,7 +49,7 @@ pub fn job(job: &Job, details: bool) -> Record {
         let throttle = if job.throttle() > 0 { format!(" ArrayTaskThrottle={}", job.throttle()) } else { String::new() };
         format!(" ArrayJobId={} ArrayTaskId={tasks}{throttle}", job.array_id())
     });
-    line!(out, "JobId={}{} JobName={}", record.id, array.unwrap_or_default(), or_null(request.name()));
+    line!(out, "JobId={}{} JobName={}", record.id, array.unwrap_or_default(), request.name());
     line!(out, "UserId={}({}) GroupId={}({}) MCS_label=N/A", job.user(), owner.uid, job.group(), owner.gid);
     line!(out, "Priority={} Nice={} Account={} QOS={}", job.priority(), request.nice(), or_null(request.account()), or_null(request.qos()));
     line!(out, "JobState={} Reason={} Dependency={}", state_names(job.state()).0, job.reason().replace(' ', "_"), job.dependency());

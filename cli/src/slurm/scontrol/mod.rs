@@ -11,9 +11,10 @@ use muster_proto::pb::{self, Cause, JobState, change_request::Change, job_change
 use muster_slurm::errors;
 use muster_slurm::options::scontrol::{Command, Jobs, help, parse};
 use muster_slurm::options::{Context, Error};
+use nix::unistd::getuid;
 
 use super::listing::Reader;
-use super::{VERSION, check_cluster, jobs, print_error, refusal_text, run_with_options};
+use super::{check_cluster, jobs, print_error, refusal_text, run_with_options, version};
 use crate::admin;
 use crate::client::Client;
 
@@ -22,12 +23,13 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
-    let (flags, command) = parse(args, context)?;
+    let (mut flags, command) = parse(args, context)?;
+    flags.all |= getuid().is_root();
     let client = Client::from_env();
     flags.cluster.as_deref().map(|names| check_cluster(&client, names)).transpose()?;
     match command {
         Command::Help => print!("{}", help()),
-        Command::Version => println!("{VERSION}"),
+        Command::Version => print!("{}", version()),
         Command::Ping => ping(&client)?,
         Command::Update(change) => update(&client, *change, flags.quiet)?,
         Command::WriteScript(job, file) => write_script(&client, job, file, flags.stale)?,

@@ -11,10 +11,12 @@ use muster_slurm::options::scontrol::{Entity, Flags};
 use muster_slurm::output::node::{Base, Node};
 use muster_slurm::output::queue::{self, Expansion};
 use muster_slurm::output::show;
-use muster_slurm::{conf, hostlist, request};
+use muster_slurm::{conf, errors, hostlist, request};
 
+use crate::slurm::jobs::name as job_name;
 use crate::slurm::listing::{self, Reader};
 use crate::slurm::print_error;
+use crate::slurm::sbatch::expand_node_file;
 
 pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -> Result<ExitCode, Error> {
     match entity {
@@ -30,7 +32,11 @@ pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -
         Entity::Config => print([conf::show(&config(reader)?)]),
         Entity::Topology => match show::topology(&config(reader)?.site.unwrap_or_default().switches, name) {
             text if !text.is_empty() => print([text]),
-            _ => name.map_or_else(|| print(["No topology information available\n"]), |name| missing("Switch", name)),
+            _ if let Some(name) = name => missing("Switch", name),
+            _ => {
+                print_error("scontrol", "No topology information available");
+                Ok(ExitCode::SUCCESS)
+            }
         },
         Entity::Reservations => {
             name.map_or_else(|| print(["No reservations in the system\n"]), |name| missing("Reservation", name))
@@ -40,7 +46,9 @@ pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -
             print(hosts(name.or(own.as_deref().ok())).into_iter().map(|host| host + "\n"))
         }
         Entity::Hostlist { sorted } => {
-            let mut hosts = hosts(name);
+            let mut list = name.ok_or(Error::Plain("too few arguments for keyword:show".into()))?.to_owned();
+            expand_node_file(&mut list)?;
+            let mut hosts = hosts(Some(&list));
             if sorted {
                 hostlist::sort(&mut hosts);
             }
@@ -82,14 +90,19 @@ fn hosts(list: Option<&str>) -> Vec<String> {
 }
 
 fn jobs(reader: &Reader, flags: &Flags, ids: Option<&str>) -> Result<ExitCode, Error> {
-    let targets = ids.map(request::parse_targets).transpose().map_err(|_| listing::unknown_job())?.unwrap_or_default();
+    let invalid = |refusal| Error::Plain(format!("scontrol_print_job error: {}", errors::text(&refusal)));
+    let targets = ids.map(request::parse_targets).transpose().map_err(invalid)?.unwrap_or_default();
     let filter = pb::JobFilter { skip_hidden: !flags.all && targets.is_empty(), targets, ..Default::default() };
     let reply = reader.ask(Query::Jobs(filter.clone()))?;
     let style = listing::style(reply.now);
     let rows = queue::rows(&reply.jobs, &filter, Expansion::default(), &style);
     let none = (rows.is_empty() && ids.is_none()).then(|| "No jobs in the system\n".to_owned());
-    let status = print(rows.iter().map(|job| show::job(job, flags.details).text(flags.oneliner)).chain(none))?;
-    if reply.unknown_jobs.is_empty() { Ok(status) } else { Err(listing::unknown_job()) }
+    let mut status = print(rows.iter().map(|job| show::job(job, flags.details).text(flags.oneliner)).chain(none))?;
+    for unknown in &reply.unknown_jobs {
+        reader.require_array_of(unknown)?;
+        status = missing("Job", &job_name(unknown))?;
+    }
+    Ok(status)
 }
 
 fn nodes(reader: &Reader, flags: &Flags, list: Option<&str>) -> Result<ExitCode, Error> {

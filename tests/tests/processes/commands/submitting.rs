@@ -51,6 +51,8 @@ fn arrays(cluster: &Cluster) {
     cluster.wait_for_output("squeue -h -S t,i -o '%i %r'", &expected);
     cluster.ok(&format!("scancel {array}_4"));
     assert_eq!(cluster.ok("squeue -h -r -t PD -o %K"), "3\n5\n6");
+    assert_eq!(cluster.ok(&format!("squeue -h -j {array}_99")), "");
+    cluster.fails(&format!("scontrol show job {array}_99 >&2"), &format!("Job {array}_99 not found"));
 }
 
 fn refusals(cluster: &Cluster) {
