@@ -1,1 +1,33 @@
-//! Muster's replicated state and planner.
+//! Muster's replicated state, the function that changes it, and the planner.
+//!
+//! Everything here is pure: no clock, file, thread, randomness or hash-map order. [`Machine::apply`]
+//! runs on every replica, so it uses integers only and no input may make it panic. The [`Planner`]
+//! runs on the leader alone, and its decisions come back through the log to be checked again.
+
+mod actor;
+mod apply;
+mod demand;
+mod event;
+mod fit;
+mod index;
+mod job;
+pub mod keys;
+mod machine;
+mod occupancy;
+mod planner;
+mod priority;
+mod query;
+mod restore;
+mod shape;
+mod site;
+mod state;
+
+pub use actor::Actor;
+pub use event::{Event, JobEvent};
+pub use job::Job;
+pub use machine::Machine;
+pub use planner::{Forecast, Plan, Planner};
+pub use query::{Payload, Selection, historic_view};
+pub use restore::{RestoreError, Restorer};
+pub use site::Site;
+pub use state::State;

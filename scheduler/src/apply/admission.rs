@@ -1,0 +1,124 @@
+//! Whether a request may enter the queue. Submissions and updates pass the same checks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use muster_proto::limits;
+use muster_proto::pb::{self, Cause};
+
+use super::LAST_TIME;
+use crate::actor::Actor;
+use crate::machine::Machine;
+use crate::shape::Shape;
+use crate::site::Site;
+use crate::state::State;
+
+/// Slurm's bound, which keeps a priority within 32 bits.
+const NICEST: u32 = 2_147_483_645;
+
+impl Machine {
+    /// Narrows the job's partitions to those that are open to it, and returns its shape.
+    pub(super) fn admit(&mut self, actor: &Actor, spec: &mut pb::JobSpec) -> Result<Arc<Shape>, pb::Refusal> {
+        let site = &self.state.site;
+        let owner = spec.owner.as_ref().map_or(0, |owner| owner.uid);
+        let parsed = spec.parsed.get_or_insert_default();
+        let partitions = &mut parsed.partitions.get_or_insert_default().names;
+        *partitions = open_partitions(site, actor, owner, partitions)?;
+        let licenses = parsed.licenses.clone().unwrap_or_default();
+        let shape = self.shapes.of(spec, site)?;
+        check_license_totals(&self.state, &licenses)?;
+        shape.admit(site)?;
+        Ok(shape)
+    }
+}
+
+pub(super) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), pb::Refusal> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(Cause::InvalidRequest.because(format!("{what} has {bytes} bytes, over the limit of {} MiB", limit >> 20)))
+}
+
+/// Checks the fields that are set, for those that need no look at the cluster.
+pub(super) fn check_request(actor: &Actor, request: &pb::JobRequest) -> Result<(), pb::Refusal> {
+    check_size("the request", prost::Message::encoded_len(request), limits::REQUEST_BYTES)?;
+    if request.nice().unsigned_abs() > NICEST {
+        return Err(Cause::InvalidNice.because(format!("nice must be within {NICEST} of 0")));
+    }
+    if request.nice() < 0 && !actor.is_admin() {
+        return Err(Cause::InvalidNice.because("only an administrator may give a negative nice value"));
+    }
+    if request.priority() != 0 {
+        actor.require_admin("set a priority; use nice to lower yours")?;
+    }
+    if ![request.begin(), request.deadline()].iter().all(|time| (0..=LAST_TIME).contains(time)) {
+        return Err(Cause::InvalidRequest.because("a begin time or deadline must lie between 1970 and 9999"));
+    }
+    Ok(())
+}
+
+fn open_partitions(site: &Site, actor: &Actor, owner: u32, names: &[String]) -> Result<Vec<String>, pb::Refusal> {
+    let partitions: Vec<&pb::PartitionConfig> = if names.is_empty() {
+        vec![site.default_partition().ok_or(Cause::NoDefaultPartition)?]
+    } else {
+        let unknown = |name| Cause::InvalidPartition.because(format!("invalid partition specified: {name}"));
+        names.iter().map(|name| site.partition_named(name).ok_or_else(|| unknown(name))).try_collect()?
+    };
+    let mut open: Vec<String> = Vec::new();
+    // By name, so that the order of the list never changes the answer.
+    let mut closed = BTreeMap::new();
+    for partition in partitions {
+        match closure(site, actor, owner, partition) {
+            Some(why) => drop(closed.insert(&partition.name, why)),
+            None if open.contains(&partition.name) => {}
+            None => open.push(partition.name.clone()),
+        }
+    }
+    let needs_all = site.jobs.enforce_partition_limits() == pb::PartitionLimits::All;
+    match closed.first_key_value() {
+        Some((_, &(cause, _))) if needs_all || open.is_empty() => Err(pb::Refusal {
+            details: closed.iter().map(|(name, (_, why))| format!("partition {name} {why}")).collect(),
+            ..cause.into()
+        }),
+        _ => Ok(open),
+    }
+}
+
+/// Why the partition takes no job of this owner from this actor.
+fn closure(site: &Site, actor: &Actor, owner: u32, partition: &pb::PartitionConfig) -> Option<(Cause, String)> {
+    let allowed = &partition.allow_groups;
+    let in_group = |group: &String| *group == actor.user.group || actor.groups.contains(group);
+    if owner == 0 && partition.disable_root_jobs.unwrap_or(site.jobs.disable_root_jobs) {
+        Some((Cause::RootJobsDisabled, "takes no jobs from root (DisableRootJobs)".into()))
+    } else if partition.root_only && !actor.is_admin() {
+        Some((Cause::AccessDenied, "is for administrators only (RootOnly)".into()))
+    } else if !allowed.is_empty() && !actor.is_admin() && !allowed.iter().any(in_group) {
+        Some((Cause::GroupNotAllowed, format!("is for the groups {} only", allowed.join(","))))
+    } else {
+        match partition.state() {
+            pb::PartitionState::Drain => Some((Cause::PartitionClosed, "is draining".into())),
+            pb::PartitionState::Inactive => Some((Cause::PartitionClosed, "is inactive".into())),
+            pb::PartitionState::Up | pb::PartitionState::Down => None,
+        }
+    }
+}
+
+/// A count lowered at run time refuses nobody, since it may be raised again in a minute.
+fn check_license_totals(state: &State, request: &pb::LicenseRequest) -> Result<(), pb::Refusal> {
+    let mut wanted: Vec<(&str, u64)> = request.licenses.iter().map(|l| (l.name.as_str(), l.count)).sorted().collect();
+    if !request.any {
+        let merge =
+            |a: (_, u64), b: (_, u64)| if a.0 == b.0 { Ok((a.0, a.1.saturating_add(b.1))) } else { Err((a, b)) };
+        wanted = wanted.into_iter().coalesce(merge).collect();
+    }
+    let too_many = |&(name, count): &(&str, u64)| {
+        let most = state.license_total(name).max(state.site.configured_license(name)).unwrap_or(0);
+        (count > most).then(|| format!("the job asks for {count} {name} licenses; the cluster has {most}"))
+    };
+    let details: Vec<String> = wanted.iter().filter_map(too_many).collect();
+    if details.is_empty() || (request.any && details.len() < wanted.len()) {
+        return Ok(());
+    }
+    Err(pb::Refusal { details, ..Cause::InvalidLicense.into() })
+}

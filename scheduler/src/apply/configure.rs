@@ -1,0 +1,215 @@
+//! A new configuration, and the changes to partitions and license counts that come between two.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use muster_proto::JobId;
+use muster_proto::pb::{self, Cause, EndCause, JobState};
+
+use super::nodes::{compare_with_config, new_node};
+use super::shapes::Shapes;
+use crate::actor::Actor;
+use crate::event::{Event, JobEvent};
+use crate::job::Job;
+use crate::keys;
+use crate::machine::{Machine, put};
+use crate::site::Site;
+use crate::state::State;
+
+/// How many jobs a refusal names.
+const JOBS_NAMED: usize = 10;
+
+/// Takes the partitions and excluded nodes that the site lacks out of a job's lists. Says whether it
+/// lost a partition; a job is never left with none.
+fn prune(spec: &mut pb::JobSpec, site: &Site) -> bool {
+    let parsed = spec.parsed.get_or_insert_default();
+    parsed.excluded_nodes.iter_mut().for_each(|nodes| nodes.names.retain(|name| site.node_index(name).is_some()));
+    let names = &mut parsed.partitions.get_or_insert_default().names;
+    let exists = |name: &String| site.partition_index(name).is_some();
+    let lost = !names.iter().all(exists);
+    if names.iter().any(exists) {
+        names.retain(exists);
+    }
+    lost
+}
+
+/// Whether the job runs in, or waits only for, partitions that the site lacks.
+fn is_homeless(job: &Job, site: &Site) -> bool {
+    let gone = |name: &String| site.partition_index(name).is_none();
+    match job.placement() {
+        Some(placement) => gone(&placement.partition),
+        None => job.spec().parsed.and_then(|parsed| parsed.partitions).is_some_and(|list| list.names.iter().all(gone)),
+    }
+}
+
+impl State {
+    /// What committing this configuration would do to the queue, or why it cannot be committed at all.
+    pub fn config_effect(&self, config: &pb::SiteConfig) -> Result<pb::ConfigEffect, pb::Refusal> {
+        let next = Site::new(0, pb::ConfigVersion { site: Some(config.clone()), ..Default::default() });
+        self.check_identity(&next)?;
+        Ok(self.effect_of(&next).0)
+    }
+
+    fn check_identity(&self, next: &Site) -> Result<(), pb::Refusal> {
+        let (old, new) = (self.site.config(), next.config());
+        let members = |config: &pb::SiteConfig| {
+            config.controllers.iter().map(|c| format!("{} at {}:{}", c.name, c.host, c.raft_port)).sorted().join(", ")
+        };
+        if !self.is_configured() {
+            Ok(())
+        } else if old.cluster_name != new.cluster_name {
+            let (old, new) = (&old.cluster_name, &new.cluster_name);
+            Err(Cause::InvalidConfig.because(format!("ClusterName is {new}, but this cluster is {old}")))
+        } else if members(old) != members(new) {
+            Err(Cause::InvalidConfig
+                .because(format!("a configuration cannot change the replicas, which are {}", members(old))))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Also lists the jobs that would lose a node or a partition, whether or not that ends them.
+    fn effect_of(&self, next: &Site) -> (pb::ConfigEffect, Vec<JobId>) {
+        let nodes = self.site.nodes().map(|(_, node)| &node.name);
+        let partitions = self.site.partitions().map(|(_, partition)| &partition.name);
+        let mut effect = pb::ConfigEffect {
+            removed_nodes: nodes.filter(|name| next.node_index(name).is_none()).cloned().collect(),
+            removed_partitions: partitions.filter(|name| next.partition_index(name).is_none()).cloned().collect(),
+            ..Default::default()
+        };
+        let mut uprooted = Vec::new();
+        let mut shapes = Shapes::default();
+        for job in self.jobs().filter(|job| !job.state().is_finished()) {
+            let mut shares = job.placement().into_iter().flat_map(|placement| &placement.shares);
+            if shares.any(|share| !share.done && next.node_index(&share.node).is_none()) || is_homeless(job, next) {
+                effect.ended_jobs.push(job.id().0);
+                uprooted.push(job.id());
+            } else if job.state() == JobState::Pending {
+                let mut spec = job.spec();
+                if prune(&mut spec, next) {
+                    uprooted.push(job.id());
+                }
+                let could_run = job.shape.as_ref().is_some_and(|shape| shape.can_ever_run());
+                if could_run && !shapes.of(&spec, next).is_ok_and(|shape| shape.can_ever_run()) {
+                    effect.stranded_jobs.push(job.id().0);
+                }
+            }
+        }
+        (effect, uprooted)
+    }
+}
+
+fn needs_force(effect: &pb::ConfigEffect, uprooted: &[JobId]) -> pb::Refusal {
+    fn some_of<T: std::fmt::Display>(items: &[T]) -> String {
+        let more = items.len().saturating_sub(JOBS_NAMED);
+        let named = items.iter().take(JOBS_NAMED).join(", ");
+        if more > 0 { format!("{named} and {more} more") } else { named }
+    }
+    let removed = [("nodes", &effect.removed_nodes), ("partitions", &effect.removed_partitions)];
+    let removed = removed.iter().filter(|(_, names)| !names.is_empty());
+    let removed = removed.map(|(kind, names)| format!("{kind} {}", some_of(names))).join(" and ");
+    Cause::NeedsForce.because(format!(
+        "it removes the {removed}, which have jobs ({}); wait for them, or give --force",
+        some_of(uprooted)
+    ))
+}
+
+impl Machine {
+    pub(super) fn configure(&mut self, author: &str, next: pb::Configure) -> Result<pb::Outcome, pb::Refusal> {
+        let old = self.state.site.clone();
+        let version = pb::ConfigVersion {
+            version: old.version().version + 1,
+            committed: self.now(),
+            author: author.to_owned(),
+            files: next.files,
+            site: next.site,
+        };
+        let site = Arc::new(Site::new(old.revision() + 1, version));
+        self.state.check_identity(&site)?;
+        let (effect, uprooted) = self.state.effect_of(&site);
+        if !uprooted.is_empty() && !next.force {
+            return Err(needs_force(&effect, &uprooted));
+        }
+
+        for &id in &uprooted {
+            if self.state.job(id).is_some_and(|job| is_homeless(job, &site)) {
+                self.end(id, self.ending(EndCause::PartitionRemoved));
+            }
+        }
+        for name in &effect.removed_nodes {
+            self.lose_runs(name, "it was removed from the configuration");
+            self.state.nodes.remove(name.as_str());
+            self.writes.insert(keys::named(keys::NODES, name), None);
+        }
+        // A count set at run time stands until the configuration itself changes that count.
+        let recounted = |name: &&String| old.configured_license(name) != site.configured_license(name);
+        for name in self.state.license_overrides.keys().filter(recounted).cloned().collect_vec() {
+            self.writes.insert(keys::named(keys::LICENSES, &name), None);
+            self.state.license_overrides.remove(&name);
+        }
+        let cluster = &mut self.state.cluster;
+        cluster.next_job_id = cluster.next_job_id.max(site.jobs.first_job_id.clamp(1, u64::MAX / 2));
+        put(&mut self.writes, keys::config(site.version().version), site.version());
+        self.install(site.clone());
+        let now = self.now();
+        for (_, config) in site.nodes() {
+            match self.state.node(&config.name) {
+                Some(_) => self.edit_node(&config.name, |node| compare_with_config(node, &site, now)),
+                None => self.put_node(new_node(config, now)),
+            }
+        }
+        Ok(pb::Outcome { config_version: site.version().version, ..Default::default() })
+    }
+
+    pub(super) fn set_partition(&mut self, actor: &Actor, change: pb::SetPartition) -> Result<(), pb::Refusal> {
+        actor.require_admin("change a partition")?;
+        let old = &self.state.site;
+        if change.assumed_site_revision != old.revision() {
+            return Err(Cause::Conflict.because("the configuration changed meanwhile"));
+        }
+        let changed = change.partition.unwrap_or_default();
+        if old.partition_index(&changed.name).is_none() {
+            return Err(Cause::InvalidPartition.because(format!("invalid partition specified: {}", changed.name)));
+        }
+        let mut version = old.version().clone();
+        for partition in &mut version.site.get_or_insert_default().partitions {
+            if partition.name == changed.name {
+                *partition = changed.clone();
+            } else if changed.is_default {
+                partition.is_default = false;
+            }
+        }
+        self.install(Arc::new(Site::new(old.revision() + 1, version)));
+        Ok(())
+    }
+
+    pub(super) fn set_license(&mut self, actor: &Actor, license: pb::LicenseCount) -> Result<(), pb::Refusal> {
+        actor.require_admin("set a license's count")?;
+        if self.state.site.configured_license(&license.name).is_none() {
+            return Err(Cause::InvalidLicense.because(format!("Licenses= in slurm.conf has no {}", license.name)));
+        }
+        put(&mut self.writes, keys::named(keys::LICENSES, &license.name), &license);
+        self.state.license_overrides.insert(license.name, license.count);
+        self.events.push(Event::Licenses);
+        Ok(())
+    }
+
+    /// Puts the site in force, and gives every job the shape that it has there.
+    fn install(&mut self, site: Arc<Site>) {
+        let record = pb::SiteRecord { revision: site.revision(), config: Some(site.version().clone()) };
+        put(&mut self.writes, keys::SITE.to_vec(), &record);
+        self.state.site = site.clone();
+        self.shapes = Shapes::default();
+        for old in self.state.jobs.clone().values() {
+            let mut spec = old.spec();
+            prune(&mut spec, &site);
+            let new = Job::new(old.record.clone(), &spec, self.shapes.of(&spec, &site).ok());
+            if new.encoded_spec != old.encoded_spec || new.due() != old.due() {
+                self.edit_job(old.id(), JobEvent::Changed, |job| *job = new);
+            } else {
+                self.state.jobs.insert(old.id(), Arc::new(new));
+            }
+        }
+        self.events.push(Event::Site);
+    }
+}

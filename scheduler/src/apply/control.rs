@@ -1,0 +1,164 @@
+//! What users do to jobs: cancel, signal, hold, release, requeue, suspend and resume.
+
+use std::sync::Arc;
+
+use muster_proto::limits;
+use muster_proto::pb::job_change::Action;
+use muster_proto::pb::{self, Cause, EndCause, Hold, JobState};
+
+use crate::actor::Actor;
+use crate::event::JobEvent;
+use crate::job::Job;
+use crate::machine::Machine;
+
+/// A run keeps this many signals for its agent to deliver.
+const SIGNALS_KEPT: usize = 32;
+const LAST_SIGNAL: i32 = 64;
+
+/// A record, or some of its tasks. They get a record of their own only once the change is certain.
+pub(super) struct Part {
+    pub job: Arc<Job>,
+    pub tasks: Option<pb::TaskSet>,
+}
+
+type Verdict = Result<(), pb::Refusal>;
+
+impl Machine {
+    pub(super) fn change_jobs(&mut self, actor: &Actor, change: pb::JobChange) -> Result<pb::Outcome, pb::Refusal> {
+        let action = change.action.ok_or_else(|| Cause::InvalidRequest.because("the request names no action"))?;
+        if change.targets.len() > limits::TARGETS_PER_CHANGE {
+            let limit = limits::TARGETS_PER_CHANGE;
+            return Err(Cause::InvalidRequest.because(format!("one request may name at most {limit} jobs")));
+        }
+        let mut outcome = pb::Outcome::default();
+        for target in change.targets {
+            if let Err(refusal) = self.change_target(actor, &target, &action) {
+                outcome.job_refusals.push(pb::JobRefusal { target: Some(target), refusal: Some(refusal) });
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// An array's tasks are at all stages, so it is enough that the action applies to some of them.
+    fn change_target(&mut self, actor: &Actor, target: &pb::JobTarget, action: &Action) -> Verdict {
+        let parts: Vec<Part> =
+            self.state.resolve(target).into_iter().map(|(job, tasks)| Part { job: job.clone(), tasks }).collect();
+        let verdicts = parts.iter().map(|part| self.change_part(actor, part, action));
+        let most_telling =
+            verdicts.min_by_key(|verdict| verdict.as_ref().err().map(|r| r.cause() == Cause::JobFinished));
+        most_telling.unwrap_or(Err(Cause::InvalidJobId.into()))
+    }
+
+    fn change_part(&mut self, actor: &Actor, part: &Part, action: &Action) -> Verdict {
+        actor.require_control(&self.state, &part.job)?;
+        match action {
+            Action::Requeue(requeue) => self.requeue_for(actor, &part.job, requeue.hold),
+            _ if part.job.state().is_finished() => Err(Cause::JobFinished.into()),
+            Action::Cancel(_) => self.cancel(actor, part),
+            Action::Signal(signal) => self.signal(&part.job, *signal),
+            Action::Hold(hold) => {
+                let by_admin = actor.is_admin() && *hold == i32::from(Hold::Admin);
+                self.set_hold(actor, part, if by_admin { Hold::Admin } else { Hold::User })
+            }
+            Action::Release(_) => self.set_hold(actor, part, Hold::None),
+            Action::Suspend(_) => self.suspend_for(actor, &part.job),
+            Action::Resume(_) => self.resume_for(actor, &part.job),
+            Action::Update(update) => self.update(actor, part, update),
+        }
+    }
+
+    fn ending_by(&self, actor: &Actor, cause: EndCause) -> pb::Ending {
+        pb::Ending { by_user: Some(actor.user.clone()), ..self.ending(cause) }
+    }
+
+    fn cancel(&mut self, actor: &Actor, part: &Part) -> Verdict {
+        let will_requeue = part.job.record.ending.as_ref().is_some_and(|ending| ending.requeue);
+        if part.job.state() == JobState::Completing && !will_requeue {
+            return Err(Cause::JobFinished.into());
+        }
+        let id = self.detach(part.job.id(), part.tasks.as_ref());
+        self.end(id, self.ending_by(actor, EndCause::Cancelled));
+        Ok(())
+    }
+
+    fn signal(&mut self, job: &Job, signal: pb::Signal) -> Verdict {
+        if !(1..=LAST_SIGNAL).contains(&signal.number) {
+            return Err(Cause::InvalidRequest.because(format!("there is no signal {}", signal.number)));
+        }
+        require_started(job)?;
+        self.edit_run(job.id(), JobEvent::Changed, |run| {
+            let sequence = run.signals.last().map_or(1, |last| last.sequence.saturating_add(1));
+            run.signals.push(pb::Signal { sequence, ..signal });
+            run.signals.drain(..run.signals.len().saturating_sub(SIGNALS_KEPT));
+        });
+        Ok(())
+    }
+
+    fn set_hold(&mut self, actor: &Actor, part: &Part, hold: Hold) -> Verdict {
+        if part.job.record.hold() == Hold::Admin && !actor.is_admin() {
+            return match hold {
+                Hold::None => actor.require_admin("release a job that an administrator held"),
+                _ => Ok(()),
+            };
+        }
+        if part.job.record.hold() != hold {
+            let id = self.detach(part.job.id(), part.tasks.as_ref());
+            self.edit_job(id, JobEvent::Changed, |job| job.record.set_hold(hold));
+        }
+        Ok(())
+    }
+
+    fn requeue_for(&mut self, actor: &Actor, job: &Job, hold: bool) -> Verdict {
+        if job.state() == JobState::Pending {
+            return Err(Cause::JobPending.into());
+        }
+        if !self.may_requeue(job) {
+            return Err(Cause::RequeueDisabled.because("it was submitted with --no-requeue, or JobRequeue is 0"));
+        }
+        if job.record.run.is_none() {
+            return Err(Cause::JobFinished.because("it never ran"));
+        }
+        if hold && job.record.hold() != Hold::Admin {
+            self.edit_job(job.id(), JobEvent::Changed, |job| job.record.set_hold(Hold::Requeued));
+        }
+        let ending = pb::Ending { requeue: true, ..self.ending_by(actor, EndCause::Requeued) };
+        if job.state().is_finished() {
+            self.requeue(job.id(), ending);
+        } else {
+            self.end(job.id(), ending);
+        }
+        Ok(())
+    }
+
+    fn suspend_for(&mut self, actor: &Actor, job: &Job) -> Verdict {
+        actor.require_admin("suspend a job")?;
+        require_started(job)?;
+        if job.is_ending() {
+            return Err(Cause::JobFinished.because("it is being preempted"));
+        }
+        self.suspend(job.id(), None);
+        Ok(())
+    }
+
+    /// If its CPUs have been taken, the planner resumes it once they are free.
+    fn resume_for(&mut self, actor: &Actor, job: &Job) -> Verdict {
+        actor.require_admin("resume a job")?;
+        let suspension = job.suspension().filter(|_| job.state() == JobState::Suspended);
+        let &suspension = suspension.ok_or(Cause::JobNotSuspended)?;
+        let lifted = pb::Suspension { until_lifted: false, ..suspension };
+        self.edit_run(job.id(), JobEvent::Changed, |run| run.suspension = Some(lifted));
+        // A preemptor's CPUs may look free while it waits for another victim.
+        if suspension.by_job == 0 {
+            self.resume(job.id());
+        }
+        Ok(())
+    }
+}
+
+fn require_started(job: &Job) -> Verdict {
+    match job.state() {
+        JobState::Pending => Err(Cause::JobPending.into()),
+        JobState::Running | JobState::Suspended => Ok(()),
+        _ => Err(Cause::JobFinished.into()),
+    }
+}

@@ -1,0 +1,110 @@
+//! The one way that the state changes. A refusal is an ordinary outcome and changes nothing, so each
+//! command checks everything before its first edit.
+
+mod admission;
+pub(crate) mod blobs;
+mod configure;
+mod control;
+mod decisions;
+pub(crate) mod dependency;
+mod ending;
+mod nodes;
+mod preemption;
+pub(crate) mod requests;
+pub(crate) mod shapes;
+mod submit;
+mod suspension;
+mod timers;
+mod update;
+
+use muster_proto::pb::{self, Cause, command, user_command};
+use muster_proto::{JobId, Timestamp, limits};
+
+pub(crate) use self::preemption::CLAIM_PATIENCE;
+use crate::machine::Machine;
+use crate::state::State;
+
+/// The end of the year 9999. Times stay below it, so that sums of them cannot overflow.
+const LAST_TIME: Timestamp = 253_402_300_799;
+
+impl Machine {
+    pub fn apply(&mut self, command: pb::Command) -> pb::Outcome {
+        self.advance_clock(command.time.min(LAST_TIME));
+        let mut outcome = pb::Outcome::default();
+        match command.kind {
+            Some(command::Kind::User(command)) => outcome = self.apply_once(command),
+            Some(command::Kind::Bootstrap(first)) if !self.state.is_configured() => {
+                outcome = self.configure("first start", first).unwrap_or_else(Into::into);
+            }
+            Some(command::Kind::News(news)) => outcome = self.hear(news).err().map(Into::into).unwrap_or_default(),
+            Some(command::Kind::Liveness(verdict)) => self.judge_nodes(&verdict),
+            Some(command::Kind::Decisions(decisions)) => self.decide(decisions),
+            Some(command::Kind::Tick(_)) => self.tick(),
+            Some(command::Kind::Bootstrap(_)) | None => {}
+        }
+        self.tell_dependents();
+        outcome
+    }
+
+    fn advance_clock(&mut self, time: Timestamp) {
+        let cluster = &mut self.state.cluster;
+        if time > cluster.time {
+            cluster.request_clock += (time - cluster.time).min(requests::LONGEST_STEP);
+            cluster.time = time;
+        }
+        self.requests.expire(cluster.request_clock, &mut self.writes);
+    }
+
+    /// Gives a repeated request its first outcome.
+    fn apply_once(&mut self, mut command: pb::UserCommand) -> pb::Outcome {
+        let uid = command.caller.as_ref().and_then(|caller| caller.user.as_ref()).map_or(0, |user| user.uid);
+        let Some(key) = requests::key(uid, &command.request_id) else {
+            return Cause::InvalidRequest.because(format!("a request id is {} bytes", limits::REQUEST_ID_BYTES)).into();
+        };
+        if let Some(first) = self.requests.outcome(&key) {
+            return first;
+        }
+        let notes = std::mem::take(&mut command.notes);
+        let mut outcome = self.apply_for_user(command).unwrap_or_else(Into::into);
+        outcome.notes.splice(0..0, notes);
+        if outcome.refusal.as_ref().is_none_or(|refusal| refusal.cause() != Cause::Conflict) {
+            self.requests.remember(key, &outcome, self.state.cluster.request_clock, &mut self.writes);
+        }
+        outcome
+    }
+
+    fn apply_for_user(&mut self, command: pb::UserCommand) -> Result<pb::Outcome, pb::Refusal> {
+        if !self.state.is_configured() {
+            return Err(Cause::Conflict.because("the cluster has no configuration yet"));
+        }
+        let actor = self.state.authorize(&command.caller.unwrap_or_default())?;
+        let done = |()| pb::Outcome::default();
+        match command.kind {
+            Some(user_command::Kind::Submit(submit)) => {
+                Ok(pb::Outcome { job_id: self.submit(&actor, submit)?.0, ..Default::default() })
+            }
+            Some(user_command::Kind::Jobs(change)) => self.change_jobs(&actor, change),
+            Some(user_command::Kind::Nodes(change)) => self.change_nodes(&actor, &change).map(done),
+            Some(user_command::Kind::Partition(change)) => self.set_partition(&actor, change).map(done),
+            Some(user_command::Kind::License(license)) => self.set_license(&actor, license).map(done),
+            Some(user_command::Kind::Configure(next)) => {
+                actor.require_admin("change the configuration")?;
+                self.configure(&actor.user.name, next)
+            }
+            Some(user_command::Kind::Refused(refusal)) => Err(refusal),
+            None => Err(Cause::InvalidRequest.because("the request asks for nothing")),
+        }
+    }
+}
+
+impl State {
+    /// The state as it would be after this submission, and the job's id.
+    pub fn with_trial(&self, command: pb::UserCommand) -> Result<(Self, JobId), pb::Refusal> {
+        if !matches!(command.kind, Some(user_command::Kind::Submit(_))) {
+            return Err(Cause::InvalidRequest.because("only a submission can be tried"));
+        }
+        let mut machine = Machine { state: self.clone(), ..Machine::default() };
+        let outcome = machine.apply_for_user(command)?;
+        Ok((machine.state, JobId(outcome.job_id)))
+    }
+}

@@ -1,0 +1,111 @@
+//! Evicting runs for a waiting job, which gets a claim on what they free.
+
+use std::collections::BTreeMap;
+
+use muster_proto::JobId;
+use muster_proto::pb::{self, EndCause, JobState, PreemptMode};
+
+use crate::event::JobEvent;
+use crate::job::Job;
+use crate::machine::Machine;
+use crate::occupancy::Occupancy;
+use crate::state::State;
+
+/// How long a claim outlasts the SIGKILL of its victims.
+pub const CLAIM_PATIENCE: i64 = 60;
+
+type Victims = BTreeMap<JobId, PreemptMode>;
+
+/// What will become of a run if nothing else happens.
+#[derive(PartialEq, Eq)]
+enum Fate {
+    Runs,
+    Stops,
+    Ends,
+}
+
+fn fate(job: &Job, victims: &Victims) -> Fate {
+    match victims.get(&job.id()) {
+        _ if job.is_ending() => Fate::Ends,
+        Some(PreemptMode::Cancel | PreemptMode::Requeue) => Fate::Ends,
+        Some(PreemptMode::Suspend) => Fate::Stops,
+        _ if job.suspension().is_some() => Fate::Stops,
+        _ => Fate::Runs,
+    }
+}
+
+impl State {
+    pub(crate) fn grace_time(&self, victim: &Job) -> u32 {
+        // A suspended run has no CPUs to spend one on.
+        let running = victim.placement().filter(|_| victim.state() == JobState::Running);
+        let partition = running.and_then(|placement| self.site.partition_named(&placement.partition));
+        partition.map_or(0, |partition| partition.grace_time)
+    }
+
+    fn occupancy_without(&self, node: &pb::NodeConfig, victims: &Victims) -> Occupancy {
+        let staying = self.runs_on(&node.name).filter(|(job, _)| fate(job, victims) != Fate::Ends);
+        let bookings = staying.filter_map(|(job, share)| {
+            let mut booking = job.booking(node, share, false)?;
+            if fate(job, victims) == Fate::Stops {
+                booking.cpus = 0;
+            }
+            Some(booking)
+        });
+        bookings.collect()
+    }
+
+    fn has_license_without(&self, wanted: &pb::LicenseCount, victims: &Victims) -> bool {
+        let keeps = |job: &Job| match fate(job, victims) {
+            Fate::Runs => true,
+            Fate::Stops => !self.site.preemption.suspend_releases_licenses,
+            Fate::Ends => false,
+        };
+        let held = self.license_holders(&wanted.name).filter(|job| keeps(job)).flat_map(|job| job.held_licenses());
+        let kept =
+            held.filter(|held| held.name == wanted.name).fold(0, |sum: u64, held| sum.saturating_add(held.count));
+        wanted.count <= self.license_total(&wanted.name).unwrap_or(0).saturating_sub(kept)
+    }
+}
+
+impl Machine {
+    pub(super) fn preempt(&mut self, id: JobId, preemption: pb::Preemption) {
+        let state = &self.state;
+        let Some((job, placement)) = self.job(id).zip(preemption.placement) else { return };
+        let victim = |victim: &pb::Victim| {
+            let job = state.job_of_run(victim.run?).filter(|job| !job.is_ending())?;
+            (victim.mode() != PreemptMode::Off).then_some((job.id(), victim.mode()))
+        };
+        let Some(victims) = preemption.victims.iter().map(victim).collect::<Option<Victims>>() else { return };
+        if job.record.claim.is_some()
+            || !state.has_nodes(&job, &placement, |node| state.occupancy_without(node, &victims))
+            || !placement.licenses.iter().all(|license| state.has_license_without(license, &victims))
+        {
+            return;
+        }
+
+        let claimant = self.detach_next_task(&job);
+        let graces = victims.into_iter().map(|(victim, mode)| self.evict(victim, mode, claimant));
+        let patience =
+            i64::from(graces.max().unwrap_or(0)) + i64::from(self.state.site.jobs.kill_wait) + CLAIM_PATIENCE;
+        let claim = pb::Claim {
+            placement: Some(placement),
+            victims: preemption.victims.iter().filter_map(|victim| victim.run).collect(),
+            made: self.now(),
+            expires: self.now() + patience,
+        };
+        self.edit_job(claimant, JobEvent::Changed, |job| job.record.claim = Some(Box::new(claim)));
+    }
+
+    /// Returns the grace time that the victim gets.
+    fn evict(&mut self, id: JobId, mode: PreemptMode, claimant: JobId) -> u32 {
+        let Some(victim) = self.job(id) else { return 0 };
+        if mode == PreemptMode::Suspend {
+            self.suspend(id, Some(claimant));
+            return 0;
+        }
+        let grace = self.state.grace_time(&victim);
+        let requeue = mode == PreemptMode::Requeue && self.may_requeue(&victim);
+        self.end(id, pb::Ending { requeue, by_job: claimant.0, grace, ..self.ending(EndCause::Preempted) });
+        grace
+    }
+}

@@ -1,0 +1,33 @@
+//! What `apply` tells the planner, the agents' streams and the log.
+
+use std::sync::Arc;
+
+use muster_proto::JobId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Job(JobId, JobEvent),
+    /// The node's record, bookings or assignment changed.
+    Node(Arc<str>),
+    /// A new configuration or a changed partition. Every job's shape and every node may differ.
+    Site,
+    /// A license's count was set.
+    Licenses,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobEvent {
+    /// Also for a record split off an array.
+    Submitted,
+    Started,
+    Suspended,
+    Resumed,
+    /// Its run has ended, or been told to, and nodes have yet to finish with it.
+    Ending,
+    Finished,
+    Requeued,
+    /// Any other change.
+    Changed,
+    /// Moved from the queue to history.
+    Purged,
+}

@@ -1,0 +1,184 @@
+//! What one pass has to say of each job that it left waiting. It is worked out when asked, so a pass
+//! pays nothing for the jobs that nobody looks at.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use itertools::Itertools;
+use muster_proto::JobId;
+use muster_proto::pb::{self, JobState, PartitionState, Reason};
+
+use super::pass::Progress;
+use super::queue::{Entry, ShapeKey};
+use super::standing::{Standings, damped};
+use crate::fit::{Fit, Room, Terms};
+use crate::job::Job;
+use crate::priority::{self, UNDAMPED};
+use crate::shape::{Route, Shape};
+use crate::site::NodeIndex;
+
+#[derive(Default)]
+pub struct Forecast {
+    pub(super) standings: Standings,
+    pub(super) progress: Arc<BTreeMap<JobId, Progress>>,
+    ranks: Memo<u32, BTreeMap<JobId, u64>>,
+    missing_nodes: Memo<ShapeKey, Vec<String>>,
+}
+
+struct Memo<K, V>(Mutex<BTreeMap<K, Arc<V>>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Ord, V> Memo<K, V> {
+    fn get(&self, key: K, work_out: impl FnOnce() -> V) -> Arc<V> {
+        let mut known = self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        known.entry(key).or_insert_with(|| Arc::new(work_out())).clone()
+    }
+}
+
+impl Forecast {
+    pub(super) fn new(standings: Standings, progress: Arc<BTreeMap<JobId, Progress>>) -> Self {
+        Self { standings, progress, ..Self::default() }
+    }
+
+    /// Empty for a job that does not wait, or that came after this pass.
+    pub fn outlook(&self, id: JobId) -> pb::Outlook {
+        let state = &self.standings.state;
+        let waits = |job: &&Arc<Job>| job.state() == JobState::Pending || self.standings.queue.suspended.contains(&id);
+        let Some(job) = state.job(id).filter(waits) else { return pb::Outlook::default() };
+        let mut outlook = pb::Outlook { expected_start: job.record.not_before, ..Default::default() };
+        if let Some((_, spot)) = self.progress.get(&id).and_then(|progress| progress.reserved.first()) {
+            outlook.expected_start = spot.start;
+            outlook.planned_partition = state.site().partition(spot.partition).name.clone();
+            outlook.planned_nodes = spot.nodes().map(|node| state.site().node(node).name.clone()).collect();
+        }
+        if job.state() == JobState::Pending {
+            outlook.priorities = self.priorities(job);
+            let highest = outlook.priorities.iter().map(|parts| parts.priority).max();
+            outlook.priority = highest.filter(|_| job.record.hold() == pb::Hold::None).unwrap_or(0);
+        }
+        let reason = self.reason(job, &mut outlook);
+        outlook.set_reason(reason);
+        outlook
+    }
+
+    /// Also puts in the outlook the facts behind it.
+    fn reason(&self, job: &Job, outlook: &mut pb::Outlook) -> Reason {
+        let (state, site) = (&self.standings.state, self.standings.state.site());
+        if let Some((suspension, placement)) = job.suspension().zip(job.placement()) {
+            let released = placement.licenses.iter().filter(|_| suspension.licenses_released);
+            outlook.shortages =
+                released.filter_map(|license| self.license_shortage(&license.name, license.count)).collect();
+            return if outlook.shortages.is_empty() { Reason::Resources } else { Reason::Licenses };
+        }
+        let progress = self.progress.get(&job.id());
+        if progress.is_some_and(|progress| progress.started == job.task_count()) {
+            return Reason::None;
+        }
+        if let Some(blocker) = state.blocker(job) {
+            return blocker;
+        }
+        if job.record.claim.is_some() {
+            return Reason::Preempting;
+        }
+        let Some(shape) = &job.shape else {
+            let refusal = crate::demand::Demand::new(&job.spec(), site).err();
+            outlook.obstacles = refusal.map(|refusal| refusal.details).unwrap_or_default();
+            return Reason::BadConstraints;
+        };
+        let routes = self.open_routes(job);
+        if routes.is_empty() {
+            outlook.obstacles = shape.refusal(site).details;
+            // The reason that takes the least to lift.
+            let reason = |route: &Route| match (route.obstacle, site.partition(route.terms.partition).state()) {
+                (Some(obstacle), _) => obstacle.reason(),
+                (None, PartitionState::Inactive) => Reason::PartitionInactive,
+                (None, _) => Reason::PartitionDown,
+            };
+            return shape.routes().iter().map(reason).min().unwrap_or(Reason::BadConstraints);
+        }
+        if outlook.planned_nodes.is_empty() {
+            let missing = self.missing_nodes.get(ShapeKey(shape.clone()), || self.missing_nodes(shape, &routes));
+            if !missing.is_empty() {
+                outlook.unavailable_nodes = missing.to_vec();
+                return Reason::NodesUnavailable;
+            }
+        }
+        let shortages = |option: &[(String, u64)]| {
+            option.iter().filter_map(|(name, count)| self.license_shortage(name, *count)).collect_vec()
+        };
+        let by_option = shape.demand().license_options().map(shortages).collect_vec();
+        if by_option.iter().all(|shortages| !shortages.is_empty()) {
+            outlook.shortages = by_option.concat();
+            return Reason::Licenses;
+        }
+        match progress {
+            Some(progress) if progress.waits_for_switches => Reason::Switches,
+            Some(progress) if progress.is_first => Reason::Resources,
+            _ => Reason::Priority,
+        }
+    }
+
+    /// The partitions that it could start in, best first.
+    pub(super) fn open_routes(&self, job: &Job) -> Vec<Terms> {
+        let entry = Entry::of(job, &self.standings.state);
+        entry.iter().flat_map(|entry| self.standings.places(entry)).flat_map(|place| &place.routes).copied().collect()
+    }
+
+    fn license_shortage(&self, name: &str, needed: u64) -> Option<pb::Shortage> {
+        let state = &self.standings.state;
+        let (free, total) = (state.licenses_free(name), state.license_total(name).unwrap_or(0));
+        (needed > free).then(|| pb::Shortage { tres: format!("license/{name}"), needed, free, total })
+    }
+
+    /// The nodes out of service that would suit it, if it cannot do without some of them.
+    fn missing_nodes(&self, shape: &Shape, routes: &[Terms]) -> Vec<String> {
+        let (state, site, demand) = (&self.standings.state, self.standings.state.site(), shape.demand());
+        let is_available = |node: NodeIndex| state.is_available(&site.node(node).name);
+        let mut missing = Vec::new();
+        for (terms, alternative) in routes.iter().cartesian_product(&demand.alternatives) {
+            let fit = Fit::new(site, demand, terms, alternative);
+            let offer = |index: NodeIndex| {
+                let node = Some(site.node(index)).filter(|node| !fit.excludes(index) && fit.suits(node))?;
+                fit.offer(index, &Room::whole(node))
+            };
+            let in_service = |node| offer(node).filter(|_| is_available(node));
+            let members = || site.nodes_of(terms.partition).iter().copied();
+            if fit.goal.choose(in_service, members().filter_map(in_service)).is_some() {
+                return Vec::new();
+            }
+            let required = demand.required.iter().copied().filter(|&node| !is_available(node)).collect_vec();
+            let others = members().filter(|&node| required.is_empty() && !is_available(node) && offer(node).is_some());
+            missing.extend(others.chain(required.iter().copied()));
+        }
+        missing.into_iter().sorted().dedup().map(|node| site.node(node).name.clone()).collect()
+    }
+
+    fn priorities(&self, job: &Job) -> Vec<pb::PriorityParts> {
+        let Standings { state, scales, now, .. } = &self.standings;
+        let Some(shape) = &job.shape else { return Vec::new() };
+        let ranks = (!self.standings.damping_steps().is_empty())
+            .then(|| self.ranks.get(job.uid, || self.standings.ranks_of(job.uid).collect()));
+        let rank = ranks.and_then(|ranks| ranks.get(&job.id()).copied());
+        let damping = if rank.is_some() { self.standings.damping(job, 0) } else { UNDAMPED };
+        let parts = |route| {
+            let shared = scales.shape_parts(state, shape, route);
+            let undamped = scales.priority(job, priority::shape_points(&shared), *now);
+            pb::PriorityParts {
+                priority: damped(u64::from(undamped) * u64::from(damping)),
+                undamped,
+                fixed: job.fixed_priority.is_some(),
+                age: state.site().priority.multifactor.then(|| scales.age(job, *now)),
+                nice: job.nice,
+                user_rank: rank.map_or(0, |rank| rank.try_into().unwrap_or(u32::MAX)),
+                damping: f64::from(damping) / f64::from(UNDAMPED),
+                ..shared
+            }
+        };
+        shape.routes().iter().map(parts).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! The one planner that starts, backfills and preempts.
+//!
+//! It follows `apply`'s events to keep a [`queue`] of lanes and the [`nodes`]' timelines. A [`pass`]
+//! takes the jobs in their [`standing`] order, and books each on a [`board`]: where a [`search`] finds
+//! room, or where [`victims`] can make some. The result is decisions for the log, and a [`Forecast`]
+//! for everything that it left waiting. docs/scheduling.md gives the rules as users see them.
+
+mod board;
+mod explain;
+mod forecast;
+mod held;
+mod nodes;
+mod pass;
+mod queue;
+mod search;
+mod standing;
+mod tenure;
+mod timeline;
+mod trial;
+mod turns;
+mod victims;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use muster_proto::{JobId, Timestamp, pb};
+
+use self::board::Board;
+pub use self::forecast::Forecast;
+use self::nodes::Nodes;
+use self::pass::{Outcome, Pass, Progress};
+use self::queue::Queue;
+use self::standing::{Kept, Standings, TaskId};
+use crate::event::Event;
+use crate::fit::Topology;
+use crate::priority::Scales;
+use crate::site::NodeIndex;
+use crate::state::State;
+
+/// While jobs wait, ages grow and runs overstay without any event.
+const SECONDS_BETWEEN_IDLE_PASSES: i64 = 30;
+
+/// Then a pass goes to the end of the queue whatever happens, so that every job is considered.
+const MOST_PASSES_CUT_SHORT: u32 = 3;
+
+/// How often one pass is made, for the sake of jobs in several partitions.
+const MOST_ROUNDS: u32 = 4;
+
+pub struct Plan {
+    pub decisions: pb::Decisions,
+    /// When to plan again if nothing happens.
+    pub wake_at: Option<Timestamp>,
+    pub forecast: Arc<Forecast>,
+}
+
+#[derive(Clone, Default)]
+pub struct Planner {
+    state: State,
+    scales: Arc<Scales>,
+    topology: Arc<Topology>,
+    queue: Queue,
+    nodes: Nodes,
+    changed_nodes: BTreeSet<NodeIndex>,
+    kept: Arc<BTreeMap<TaskId, Kept>>,
+    progress: Arc<BTreeMap<JobId, Progress>>,
+    passes_cut_short: u32,
+}
+
+impl Planner {
+    /// `events` are all that led to `state` from the one last observed. The first needs none.
+    pub fn observe(&mut self, state: &State, events: &[Event]) {
+        let before = std::mem::replace(&mut self.state, state.clone());
+        if !Arc::ptr_eq(before.site(), state.site()) || events.contains(&Event::Site) {
+            return self.start_afresh(&before);
+        }
+        let mut jobs = BTreeSet::new();
+        for event in events {
+            match event {
+                Event::Job(id, _) => drop(jobs.insert(*id)),
+                Event::Node(name) => self.changed_nodes.extend(state.site().node_index(name)),
+                Event::Site | Event::Licenses => {}
+            }
+        }
+        for id in jobs {
+            before.job(id).inspect(|job| self.queue.list(job, &before, false));
+            state.job(id).inspect(|job| self.queue.list(job, state, true));
+        }
+    }
+
+    fn start_afresh(&mut self, before: &State) {
+        let (state, site) = (&self.state, self.state.site());
+        self.scales = Arc::new(Scales::new(site));
+        self.topology = Arc::new(Topology::new(site));
+        self.queue = Queue::default();
+        state.jobs().for_each(|job| self.queue.list(job, state, true));
+        self.nodes = Nodes::new(site);
+        self.changed_nodes = site.nodes().map(|(index, _)| index).collect();
+        self.progress = Arc::default();
+        for Kept { nodes, .. } in Arc::make_mut(&mut self.kept).values_mut() {
+            *nodes = nodes.iter().filter_map(|&node| site.node_index(&before.site().node(node).name)).collect();
+            nodes.sort_unstable();
+        }
+    }
+
+    /// A long pass asks `has_news` now and then, and may stop early if so.
+    pub fn plan(&mut self, now: Timestamp, has_news: &mut dyn FnMut() -> bool) -> Plan {
+        let standings = self.standings(now);
+        let may_yield = self.passes_cut_short < MOST_PASSES_CUT_SHORT;
+        let (mut outcome, _) = self.pass(&standings, None, &mut || may_yield && has_news());
+        self.passes_cut_short = if outcome.complete { 0 } else { self.passes_cut_short + 1 };
+        if !outcome.complete {
+            self.carry_over(&mut outcome);
+        }
+        (self.kept, self.progress) = (Arc::new(outcome.kept), Arc::new(outcome.progress));
+        let idle_pass = (!self.queue.is_empty()).then_some(standings.now + SECONDS_BETWEEN_IDLE_PASSES);
+        Plan {
+            decisions: pb::Decisions {
+                assumed_site_revision: self.state.site().revision(),
+                decisions: outcome.decisions,
+            },
+            wake_at: outcome.wake_at.into_iter().chain(idle_pass).min(),
+            forecast: Arc::new(Forecast::new(standings, self.progress.clone())),
+        }
+    }
+
+    /// Jobs that the pass did not reach keep what the last one gave them.
+    fn carry_over(&self, outcome: &mut Outcome) {
+        let unreached = |id: &JobId| {
+            !outcome.progress.contains_key(id)
+                && self.state.job(*id).is_some_and(|job| job.state() == pb::JobState::Pending)
+        };
+        outcome
+            .kept
+            .extend(self.kept.iter().filter(|((id, _), _)| unreached(id)).map(|(task, kept)| (*task, kept.clone())));
+        let waiting = self.progress.iter().filter(|(id, progress)| unreached(id) && progress.started == 0);
+        outcome.progress.extend(waiting.map(|(id, progress)| (*id, progress.clone())).collect::<Vec<_>>());
+    }
+
+    fn standings(&mut self, now: Timestamp) -> Standings {
+        let now = now.max(self.state.time());
+        self.changed_nodes.extend(self.nodes.expired(now));
+        std::mem::take(&mut self.changed_nodes).into_iter().for_each(|node| self.nodes.read(node, &self.state, now));
+        Standings::new(self.state.clone(), self.queue.clone(), self.scales.clone(), self.kept.clone(), now)
+    }
+
+    /// A job with several places reserves at the first. If a later one turns out to offer an earlier
+    /// start, the pass is made again, since the jobs in between have planned around the wrong one.
+    fn pass<'a>(
+        &self,
+        standings: &'a Standings,
+        subject: Option<JobId>,
+        has_news: &mut dyn FnMut() -> bool,
+    ) -> (Outcome, Board<'a>) {
+        let (mut chosen_places, mut rounds) = (BTreeMap::new(), 1);
+        loop {
+            let board = Board::new(&standings.state, self.nodes.clone(), standings.now);
+            let (mut outcome, board) =
+                Pass::new(standings, &self.topology, board, subject, &chosen_places).run(has_news);
+            if outcome.better_places.is_empty() || rounds == MOST_ROUNDS {
+                return (outcome, board);
+            }
+            chosen_places.append(&mut outcome.better_places);
+            rounds += 1;
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Every node's timeline, and each partition's nodes that have a CPU to spare, best first.
+//!
+//! The planner keeps one of these for the runs alone. A pass books onto a copy, which shares every
+//! node that it leaves alone.
+
+use std::sync::Arc;
+
+use imbl::OrdSet;
+use muster_proto::{Timestamp, pb};
+
+use super::tenure::Tenure;
+use super::timeline::{ALREADY, Load, Stay, Timeline, Window};
+use crate::demand::GPU;
+use crate::fit::{Room, Terms};
+use crate::occupancy::{Booking, Occupancy};
+use crate::site::{NodeIndex, PartitionIndex, Site};
+use crate::state::State;
+
+#[derive(Clone, Debug)]
+pub struct NodePart {
+    pub booking: Booking,
+    /// Its partition, if that has a `MaxCPUsPerNode`.
+    capped: Option<PartitionIndex>,
+}
+
+impl NodePart {
+    pub fn new(booking: Booking, partition: Option<PartitionIndex>, site: &Site) -> Self {
+        Self { booking, capped: partition.filter(|&partition| site.partition(partition).max_cpus_per_node.is_some()) }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeLoad {
+    pub occupancy: Occupancy,
+    capped_cpus: Vec<(PartitionIndex, u32)>,
+}
+
+impl Load for NodeLoad {
+    type Part = NodePart;
+
+    fn add(&mut self, part: &NodePart) {
+        self.occupancy.add(&part.booking);
+        let Some(partition) = part.capped else { return };
+        match self.capped_cpus.iter_mut().find(|(other, _)| *other == partition) {
+            Some((_, cpus)) => *cpus = cpus.saturating_add(part.booking.cpus),
+            None => self.capped_cpus.push((partition, part.booking.cpus)),
+        }
+    }
+}
+
+impl NodeLoad {
+    /// Narrows the room to what this load leaves for such a job. False if it leaves nothing.
+    pub fn narrow(&self, room: &mut Room, node: &pb::NodeConfig, terms: &Terms, uid: u32) -> bool {
+        let taken = self.capped_cpus.iter().find(|(partition, _)| *partition == terms.partition).map_or(0, |c| c.1);
+        let allowed = terms.max_cpus_per_node.map_or(u32::MAX, |most| most.saturating_sub(taken));
+        room.cpus = room.cpus.min(self.occupancy.free_cpus(node, terms.ways)).min(allowed);
+        room.memory = room.memory.min(self.occupancy.free_memory(node));
+        for (position, free) in room.gres.iter_mut().enumerate() {
+            *free = self.occupancy.free_gres(node, position).min(*free);
+        }
+        room.cpus > 0 && self.occupancy.admits(uid, terms.exclusive_user)
+    }
+}
+
+/// Sorts nodes: by weight, and then the fullest first, so that whole nodes and GPUs stay free.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Preference {
+    weight: u32,
+    free_gpus: u64,
+    idle: bool,
+    free_cpus: u32,
+}
+
+impl Preference {
+    pub fn new(node: &pb::NodeConfig, occupancy: &Occupancy) -> Self {
+        let gpus = node.gres.iter().enumerate().filter(|(_, gres)| gres.name == GPU);
+        Self {
+            weight: node.weight,
+            free_gpus: gpus.map(|(at, _)| occupancy.free_gres(node, at)).fold(0, u64::saturating_add),
+            idle: occupancy.is_empty(),
+            free_cpus: occupancy.free_cpus(node, 1),
+        }
+    }
+
+    fn in_partition(self, partition: PartitionIndex, site: &Site) -> Self {
+        if site.partition(partition).least_loaded_nodes || site.selection.least_loaded_nodes {
+            Self { weight: self.weight, free_cpus: u32::MAX - self.free_cpus, ..Self::default() }
+        } else {
+            self
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Line {
+    available: bool,
+    timeline: Timeline<NodeLoad>,
+    /// None unless it is available and has a CPU to spare or to share.
+    preference: Option<Preference>,
+}
+
+#[derive(Clone, Default)]
+pub struct Nodes {
+    site: Arc<Site>,
+    lines: Vec<Arc<Line>>,
+    open: Vec<OrdSet<(Preference, NodeIndex)>>,
+    /// When each node's first stay ends. Should its run outlast that, the node is read again.
+    expiries: OrdSet<(Timestamp, NodeIndex)>,
+}
+
+impl Nodes {
+    /// With no node available until it has been read.
+    pub fn new(site: &Arc<Site>) -> Self {
+        let unread = Arc::new(Line { available: false, timeline: Timeline::new(Vec::new()), preference: None });
+        Self {
+            site: site.clone(),
+            lines: vec![unread; site.nodes().len()],
+            open: vec![OrdSet::new(); site.partitions().len()],
+            expiries: OrdSet::new(),
+        }
+    }
+
+    /// Replaces the node's timeline with the runs that the state has on it.
+    pub fn read(&mut self, index: NodeIndex, state: &State, now: Timestamp) {
+        let site = state.site();
+        let node = site.node(index);
+        let stays = state.runs_on(&node.name).filter_map(|(job, share)| {
+            let partition = site.partition_index(&job.placement()?.partition);
+            Some(Tenure::of(job, site, now).stay(job, NodePart::new(job.booking(node, share, false)?, partition, site)))
+        });
+        let timeline = Timeline::new(stays.collect());
+        if let Some(expiry) = self.timeline(index).next_change(ALREADY) {
+            self.expiries.remove(&(expiry, index));
+        }
+        self.expiries.extend(timeline.next_change(ALREADY).map(|expiry| (expiry, index)));
+        let line = &mut self.lines[index.0 as usize];
+        *line = Arc::new(Line { available: state.is_available(&node.name), timeline, preference: line.preference });
+        self.sort(index, now);
+    }
+
+    pub fn expired(&self, now: Timestamp) -> impl Iterator<Item = NodeIndex> + '_ {
+        self.expiries.range(..=(now, NodeIndex(u32::MAX))).map(|&(_, node)| node)
+    }
+
+    pub fn change(&mut self, index: NodeIndex, now: Timestamp, change: impl FnOnce(&mut Timeline<NodeLoad>)) {
+        change(&mut Arc::make_mut(&mut self.lines[index.0 as usize]).timeline);
+        self.sort(index, now);
+    }
+
+    /// Keeps every later job of this pass off the node.
+    pub fn close(&mut self, index: NodeIndex, now: Timestamp) {
+        if self.is_available(index) {
+            Arc::make_mut(&mut self.lines[index.0 as usize]).available = false;
+            self.sort(index, now);
+        }
+    }
+
+    fn sort(&mut self, index: NodeIndex, now: Timestamp) {
+        let (node, line) = (self.site.node(index), &mut self.lines[index.0 as usize]);
+        let occupancy = &line.timeline.at(now).occupancy;
+        let is_open = line.available && (occupancy.free_cpus(node, 1) > 0 || occupancy.shares_cpus());
+        let (before, after) = (line.preference, is_open.then(|| Preference::new(node, occupancy)));
+        if before == after {
+            return;
+        }
+        Arc::make_mut(line).preference = after;
+        for &partition in self.site.partitions_of(index) {
+            let (open, site) = (&mut self.open[partition.0 as usize], &self.site);
+            if let Some(before) = before {
+                open.remove(&(before.in_partition(partition, site), index));
+            }
+            open.extend(after.map(|after| (after.in_partition(partition, site), index)));
+        }
+    }
+
+    pub fn is_available(&self, index: NodeIndex) -> bool {
+        self.lines[index.0 as usize].available
+    }
+
+    pub fn timeline(&self, index: NodeIndex) -> &Timeline<NodeLoad> {
+        &self.lines[index.0 as usize].timeline
+    }
+
+    pub fn stays(&self, index: NodeIndex) -> &[Stay<NodePart>] {
+        self.timeline(index).stays()
+    }
+
+    pub fn open(&self, partition: PartitionIndex) -> impl Iterator<Item = NodeIndex> + '_ {
+        self.open[partition.0 as usize].iter().map(|&(_, node)| node)
+    }
+
+    /// Sets `room` to what is free throughout the window. False if such a job can have nothing.
+    pub fn room(&self, index: NodeIndex, window: &Window, terms: &Terms, uid: u32, room: &mut Room) -> bool {
+        let node = self.site.node(index);
+        room.reset(node);
+        self.timeline(index).peaks(window).all(|(_, load)| load.narrow(room, node, terms, uid))
+    }
+}

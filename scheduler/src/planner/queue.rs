@@ -1,0 +1,174 @@
+//! The jobs that the planner has to think about, kept up to date from `apply`'s events.
+//!
+//! Waiting jobs fall into lanes: one owner's, of one shape and nice value. A lane's order never changes
+//! with time, and if its first job cannot start then none can, so a pass need not read the rest.
+
+use std::cmp::Ordering;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use muster_proto::pb::{self, JobState};
+use muster_proto::{JobId, Timestamp};
+
+use crate::job::Job;
+use crate::priority::waiting_since;
+use crate::shape::Shape;
+use crate::state::State;
+
+/// Compares by what is asked for.
+#[derive(Clone, Debug)]
+pub struct ShapeKey(pub Arc<Shape>);
+
+impl Ord for ShapeKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.0.demand().cmp(other.0.demand()) }
+    }
+}
+
+impl PartialOrd for ShapeKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ShapeKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ShapeKey {}
+
+/// Breaks ties of priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seniority {
+    since: Timestamp,
+    origin: JobId,
+    task: u32,
+    pub job: JobId,
+}
+
+impl Seniority {
+    const LAST: Self = Self { since: Timestamp::MAX, origin: JobId::MAX, task: u32::MAX, job: JobId::MAX };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub uid: u32,
+    nice: i32,
+    fixed_priority: Option<u32>,
+    pub shape: ShapeKey,
+    pub seniority: Seniority,
+}
+
+impl Entry {
+    /// None unless the job waits for nothing but resources, or its array's throttle.
+    pub fn of(job: &Job, state: &State) -> Option<Self> {
+        let waits = job.state() == JobState::Pending && job.record.eligible != 0 && job.record.claim.is_none();
+        let shape = job.shape.as_ref().filter(|shape| waits && shape.can_ever_run())?;
+        Some(Self {
+            uid: job.uid,
+            nice: job.nice,
+            fixed_priority: job.fixed_priority,
+            shape: ShapeKey(shape.clone()),
+            seniority: Seniority {
+                since: waiting_since(job, &state.site().priority).unwrap_or(0),
+                origin: job.origin(),
+                task: job.record.tasks.as_ref().and_then(pb::TaskSet::first).unwrap_or(0),
+                job: job.id(),
+            },
+        })
+    }
+
+    fn end_of_lane(&self) -> Self {
+        Self { seniority: Seniority::LAST, ..self.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    waiting: OrdSet<Entry>,
+    pub claimants: OrdSet<JobId>,
+    /// Those that resume as soon as there is room.
+    pub suspended: OrdSet<JobId>,
+    /// Jobs that have started or have a claim, by owner.
+    started: OrdMap<u32, u64>,
+    /// Runs that a higher tier could evict, by their tier.
+    preemptable: OrdMap<u32, u64>,
+    /// Jobs that keep other users off their nodes, or would, by owner.
+    exclusive_users: OrdMap<u32, u64>,
+}
+
+fn count(counts: &mut OrdMap<u32, u64>, key: u32, present: bool) {
+    let count = counts.entry(key).or_default();
+    *count = if present { *count + 1 } else { *count - 1 };
+    if *count == 0 {
+        counts.remove(&key);
+    }
+}
+
+impl Queue {
+    /// Adds the job as it is in that state, or takes it out again.
+    pub fn list(&mut self, job: &Job, state: &State, present: bool) {
+        let set = |set: &mut OrdSet<JobId>| if present { set.insert(job.id()) } else { set.remove(&job.id()) };
+        if let Some(entry) = Entry::of(job, state) {
+            if present {
+                self.waiting.insert(entry)
+            } else {
+                self.waiting.remove(&entry)
+            };
+        }
+        if job.record.claim.is_some() {
+            set(&mut self.claimants);
+        }
+        if job.state() == JobState::Suspended && job.suspension().is_some_and(|s| !s.until_lifted) {
+            set(&mut self.suspended);
+        }
+        let runs = job.run().is_some() && !job.is_ending();
+        if runs || job.record.claim.is_some() {
+            count(&mut self.started, job.uid, present);
+        }
+        let asks_alone = |shape: &Arc<Shape>| shape.routes().iter().any(|route| route.terms.exclusive_user);
+        let is_alone = job.placement().map_or(job.shape.as_ref().is_some_and(asks_alone), |run| run.exclusive_user);
+        if is_alone && !job.state().is_finished() {
+            count(&mut self.exclusive_users, job.uid, present);
+        }
+        let partition = job.placement().filter(|_| runs).and_then(|run| state.site().partition_named(&run.partition));
+        if let Some(partition) =
+            partition.filter(|partition| state.site().preempt_mode(partition) != pb::PreemptMode::Off)
+        {
+            count(&mut self.preemptable, partition.priority_tier, present);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.claimants.is_empty() && self.suspended.is_empty()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.waiting.iter()
+    }
+
+    /// The first entry of each lane, by owner.
+    pub fn lanes(&self) -> impl Iterator<Item = &Entry> {
+        std::iter::successors(self.waiting.get_min(), |entry| self.waiting.get_next(&entry.end_of_lane()))
+    }
+
+    pub fn next_in_lane(&self, entry: &Entry) -> Option<&Entry> {
+        self.waiting.range::<_, Entry>((Bound::Excluded(entry), Bound::Included(&entry.end_of_lane()))).next()
+    }
+
+    pub fn started_by(&self, uid: u32) -> u64 {
+        self.started.get(&uid).copied().unwrap_or(0)
+    }
+
+    /// Whether who owns a job can decide where it fits.
+    pub fn has_exclusive_users(&self) -> bool {
+        !self.exclusive_users.is_empty()
+    }
+
+    pub fn has_prey_below(&self, tier: u32) -> bool {
+        self.preemptable.get_min().is_some_and(|(lowest, _)| *lowest < tier)
+    }
+}

@@ -1,0 +1,181 @@
+//! Finding a job a spot on the board without disturbing anyone: now, or as early as can be.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use itertools::Itertools;
+use muster_proto::{Seconds, Timestamp};
+
+use super::board::{Board, LicenseCounts, Spot};
+use super::nodes::Preference;
+use super::tenure::needed_from;
+use super::timeline::Window;
+use crate::demand::Demand;
+use crate::fit::{Fit, Goal, Offer, Room, Tally, Terms, Topology};
+use crate::occupancy::Occupancy;
+use crate::site::NodeIndex;
+
+pub struct Search<'a> {
+    pub board: &'a Board<'a>,
+    pub topology: &'a Topology,
+    pub demand: &'a Demand,
+    pub uid: u32,
+    /// The nodes of its last reservation, in ascending order. It keeps them if it can, so that it does
+    /// not push aside the reservations that were fitted around it.
+    pub kept: &'a [NodeIndex],
+    /// Until then it wants no more switches than it asked for.
+    pub choosy_until: Timestamp,
+    /// Set when it turns down nodes for that reason.
+    pub declined: Cell<bool>,
+}
+
+/// The shortest time limit that the job would accept.
+pub fn least_time(demand: &Demand, terms: &Terms) -> Seconds {
+    demand.time_min.map_or(terms.time_limit, |least| least.min(terms.time_limit))
+}
+
+impl<'a> Search<'a> {
+    pub fn fits<'b>(&'b self, terms: &'b Terms) -> impl Iterator<Item = Fit<'b>> {
+        self.demand.alternatives.iter().map(|alternative| Fit::new(self.board.site, self.demand, terms, alternative))
+    }
+
+    pub fn may_use(&self, fit: &Fit, node: NodeIndex) -> bool {
+        self.board.nodes.is_available(node) && !fit.excludes(node) && fit.suits(self.board.site.node(node))
+    }
+
+    /// The nodes that the job could be given, whatever is on them.
+    pub fn candidates<'b>(&'b self, fit: &'b Fit) -> impl Iterator<Item = NodeIndex> + 'b {
+        let Goal { required, max_nodes, .. } = fit.goal;
+        let nodes = if required.len() >= max_nodes { required } else { self.board.site.nodes_of(fit.terms.partition) };
+        nodes.iter().copied().filter(|&node| self.may_use(fit, node))
+    }
+
+    fn offer(&self, fit: &Fit, node: NodeIndex, window: &Window, room: &mut Room) -> Option<Offer> {
+        let has_room = self.board.nodes.room(node, window, fit.terms, self.uid, room);
+        (has_room && self.may_use(fit, node)).then(|| fit.offer(node, room))?
+    }
+
+    pub fn licenses(&self, window: &Window) -> Option<&'a LicenseCounts> {
+        self.demand.license_options().find(|licenses| self.board.has_licenses(licenses, window))
+    }
+
+    pub fn now(&self, terms: &Terms) -> Option<Spot> {
+        let limits = [terms.time_limit, least_time(self.demand, terms)];
+        let mut spot = limits.into_iter().dedup().find_map(|limit| {
+            let window = needed_from(self.board.now, limit);
+            let licenses = self.licenses(&window)?;
+            let mut spots = self.fits(terms).filter_map(|fit| {
+                let site = self.board.site;
+                let offers = || {
+                    let kept =
+                        self.kept.iter().copied().filter(|&node| site.partitions_of(node).contains(&terms.partition));
+                    let others = self.board.nodes.open(terms.partition).filter(|node| !self.keeps(*node));
+                    let (fit, window, mut room) = (&fit, &window, Room::default());
+                    kept.chain(others).filter_map(move |node| self.offer(fit, node, window, &mut room))
+                };
+                self.spot(&fit, &window, limit, licenses, offers)
+            });
+            if self.demand.counts.spread { spots.min_by_key(|spot| Reverse(spot.portions.len())) } else { spots.next() }
+        })?;
+        self.board.stretch(&mut spot, terms);
+        Some(spot)
+    }
+
+    fn keeps(&self, node: NodeIndex) -> bool {
+        self.kept.binary_search(&node).is_ok()
+    }
+
+    /// `offers` lists all that there are for the window, best first.
+    fn spot<I: Iterator<Item = Offer>>(
+        &self,
+        fit: &Fit,
+        window: &Window,
+        limit: Seconds,
+        licenses: &LicenseCounts,
+        offers: impl Fn() -> I,
+    ) -> Option<Spot> {
+        let mut room = Room::default();
+        let mut chosen = fit.goal.choose(|node| self.offer(fit, node, window, &mut room), offers())?;
+        let span = |chosen: &[Offer]| self.topology.span(chosen.iter().map(|offer| offer.node));
+        if span(&chosen) > 1 {
+            let closer = self.topology.choose(&fit.goal, &offers().collect_vec());
+            // Under a low switch there may be fewer nodes than a job with a range could have.
+            let suits = |closer: &Vec<Offer>| {
+                let as_many = closer.len() >= chosen.len().min(fit.goal.wanted_nodes) || self.demand.switches.is_some();
+                as_many && span(closer) < span(&chosen)
+            };
+            chosen = closer.filter(suits).unwrap_or(chosen);
+        }
+        if window.start < self.choosy_until
+            && self.demand.switches.is_some_and(|(most, _)| span(&chosen) > most as usize)
+        {
+            self.declined.set(true);
+            return None;
+        }
+        let room_of = |node| self.board.nodes.room(node, window, fit.terms, self.uid, &mut room).then(|| room.clone());
+        let portions = fit.lay_out(&chosen, self.uid, room_of)?;
+        Some(Spot { partition: fit.terms.partition, start: window.start, limit, portions, licenses: licenses.to_vec() })
+    }
+
+    /// The earliest spot that starts within `starts`. Of two that start together, the first route's.
+    pub fn earliest(&self, routes: &[Terms], starts: Window) -> Option<Spot> {
+        let mut best: Option<Spot> = None;
+        for fit in routes.iter().flat_map(|terms| self.fits(terms)) {
+            let before = best.as_ref().map_or(starts.end, |best| best.start);
+            best = self.sweep(&fit, starts.start..before).or(best);
+        }
+        best
+    }
+
+    /// Walks forward in time, looking at a node again only when its load changes. In between its offer
+    /// can only shrink, so the tally errs on the hopeful side, and is corrected when it says yes.
+    fn sweep(&self, fit: &Fit, starts: Window) -> Option<Spot> {
+        let limit = least_time(self.demand, fit.terms);
+        let goal = fit.goal;
+        let mut changes: BinaryHeap<_> = self.candidates(fit).map(|node| Reverse((starts.start, node))).collect();
+        // Each with the time since which the node has had one.
+        let mut offers = BTreeMap::<NodeIndex, (Offer, Timestamp)>::new();
+        let (mut tally, mut room, mut time) = (Tally::default(), Room::default(), starts.start);
+        while time < starts.end {
+            let window = needed_from(time, limit);
+            let Some(licenses) = self.licenses(&window) else {
+                time = self.board.next_license_change(&self.demand.licenses, time)?;
+                continue;
+            };
+            let mut revise = |node, offers: &mut BTreeMap<_, (Offer, Timestamp)>, tally: &mut Tally| {
+                let before = offers.remove(&node).inspect(|(offer, _)| tally.remove(&goal, &offer.amounts));
+                if let Some(offer) = self.offer(fit, node, &window, &mut room) {
+                    tally.add(&goal, &offer.amounts, 1);
+                    offers.insert(node, (offer, before.map_or(time, |(_, since)| since)));
+                }
+            };
+            while let Some(&Reverse((_, node))) = changes.peek().filter(|Reverse((due, _))| *due <= time) {
+                changes.pop();
+                revise(node, &mut offers, &mut tally);
+                changes.extend(self.board.nodes.timeline(node).next_change(time).map(|due| Reverse((due, node))));
+            }
+            if tally.reaches(&goal) && fit.goal.required.iter().all(|node| offers.contains_key(node)) {
+                offers.keys().copied().collect_vec().into_iter().for_each(|node| revise(node, &mut offers, &mut tally));
+                let ranked = self.rank_for_later(&offers, time);
+                if let Some(spot) = self.spot(fit, &window, limit, licenses, || ranked.iter().copied()) {
+                    return Some(spot);
+                }
+            }
+            let relents = Some(self.choosy_until).filter(|&until| until > time);
+            time = changes.peek().map(|Reverse((due, _))| *due).into_iter().chain(relents).min()?;
+        }
+        None
+    }
+
+    /// Nodes that are busy until then anyway come first, which leaves idle ones to other jobs.
+    fn rank_for_later(&self, offers: &BTreeMap<NodeIndex, (Offer, Timestamp)>, time: Timestamp) -> Vec<Offer> {
+        let mut ranked = offers.values().collect_vec();
+        ranked.sort_by_cached_key(|(offer, since)| {
+            let node = self.board.site.node(offer.node);
+            let occupancy: &Occupancy = &self.board.nodes.timeline(offer.node).at(time).occupancy;
+            (!self.keeps(offer.node), node.weight, Reverse(*since), Preference::new(node, occupancy))
+        });
+        ranked.into_iter().map(|(offer, _)| *offer).collect()
+    }
+}

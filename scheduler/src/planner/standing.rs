@@ -1,0 +1,184 @@
+//! Where jobs stand in the queue at one moment: tier, then damped priority, then seniority.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use muster_proto::pb::{self, PartitionState};
+use muster_proto::{JobId, Timestamp};
+
+use super::queue::{Entry, Queue, Seniority, ShapeKey};
+use crate::fit::Terms;
+use crate::job::Job;
+use crate::priority::{self, Scales, UNDAMPED};
+use crate::shape::Shape;
+use crate::site::NodeIndex;
+use crate::state::State;
+
+/// Those of a job's partitions in which it has the same tier and priority. It has a turn for each place.
+#[derive(Debug)]
+pub struct Place {
+    pub tier: u32,
+    points: f64,
+    pub routes: Vec<Terms>,
+}
+
+/// A job, or one task of an array's record.
+pub type TaskId = (JobId, Option<u32>);
+
+/// What a job keeps from one pass to the next while it holds a reservation.
+#[derive(Clone, Debug)]
+pub struct Kept {
+    pub damping: u32,
+    pub nodes: Vec<NodeIndex>,
+}
+
+/// The lower, the sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    tier: Reverse<u32>,
+    /// In millionths, so that damping tells even among priorities of 1.
+    priority: Reverse<u64>,
+    seniority: Seniority,
+}
+
+impl Position {
+    pub fn tier(&self) -> u32 {
+        self.tier.0
+    }
+
+    pub fn priority(&self) -> u32 {
+        damped(self.priority.0)
+    }
+}
+
+pub fn damped(millionths: u64) -> u32 {
+    u32::try_from(millionths / u64::from(UNDAMPED)).unwrap_or(u32::MAX).max(1)
+}
+
+#[derive(Clone, Default)]
+pub struct Standings {
+    pub state: State,
+    pub queue: Queue,
+    pub scales: Arc<Scales>,
+    pub now: Timestamp,
+    kept: Arc<BTreeMap<TaskId, Kept>>,
+    places: BTreeMap<ShapeKey, Arc<[Place]>>,
+    /// The first entry of each lane, by owner.
+    lanes: Vec<Entry>,
+    /// Of the jobs that have a better factor than the last.
+    ranks: BTreeMap<JobId, u64>,
+}
+
+impl Standings {
+    pub fn new(
+        state: State,
+        queue: Queue,
+        scales: Arc<Scales>,
+        kept: Arc<BTreeMap<TaskId, Kept>>,
+        now: Timestamp,
+    ) -> Self {
+        let lanes = queue.lanes().cloned().collect_vec();
+        let mut this = Self { state, queue, scales, now, kept, ..Self::default() };
+        for Entry { shape, .. } in &lanes {
+            if !this.places.contains_key(shape) {
+                this.places.insert(shape.clone(), this.find_places(&shape.0));
+            }
+        }
+        this.lanes = lanes;
+        let special = priority::last_special_rank(this.damping_steps());
+        let owners = this.lanes.iter().map(|lane| lane.uid).dedup().filter(|_| special > 0);
+        this.ranks = owners.flat_map(|uid| this.ranks_of(uid).take_while(|&(_, rank)| rank <= special)).collect();
+        this
+    }
+
+    pub fn damping_steps(&self) -> &[pb::DampingStep] {
+        &self.state.site().priority.user_damping
+    }
+
+    fn find_places(&self, shape: &Shape) -> Arc<[Place]> {
+        let mut places = Vec::<Place>::new();
+        for route in shape.routes().iter().filter(|route| route.obstacle.is_none()) {
+            let partition = self.state.site().partition(route.terms.partition);
+            if !matches!(partition.state(), PartitionState::Up | PartitionState::Drain) {
+                continue;
+            }
+            let (tier, points) =
+                (partition.priority_tier, priority::shape_points(&self.scales.shape_parts(&self.state, shape, route)));
+            match places.iter_mut().find(|place| (place.tier, place.points) == (tier, points)) {
+                Some(place) => place.routes.push(route.terms),
+                None => places.push(Place { tier, points, routes: vec![route.terms] }),
+            }
+        }
+        places.sort_by(|a, b| b.tier.cmp(&a.tier).then(b.points.total_cmp(&a.points)));
+        places.into()
+    }
+
+    /// Best first. None while all of its partitions are closed to it.
+    pub fn places(&self, entry: &Entry) -> &[Place] {
+        self.places.get(&entry.shape).map_or(&[], |places| places)
+    }
+
+    pub fn lanes(&self) -> &[Entry] {
+        &self.lanes
+    }
+
+    pub fn job(&self, entry: &Entry) -> &Arc<Job> {
+        self.state.job(entry.seniority.job).expect("the queue follows the state")
+    }
+
+    /// The user's waiting jobs in order, each with the rank of its first task.
+    pub fn ranks_of(&self, uid: u32) -> impl Iterator<Item = (JobId, u64)> + '_ {
+        let own =
+            self.lanes[self.lanes.partition_point(|lane| lane.uid < uid)..].iter().take_while(|lane| lane.uid == uid);
+        let head = |entry| Some(Reverse((self.position_with(entry, self.places(entry).first()?, UNDAMPED), entry)));
+        let mut heads: BinaryHeap<_> = own.filter_map(head).collect();
+        let mut next_rank = self.queue.started_by(uid) + 1;
+        std::iter::from_fn(move || {
+            let Reverse((_, entry)) = heads.pop()?;
+            heads.extend(self.queue.next_in_lane(entry).and_then(head));
+            let (job, rank) = (self.job(entry), next_rank);
+            next_rank += job.task_count().min(self.state.array_room(job));
+            Some((job.id(), rank))
+        })
+    }
+
+    /// Jobs whose reservations have spared them some damping, and so may be out of their lanes' order.
+    pub fn spared(&self) -> impl Iterator<Item = JobId> + '_ {
+        let last = priority::damping(self.damping_steps(), u64::MAX);
+        self.kept.iter().filter(move |(_, kept)| kept.damping > last).map(|((job, _), _)| *job).dedup()
+    }
+
+    /// `nth` counts the record's tasks from 0.
+    pub fn kept(&self, job: &Job, nth: u64) -> Option<&Kept> {
+        self.kept.range((job.id(), None)..=(job.id(), Some(u32::MAX))).next()?;
+        self.kept.get(&task_id(job, nth))
+    }
+
+    /// In millionths.
+    pub fn damping(&self, job: &Job, nth: u64) -> u32 {
+        if job.fixed_priority.is_some() {
+            return UNDAMPED;
+        }
+        let rank = self.ranks.get(&job.id()).map_or(u64::MAX, |rank| rank + nth);
+        priority::damping(self.damping_steps(), rank).max(self.kept(job, nth).map_or(0, |kept| kept.damping))
+    }
+
+    pub fn position(&self, entry: &Entry, place: &Place, nth: u64) -> Position {
+        self.position_with(entry, place, self.damping(self.job(entry), nth))
+    }
+
+    fn position_with(&self, entry: &Entry, place: &Place, damping: u32) -> Position {
+        let priority = self.scales.priority(self.job(entry), place.points, self.now);
+        Position {
+            tier: Reverse(place.tier),
+            priority: Reverse(u64::from(priority) * u64::from(damping)),
+            seniority: entry.seniority,
+        }
+    }
+}
+
+pub fn task_id(job: &Job, nth: u64) -> TaskId {
+    (job.id(), job.record.tasks.as_ref().and_then(|tasks| tasks.iter().nth(nth as usize)))
+}

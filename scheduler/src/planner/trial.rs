@@ -1,0 +1,58 @@
+//! `sbatch --test-only`: a pass over a copy of the state with one more job in it.
+
+use std::cell::Cell;
+
+use muster_proto::Timestamp;
+use muster_proto::pb::{self, Cause, decision};
+
+use super::Planner;
+use super::search::Search;
+use crate::event::{Event, JobEvent};
+
+impl Planner {
+    /// Jobs ahead that hold no reservation are left out of the estimate.
+    pub fn trial(&mut self, now: Timestamp, command: pb::UserCommand) -> Result<pb::Trial, pb::Refusal> {
+        let (state, id) = self.state.with_trial(command)?;
+        let mut planner = self.clone();
+        planner.observe(&state, &[Event::Job(id, JobEvent::Submitted)]);
+        let standings = planner.standings(now);
+        let (outcome, mut board) = planner.pass(&standings, Some(id), &mut || false);
+        let trial =
+            |start, placement| pb::Trial { job_id: id.0, start, placement: Some(placement), victims: Vec::new() };
+
+        match outcome.decisions.into_iter().find(|decision| decision.job == id.0).and_then(|decision| decision.kind) {
+            Some(decision::Kind::Start(placement)) => return Ok(trial(board.now, placement)),
+            Some(decision::Kind::Preempt(pb::Preemption { placement: Some(placement), victims })) => {
+                let victims = victims.iter().filter_map(|victim| Some(victim.run?.job)).collect();
+                return Ok(pb::Trial { victims, ..trial(board.now, placement) });
+            }
+            _ => {}
+        }
+        if let Some((_, spot)) = outcome.progress.get(&id).and_then(|progress| progress.reserved.first()) {
+            return Ok(trial(spot.start, spot.placement(board.site)));
+        }
+
+        // It is held back, or its partitions are closed: say where it would go once that is over.
+        let job = state.job(id).ok_or(Cause::InvalidJobId)?;
+        let shape = job.shape.as_ref().ok_or(Cause::InvalidRequest)?;
+        if !shape.can_ever_run() {
+            return Err(shape.refusal(board.site));
+        }
+        board.read_licenses(&shape.demand().licenses);
+        let search = Search {
+            board: &board,
+            topology: &self.topology,
+            demand: shape.demand(),
+            uid: job.uid,
+            kept: &[],
+            choosy_until: 0,
+            declined: Cell::new(false),
+        };
+        let routes: Vec<_> = shape.routes().iter().filter(|route| route.obstacle.is_none()).map(|r| r.terms).collect();
+        let spot = search.earliest(&routes, board.now.max(job.record.not_before)..Timestamp::MAX);
+        let spot = spot.ok_or_else(|| {
+            Cause::NodeConfigUnavailable.because("too few of the nodes or licenses that it needs are in service")
+        })?;
+        Ok(trial(spot.start, spot.placement(board.site)))
+    }
+}

@@ -1,0 +1,110 @@
+//! Jobs as commands see them.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use muster_proto::{JobId, UNLIMITED, pb};
+use prost::Message;
+
+use crate::actor::Actor;
+use crate::state::State;
+
+/// The hashes under which a job's script and environment are stored.
+#[derive(Clone, Debug)]
+pub struct Payload {
+    pub script: Bytes,
+    pub environment: Bytes,
+}
+
+impl State {
+    /// Without an outlook, which only the leader has.
+    pub fn job_view(&self, id: JobId) -> Option<pb::JobView> {
+        let job = self.job(id)?;
+        let mut view = view(job.record.clone(), job.spec(), job.shape.as_ref().map(|shape| shape.footprint()));
+        view.array = job.array_id().and_then(|id| self.arrays.get(&id)).copied();
+        view.footprint.get_or_insert_default().requeue = job.requeue.unwrap_or(self.site.jobs.requeue);
+        Some(view)
+    }
+
+    /// For the job's owner or an administrator.
+    pub fn payload(&self, actor: &Actor, id: JobId) -> Result<Payload, pb::Refusal> {
+        actor.require_control(self, self.job(id).ok_or(pb::Cause::InvalidJobId)?)?;
+        self.launch_payload(id).ok_or(pb::Cause::InvalidJobId.into())
+    }
+
+    /// For the node that runs the job.
+    pub fn launch_payload(&self, id: JobId) -> Option<Payload> {
+        let spec = self.job(id)?.spec();
+        Some(Payload { script: spec.script_hash, environment: spec.environment_hash })
+    }
+
+    /// Whether a job, or every task of an array, has finished. None once it has left the queue.
+    pub fn job_end(&self, id: JobId) -> Option<pb::JobEnd> {
+        let finished = match self.index.arrays.get(&id) {
+            Some(tally) => tally.unfinished == 0,
+            None => self.job(id)?.state().is_finished(),
+        };
+        if !finished {
+            return Some(pb::JobEnd::default());
+        }
+        let exits = self.resolve(&id.into()).into_iter().filter_map(|(job, _)| job.record.run.as_ref()?.exit);
+        Some(pb::JobEnd { finished, exit: exits.max_by_key(|exit| (exit.code, exit.signal)) })
+    }
+}
+
+/// A job from history.
+pub fn historic_view(stored: pb::StoredJob) -> pb::JobView {
+    view(stored.record.unwrap_or_default(), pb::JobSpec::decode(stored.spec).unwrap_or_default(), None)
+}
+
+fn view(record: pb::JobRecord, spec: pb::JobSpec, asked: Option<pb::Footprint>) -> pb::JobView {
+    let asked = asked.unwrap_or_else(|| as_written(&spec.request.clone().unwrap_or_default()));
+    let footprint = match record.run.as_ref().and_then(|run| run.placement.as_ref()) {
+        Some(placement) => as_placed(placement, asked),
+        None => asked,
+    };
+    pb::JobView {
+        record: Some(record),
+        spec: Some(pb::JobSpec { script_hash: Bytes::new(), environment_hash: Bytes::new(), ..spec }),
+        footprint: Some(footprint),
+        ..Default::default()
+    }
+}
+
+/// For a request that the configuration can no longer make sense of.
+fn as_written(request: &pb::JobRequest) -> pb::Footprint {
+    let nodes = request.min_nodes.unwrap_or(1);
+    let (tasks, cpus_per_task) = (request.tasks.unwrap_or(nodes), request.cpus_per_task.unwrap_or(1));
+    pb::Footprint {
+        nodes,
+        tasks,
+        cpus: tasks.saturating_mul(cpus_per_task),
+        min_cpus_per_node: cpus_per_task,
+        memory: request.memory,
+        time_limit: request.time_limit.unwrap_or(UNLIMITED),
+        ..Default::default()
+    }
+}
+
+fn as_placed(placement: &pb::Placement, asked: pb::Footprint) -> pb::Footprint {
+    let shares = &placement.shares;
+    let total = |of: fn(&pb::Share) -> u64| shares.iter().map(of).fold(0, u64::saturating_add);
+    let count = |of| total(of).try_into().unwrap_or(u32::MAX);
+    let mut gres = BTreeMap::<(&String, &String), u64>::new();
+    for share in shares.iter().flat_map(|share| &share.gres) {
+        let sum = gres.entry((&share.name, &share.model)).or_default();
+        *sum = sum.saturating_add(share.count);
+    }
+    let booked_memory = total(|share| share.memory);
+    pb::Footprint {
+        nodes: count(|_| 1),
+        cpus: count(|share| share.cpus.into()),
+        tasks: count(|share| share.tasks.into()),
+        total_memory: if booked_memory > 0 { booked_memory } else { asked.total_memory },
+        gres: (gres.into_iter())
+            .map(|((name, model), count)| pb::GresCount { name: name.clone(), model: model.clone(), count })
+            .collect(),
+        time_limit: placement.time_limit,
+        ..asked
+    }
+}

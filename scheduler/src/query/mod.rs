@@ -1,0 +1,8 @@
+//! Reading the state: what commands and agents are shown.
+
+mod jobs;
+mod nodes;
+mod select;
+
+pub use jobs::{Payload, historic_view};
+pub use select::Selection;

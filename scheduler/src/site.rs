@@ -1,0 +1,152 @@
+//! The configuration in force, indexed for lookup.
+//!
+//! Stored records name nodes and partitions; the dense indexes here last only as long as one `Site`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use muster_proto::pb;
+
+/// A node's place in the configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeIndex(pub u32);
+
+/// A partition's place in the configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionIndex(pub u32);
+
+#[derive(Debug, Default)]
+pub struct Site {
+    revision: u64,
+    version: pb::ConfigVersion,
+    node_indexes: BTreeMap<Arc<str>, NodeIndex>,
+    partition_indexes: BTreeMap<String, PartitionIndex>,
+    partition_nodes: Vec<Vec<NodeIndex>>,
+    node_partitions: Vec<Vec<PartitionIndex>>,
+    features: BTreeSet<String>,
+    licenses: BTreeMap<String, u64>,
+    // The sections that `version` holds as options, so that readers need not unwrap them.
+    pub selection: pb::SelectionConfig,
+    pub jobs: pb::JobConfig,
+    pub node_policy: pb::NodePolicy,
+    pub planner: pb::PlannerConfig,
+    pub priority: pb::PriorityConfig,
+    pub preemption: pb::PreemptionConfig,
+}
+
+impl Site {
+    pub fn new(revision: u64, mut version: pb::ConfigVersion) -> Self {
+        let config = version.site.get_or_insert_default();
+        let node_indexes: BTreeMap<Arc<str>, _> =
+            config.nodes.iter().zip(0..).map(|(n, i)| (n.name.as_str().into(), NodeIndex(i))).collect();
+        let mut node_partitions = vec![Vec::new(); config.nodes.len()];
+        let mut partition_nodes = Vec::new();
+        for (partition, index) in config.partitions.iter().zip(0..) {
+            let members: BTreeSet<NodeIndex> =
+                partition.nodes.iter().filter_map(|n| node_indexes.get(n.as_str()).copied()).collect();
+            members.iter().for_each(|node| node_partitions[node.0 as usize].push(PartitionIndex(index)));
+            partition_nodes.push(members.into_iter().collect());
+        }
+        Self {
+            revision,
+            partition_indexes: (config.partitions.iter().zip(0..))
+                .map(|(p, i)| (p.name.clone(), PartitionIndex(i)))
+                .collect(),
+            node_indexes,
+            partition_nodes,
+            node_partitions,
+            features: config.nodes.iter().flat_map(|n| n.features.iter().cloned()).collect(),
+            licenses: config.licenses.iter().map(|l| (l.name.clone(), l.count)).collect(),
+            selection: config.selection.unwrap_or_default(),
+            jobs: config.jobs.unwrap_or_default(),
+            node_policy: config.node_policy.unwrap_or_default(),
+            planner: config.planner.unwrap_or_default(),
+            priority: config.priority.clone().unwrap_or_default(),
+            preemption: config.preemption.unwrap_or_default(),
+            version,
+        }
+    }
+
+    /// Rises with each configuration and each change to a partition; 0 before the first.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn version(&self) -> &pb::ConfigVersion {
+        &self.version
+    }
+
+    pub fn config(&self) -> &pb::SiteConfig {
+        static UNCONFIGURED: std::sync::LazyLock<pb::SiteConfig> = std::sync::LazyLock::new(pb::SiteConfig::default);
+        self.version.site.as_ref().unwrap_or(&UNCONFIGURED)
+    }
+
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = (NodeIndex, &pb::NodeConfig)> {
+        self.config().nodes.iter().enumerate().map(|(i, node)| (NodeIndex(i as u32), node))
+    }
+
+    pub fn node(&self, index: NodeIndex) -> &pb::NodeConfig {
+        &self.config().nodes[index.0 as usize]
+    }
+
+    pub fn node_index(&self, name: &str) -> Option<NodeIndex> {
+        self.node_indexes.get(name).copied()
+    }
+
+    pub fn node_named(&self, name: &str) -> Option<&pb::NodeConfig> {
+        self.node_index(name).map(|index| self.node(index))
+    }
+
+    pub fn partitions(&self) -> impl ExactSizeIterator<Item = (PartitionIndex, &pb::PartitionConfig)> {
+        self.config().partitions.iter().enumerate().map(|(i, p)| (PartitionIndex(i as u32), p))
+    }
+
+    pub fn partition(&self, index: PartitionIndex) -> &pb::PartitionConfig {
+        &self.config().partitions[index.0 as usize]
+    }
+
+    pub fn partition_index(&self, name: &str) -> Option<PartitionIndex> {
+        self.partition_indexes.get(name).copied()
+    }
+
+    pub fn partition_named(&self, name: &str) -> Option<&pb::PartitionConfig> {
+        self.partition_index(name).map(|index| self.partition(index))
+    }
+
+    pub fn default_partition(&self) -> Option<&pb::PartitionConfig> {
+        self.config().partitions.iter().rfind(|partition| partition.is_default)
+    }
+
+    /// In ascending order.
+    pub fn nodes_of(&self, partition: PartitionIndex) -> &[NodeIndex] {
+        &self.partition_nodes[partition.0 as usize]
+    }
+
+    /// In ascending order.
+    pub fn partitions_of(&self, node: NodeIndex) -> &[PartitionIndex] {
+        &self.node_partitions[node.0 as usize]
+    }
+
+    pub fn has_feature(&self, feature: &str) -> bool {
+        self.features.contains(feature)
+    }
+
+    /// What slurm.conf says. `State::license_total` has the count in force.
+    pub fn configured_license(&self, name: &str) -> Option<u64> {
+        self.licenses.get(name).copied()
+    }
+
+    /// What may be done to a job that runs in this partition.
+    pub fn preempt_mode(&self, partition: &pb::PartitionConfig) -> pb::PreemptMode {
+        match partition.preempt_mode {
+            _ if !self.preemption.by_partition_tier => pb::PreemptMode::Off,
+            Some(_) => partition.preempt_mode(),
+            None => self.preemption.mode(),
+        }
+    }
+}
+
+/// The memory that jobs may book on a node.
+pub fn usable_memory(node: &pb::NodeConfig) -> u64 {
+    node.memory.saturating_sub(node.reserved_memory)
+}

@@ -1,0 +1,88 @@
+//! What must hold after every step, worked out from the records alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::pb::{self, decision};
+use muster_scheduler::State;
+
+use crate::world::World;
+
+pub fn check(world: &World) {
+    assert!(world.restored().state().agrees_with(world.state()), "a restart would change the state");
+    no_node_is_overbooked(world.state());
+    licenses_in_use_are_those_held(world.state());
+}
+
+fn no_node_is_overbooked(state: &State) {
+    let mut cpus = BTreeMap::<&str, f64>::new();
+    let mut memory = BTreeMap::<&str, u64>::new();
+    let mut gres = BTreeMap::<(&str, &str, &str), u64>::new();
+    let mut devices = BTreeSet::new();
+    for job in state.jobs() {
+        let Some(placement) = job.placement() else { continue };
+        for share in placement.shares.iter().filter(|share| !share.done) {
+            if job.suspension().is_none() {
+                *cpus.entry(&share.node).or_default() += f64::from(share.cpus) / f64::from(placement.cpu_ways.max(1));
+            }
+            *memory.entry(&share.node).or_default() += share.memory;
+            for held in &share.gres {
+                *gres.entry((&share.node, &held.name, &held.model)).or_default() += held.count;
+                let fresh = held.devices.iter().all(|device| devices.insert((&share.node, &held.name, device)));
+                assert!(fresh, "a device of {} is given out twice", share.node);
+            }
+        }
+    }
+    let node = |name| state.site().node_named(name).unwrap();
+    for (name, cpus) in cpus {
+        assert!(cpus <= f64::from(node(name).cpus) + 1e-9, "{name} has {cpus} CPUs booked");
+    }
+    for (name, memory) in memory {
+        assert!(memory <= node(name).memory - node(name).reserved_memory, "{name} has {memory} MiB booked");
+    }
+    for ((name, kind, model), count) in gres {
+        let has = node(name).gres.iter().find(|gres| gres.name == kind && gres.model == model).unwrap();
+        assert!(count <= has.count, "{name} has {count} {kind}:{model} booked");
+    }
+}
+
+fn licenses_in_use_are_those_held(state: &State) {
+    for license in state.license_views() {
+        let held = state.jobs().flat_map(|job| job.held_licenses()).filter(|held| held.name == license.name);
+        assert_eq!(held.map(|held| held.count).sum::<u64>(), license.used);
+        assert!(license.used <= license.total.max(license.configured), "{license:?} is overbooked");
+    }
+}
+
+/// The planner and `apply` must agree on what is possible, or the leader would plan in circles.
+pub fn all_were_taken(decisions: &pb::Decisions, before: &State, after: &State) {
+    let asked = |wanted: fn(&decision::Kind) -> bool| {
+        decisions.decisions.iter().flat_map(|d| &d.kind).filter(|k| wanted(k)).count()
+    };
+    let started =
+        after.jobs().filter(|job| job.run().is_some()).filter(|job| before.job_of_run(job.run_id().unwrap()).is_none());
+    assert_eq!(
+        started.count(),
+        asked(|kind| matches!(kind, decision::Kind::Start(_))),
+        "apply refused a start: {decisions:#?}"
+    );
+    for decision in &decisions.decisions {
+        match decision.kind.as_ref().unwrap() {
+            decision::Kind::Preempt(preemption) => {
+                let evicted = |victim: &pb::Victim| {
+                    let job = after.job_of_run(victim.run.unwrap()).unwrap();
+                    job.is_ending() || job.suspension().is_some()
+                };
+                assert!(preemption.victims.iter().all(evicted), "apply refused {decision:#?}");
+            }
+            decision::Kind::Resume(_) => {
+                let job = after.job(muster_proto::JobId(decision.job)).unwrap();
+                assert_eq!(job.state(), pb::JobState::Running, "apply refused {decision:#?}");
+            }
+            decision::Kind::Start(_) | decision::Kind::DropClaim(_) => {}
+        }
+    }
+    for license in after.license_views() {
+        let rose = license.used > before.licenses_used(&license.name);
+        assert!(!rose || license.used <= license.total, "{license:?} is overbooked");
+    }
+}

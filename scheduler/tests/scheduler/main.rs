@@ -1,0 +1,9 @@
+//! The scheduler from outside: scenario files, seeded comparisons with a brute-force reference, and
+//! what `apply` promises whatever the planner does.
+
+mod audit;
+mod properties;
+mod reference;
+mod replicated;
+mod scenario;
+mod world;
