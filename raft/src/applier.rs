@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::context::Context;
+use crate::failure::Failure;
 use crate::machine::{BoxError, StateMachine, StateView};
 use crate::runtime::blocking;
 use crate::snapshot::{Outgoing, SnapshotData};
@@ -32,12 +33,7 @@ impl Applier {
         state: Arc<State>,
         context: Arc<Context>,
     ) -> Result<Self, BoxError> {
-        let mut applier = Self {
-            machine: Mutex::new(machine),
-            _running: context.running.token(),
-            state,
-            context,
-        };
+        let mut applier = Self { machine: Mutex::new(machine), _running: context.running.token(), state, context };
         applier.load()?;
         Ok(applier)
     }
@@ -45,37 +41,18 @@ impl Applier {
     fn load(&mut self) -> Result<(), BoxError> {
         let view = self.state.view();
         self.machine.get_mut().load(view.index(), &view)?;
-        self.publish(view.index());
+        self.publish();
         Ok(())
     }
 
-    fn publish(&self, index: u64) {
-        let status = &self.context.status;
-        status.send_modify(|status| status.applied = index);
-    }
-
-    fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Bytes>> {
-        let index = entry.log_id.index;
-        let machine = self.machine.get_mut();
-        let mut applied = Applied::clone(&self.state.applied());
-        let mut outcomes = Vec::new();
-        match entry.payload {
-            EntryPayload::Blank => {}
-            EntryPayload::Normal(batch) => {
-                let commands = batch.commands.iter();
-                outcomes.extend(commands.map(|command| machine.apply(index, command)));
-            }
-            EntryPayload::Membership(membership) => {
-                applied.membership = StoredMembership::new(Some(entry.log_id), membership);
-            }
+    fn publish(&self) {
+        let (context, applied) = (&self.context, self.state.applied());
+        context.witness.raise_own(0, applied.index());
+        context.hearsay.lock().note_digest(applied.index(), applied.digest);
+        context.status.send_modify(|status| status.applied = applied.index());
+        if applied.removed.contains(&context.identity.member) {
+            context.fail(Failure::Removed);
         }
-        let writes = machine.take_writes();
-        applied.last = Some(entry.log_id);
-        applied.digest = applied.digest.after(index, &writes);
-        self.state.advance(applied, writes)?;
-        machine.applied(index);
-        self.publish(index);
-        Ok(outcomes)
     }
 
     fn snapshot(&self) -> Snapshot {
@@ -83,11 +60,31 @@ impl Applier {
     }
 }
 
+/// Returns the outcomes of the entry's commands.
+pub(crate) fn apply_entry(machine: &mut dyn StateMachine, state: &State, entry: Entry) -> io::Result<Vec<Bytes>> {
+    let index = entry.log_id.index;
+    let mut applied = Applied::clone(&state.applied());
+    let mut outcomes = Vec::new();
+    match entry.payload {
+        EntryPayload::Blank => {}
+        EntryPayload::Normal(batch) => {
+            outcomes.extend(batch.commands.iter().map(|command| machine.apply(index, command)))
+        }
+        EntryPayload::Membership(next) => applied.change_members(StoredMembership::new(Some(entry.log_id), next)),
+    }
+    let writes = machine.take_writes();
+    applied.last = Some(entry.log_id);
+    applied.digest = applied.digest.after(index, &writes);
+    state.advance(applied, writes)?;
+    machine.applied(index);
+    Ok(outcomes)
+}
+
 impl Drop for Applier {
     fn drop(&mut self) {
         // openraft would go on leading, with nothing to apply its entries.
         if std::thread::panicking() {
-            self.context.fail("the state machine panicked");
+            self.context.fail(Failure::Internal("the state machine panicked".to_owned()));
         }
     }
 }
@@ -106,7 +103,8 @@ impl RaftStateMachine<Types> for Applier {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let outcomes = blocking(|| self.apply_entry(entry))?;
+            let outcomes = blocking(|| apply_entry(&mut **self.machine.get_mut(), &self.state, entry))?;
+            self.publish();
             if let Some(responder) = responder {
                 responder.send(outcomes);
             }

@@ -25,11 +25,7 @@ pub(crate) struct Barriers {
 impl Barriers {
     pub(crate) fn spawn(raft: Raft, peers: Peers, context: &Arc<Context>) -> Self {
         let (readers, waiting) = mpsc::unbounded_channel();
-        let rounds = Rounds {
-            raft,
-            peers,
-            context: context.clone(),
-        };
+        let rounds = Rounds { raft, peers, context: context.clone() };
         context.spawn(rounds.run(waiting));
         Self { readers }
     }

@@ -10,12 +10,10 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use hyper_util::rt::TokioIo;
 use openraft::RaftNetworkFactory;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::{
-    Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
-};
+use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
 };
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -30,7 +28,7 @@ use crate::snapshot::SnapshotData;
 use crate::status::Role;
 use crate::transport::{BoxIo, WINDOW_BYTES};
 use crate::types::{LogId, MemberId, Snapshot, Types, Vote};
-use crate::wire::{self, peer_client::PeerClient, snapshot_part::Part};
+use crate::wire::{self, Seat, peer_client::PeerClient, snapshot_part::Part};
 
 /// A [`Connector`](crate::Connector) without its type.
 pub(crate) type Dial = Arc<dyn Fn(Member) -> BoxFuture<'static, io::Result<BoxIo>> + Send + Sync>;
@@ -48,26 +46,32 @@ enum Lane {
 pub(crate) struct Peers {
     context: Arc<Context>,
     dial: Dial,
-    channels: Arc<Mutex<BTreeMap<(MemberId, Lane), Channel>>>,
+    channels: Arc<Mutex<BTreeMap<(Member, Lane), Channel>>>,
 }
 
 impl Peers {
     pub(crate) fn new(context: Arc<Context>, dial: Dial) -> Self {
-        Self {
-            context,
-            dial,
-            channels: Arc::default(),
-        }
+        Self { context, dial, channels: Arc::default() }
     }
 
-    pub(crate) fn peer(&self, id: MemberId, member: &Member) -> Peer {
-        Peer {
-            peers: self.clone(),
-            id,
-            member: member.clone(),
-            lane: Lane::Bulk,
-            acknowledged: None,
-        }
+    pub(crate) fn peer(&self, id: MemberId, seat: &Seat) -> Peer {
+        Peer { peers: self.clone(), id, member: seat.member(), lane: Lane::Bulk, acknowledged: None }
+    }
+
+    pub(crate) async fn greet(&self, member: &Member, greeting: wire::Greeting) -> Result<wire::Greeting, String> {
+        let answer = self.client(member, Lane::Control).greet(greeting).await;
+        answer.map(tonic::Response::into_inner).map_err(|status| status.message().to_owned())
+    }
+
+    /// Closes the connections to all others, as their calls end.
+    pub(crate) fn keep_only(&self, members: &[Member]) {
+        self.channels.lock().retain(|(member, _), _| members.contains(member));
+    }
+
+    fn client(&self, member: &Member, lane: Lane) -> PeerClient<Channel> {
+        let mut channels = self.channels.lock();
+        let channel = channels.entry((member.clone(), lane)).or_insert_with(|| self.channel_to(member.clone()));
+        PeerClient::new(channel.clone())
     }
 
     fn channel_to(&self, member: Member) -> Channel {
@@ -91,15 +95,12 @@ impl Peers {
 impl RaftNetworkFactory<Types> for Peers {
     type Network = Peer;
 
-    async fn new_client(&mut self, id: MemberId, member: &Member) -> Peer {
-        self.peer(id, member)
+    async fn new_client(&mut self, id: MemberId, seat: &Seat) -> Peer {
+        self.peer(id, seat)
     }
 
-    async fn new_heartbeat_client(&mut self, id: MemberId, member: &Member) -> Peer {
-        Peer {
-            lane: Lane::Control,
-            ..self.peer(id, member)
-        }
+    async fn new_heartbeat_client(&mut self, id: MemberId, seat: &Seat) -> Peer {
+        Peer { lane: Lane::Control, ..self.peer(id, seat) }
     }
 }
 
@@ -118,20 +119,14 @@ fn unreachable(name: &str, error: impl std::fmt::Display) -> RPCError<Types> {
 }
 
 fn append_request(context: &Context, request: &AppendEntriesRequest<Types>) -> wire::AppendRequest {
+    let marks = Some(context.witness.marks());
     let status = context.status.borrow();
-    wire::AppendRequest {
-        cut_off: status.role == Role::Leader && !status.in_touch,
-        ..request.to_wire()
-    }
+    wire::AppendRequest { marks, cut_off: status.role == Role::Leader && !status.in_touch, ..request.to_wire() }
 }
 
 impl Peer {
     fn client(&self, lane: Lane) -> PeerClient<Channel> {
-        let mut channels = self.peers.channels.lock();
-        let channel = channels
-            .entry((self.id, lane))
-            .or_insert_with(|| self.peers.channel_to(self.member.clone()));
-        PeerClient::new(channel.clone())
+        self.peers.client(&self.member, lane)
     }
 
     fn request<T>(&self, message: T) -> tonic::Request<T> {
@@ -141,10 +136,7 @@ impl Peer {
         request
     }
 
-    async fn reply<T>(
-        &self,
-        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
-    ) -> RpcResult<T> {
+    async fn reply<T>(&self, call: impl Future<Output = tonic::Result<tonic::Response<T>>>) -> RpcResult<T> {
         let name = &self.member.name;
         match self.peers.context.stopping.run_until_cancelled(call).await {
             Some(Ok(response)) => Ok(response.into_inner()),
@@ -158,6 +150,23 @@ impl Peer {
         call: impl Future<Output = tonic::Result<tonic::Response<T::Wire>>>,
     ) -> RpcResult<T> {
         T::from_wire(self.reply(call).await?).map_err(|error| unreachable(&self.member.name, error))
+    }
+
+    fn ballot(&self, request: &VoteRequest<Types>) -> tonic::Request<wire::VoteRequest> {
+        self.request(wire::VoteRequest { marks: Some(self.peers.context.witness.marks()), ..request.to_wire() })
+    }
+
+    /// A candidate that has lost part of its log learns it here, before the vote is counted.
+    fn counted(&self, response: wire::VoteResponse) -> RpcResult<VoteResponse<Types>> {
+        let name = &self.member.name;
+        self.peers.context.check_marks(response.marks.as_ref()).map_err(|error| unreachable(name, error))?;
+        VoteResponse::from_wire(response).map_err(|error| unreachable(name, error))
+    }
+
+    /// Tells the peer to stand for election at once.
+    pub(crate) async fn stand(&self, request: TransferLeaderRequest<Types>) -> RpcResult<()> {
+        let mut client = self.client(Lane::Control);
+        self.reply(client.transfer_leader(self.request(request.to_wire()))).await.map(drop)
     }
 
     pub(crate) async fn read_index(&self) -> RpcResult<u64> {
@@ -192,8 +201,7 @@ impl NetStreamAppend<Types> for Peer {
             let context = self.peers.context.clone();
             let first = wire::AppendRequest {
                 // A heartbeat always follows the last entry that the peer has confirmed.
-                previous_acknowledged: self.lane == Lane::Control
-                    || first.prev_log_id <= self.acknowledged,
+                previous_acknowledged: self.lane == Lane::Control || first.prev_log_id <= self.acknowledged,
                 ..append_request(&context, &first)
             };
             let (sender, rest) = mpsc::channel(1);
@@ -230,24 +238,18 @@ impl NetStreamAppend<Types> for Peer {
 }
 
 impl NetVote<Types> for Peer {
-    async fn vote(
-        &mut self,
-        request: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> RpcResult<VoteResponse<Types>> {
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
         let mut client = self.client(Lane::Control);
-        let call = client.request_vote(self.request(request.to_wire()));
-        self.decoded(call).await
+        let response = self.counted(self.reply(client.request_vote(self.ballot(&request))).await?)?;
+        if response.vote_granted {
+            self.peers.context.witness.note(self.id, wire::Mark { term: response.vote.leader_id.term, index: 0 });
+        }
+        Ok(response)
     }
 
-    async fn pre_vote(
-        &mut self,
-        request: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> RpcResult<VoteResponse<Types>> {
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
         let mut client = self.client(Lane::Control);
-        let call = client.pre_vote(self.request(request.to_wire()));
-        self.decoded(call).await
+        self.counted(self.reply(client.pre_vote(self.ballot(&request))).await?)
     }
 }
 
@@ -257,9 +259,7 @@ impl NetTransferLeader<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> RpcResult<TransferLeaderResponse<Types>> {
-        let mut client = self.client(Lane::Control);
-        let call = client.transfer_leader(self.request(request.to_wire()));
-        self.reply(call).await.map(|_| Ok(()))
+        self.stand(request).await.map(Ok)
     }
 }
 
@@ -285,10 +285,7 @@ impl NetSnapshot<Types> for Peer {
         let _until_installed = outgoing.purge_hold();
         let abandoned = context.stopping.child_token();
         let _abandon_on_return = abandoned.clone().drop_guard();
-        let body = outgoing.map_while(move |part| {
-            part.map_err(|error| context.fail(format!("cannot read a snapshot: {error}")))
-                .ok()
-        });
+        let body = outgoing.map_while(move |part| context.guard(part).ok());
         let parts = std::iter::once(header).chain(body);
         let parts = parts.map(|part| wire::SnapshotPart { part: Some(part) });
         let parts = stream::iter(parts).take_until(abandoned.cancelled_owned());

@@ -1,16 +1,21 @@
 //! What the parts of one running replica share: its identity, its status and the means to stop it.
 
-use std::fmt::Display;
+use std::io;
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::failure::Failure;
+use crate::hearsay::Hearsay;
+use crate::identity::Identity;
 use crate::settings::Settings;
 use crate::status::Status;
-use crate::wire::Identity;
+use crate::wire::Marks;
+use crate::witness::Witness;
 
 pub(crate) struct Context {
     pub identity: Identity,
@@ -21,7 +26,9 @@ pub(crate) struct Context {
     pub stopping: CancellationToken,
     /// Counts everything that may still write to the store.
     pub running: TaskTracker,
-    pub failure: OnceLock<String>,
+    pub failure: OnceLock<Failure>,
+    pub witness: Witness,
+    pub hearsay: Mutex<Hearsay>,
 }
 
 impl Context {
@@ -34,6 +41,8 @@ impl Context {
             stopping: CancellationToken::new(),
             running: TaskTracker::new(),
             failure: OnceLock::new(),
+            witness: Witness::default(),
+            hearsay: Mutex::default(),
         }
     }
 
@@ -44,11 +53,27 @@ impl Context {
     }
 
     /// Stops the replica. The first cause is the one reported.
-    pub(crate) fn fail(&self, cause: impl Display) {
-        if self.failure.set(cause.to_string()).is_ok() {
+    pub(crate) fn fail(&self, cause: impl Into<Failure>) {
+        self.failure.get_or_init(|| {
+            let cause = cause.into();
             tracing::error!(%cause, "this replica is stopping");
-        }
+            cause
+        });
         self.stopping.cancel();
+    }
+
+    /// Stops the replica if `result`, which comes from its store, is an error.
+    pub(crate) fn guard<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| self.fail(error))
+    }
+
+    /// Stops the replica if another's marks credit it with more than it holds. An error means that
+    /// the message which carried them must not be acted on.
+    pub(crate) fn check_marks(&self, marks: Option<&Marks>) -> Result<(), Failure> {
+        if marks.is_some_and(|marks| !self.witness.bears_out(self.identity.member, marks)) {
+            self.fail(Failure::RolledBack);
+        }
+        self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     pub(crate) fn note_contact(&self, at: Instant) {

@@ -1,93 +1,111 @@
-//! Whose store this is and in which format, and the founding of a cluster on a new one.
+//! Whose store this is, in which format, and to which cluster it belongs.
 //!
-//! Each founder writes the same first log entry by itself, so none has to start first.
+//! A new store draws a random member id, and memberships and calls name members by id. So a replica
+//! that lost its disk is someone else, whatever its name and address: no call to its old self
+//! reaches it, and nobody counts its vote. It belongs to no cluster until one calls it by its id.
 
-use std::collections::BTreeMap;
+use std::io;
 
-use openraft::EntryPayload;
-use prost::Message;
+use parking_lot::Mutex;
+use rand::RngExt;
 use tonic::metadata::AsciiMetadataValue;
 
-use crate::codec::invalid;
+use crate::codec::{get_meta, invalid, put_meta};
 use crate::error::StartError;
-use crate::log::put_entry;
-use crate::settings::Member;
-use crate::store::{FORMAT_VERSION, Space, Store, Write, synced};
-use crate::types::{Entry, MemberId, Membership, log_id};
-use crate::wire::Identity;
+use crate::failure::Failure;
+use crate::runtime::ThreadGenerator;
+use crate::store::{FORMAT_VERSION, ReadView, Space, Store, Write, synced};
+use crate::types::MemberId;
+use crate::wire;
 
 /// Holds four big-endian bytes, in every format that there will ever be.
 const FORMAT_KEY: &[u8] = b"format";
 const IDENTITY_KEY: &[u8] = b"identity";
+/// Present from the first write of a restore to its last.
+pub(crate) const RESTORING_KEY: &[u8] = b"restoring";
 
 pub(crate) const RECIPIENT_HEADER: &str = "muster-recipient";
 
+/// The id of the member that founded or restored the cluster.
+pub(crate) type ClusterId = u64;
+
+#[derive(Default)]
+pub(crate) struct Identity {
+    pub member: MemberId,
+    pub name: String,
+    cluster: Mutex<Option<ClusterId>>,
+}
+
 impl Identity {
-    pub(crate) async fn establish(
-        store: &dyn Store,
-        name: &str,
-        founders: &[Member],
-    ) -> Result<Self, StartError> {
-        let Some(format) = store.get(Space::Meta, FORMAT_KEY)? else {
-            return Self::found(store, name, founders).await;
-        };
-        let found = u32::from_be_bytes(format[..].try_into().map_err(invalid)?);
-        if found > FORMAT_VERSION {
-            return Err(StartError::NewerFormat { found });
-        }
-        let stored = store.get(Space::Meta, IDENTITY_KEY)?;
-        let stored = stored.ok_or_else(|| invalid("it does not say whose it is"))?;
-        let identity = Self::decode(stored).map_err(invalid)?;
-        if identity.name != name {
-            return Err(StartError::ForeignStore {
-                owner: identity.name,
-                name: name.to_owned(),
-            });
-        }
-        Ok(identity)
+    pub(crate) fn draw(name: &str) -> Self {
+        Self { member: ThreadGenerator.random(), name: name.to_owned(), cluster: Mutex::default() }
     }
 
-    async fn found(store: &dyn Store, name: &str, founders: &[Member]) -> Result<Self, StartError> {
-        // Ids follow the names' order, so that replicas may list each other in any order.
-        let mut by_name = BTreeMap::new();
-        for founder in founders {
-            if by_name.insert(&founder.name, founder.clone()).is_some() {
-                return Err(StartError::DuplicateMember(founder.name.clone()));
+    /// None for a new store.
+    pub(crate) fn stored(store: &dyn ReadView) -> Result<Option<Self>, StartError> {
+        let format = store.get(Space::Meta, FORMAT_KEY)?;
+        if let Some(format) = &format {
+            let found = u32::from_be_bytes(format[..].try_into().map_err(invalid)?);
+            if found > FORMAT_VERSION {
+                return Err(StartError::NewerFormat { found });
             }
         }
-        let members: BTreeMap<MemberId, Member> = (1..).zip(by_name.into_values()).collect();
-        let own = members.iter().find(|(_, member)| member.name == name);
-        let (&member, _) = own.ok_or_else(|| StartError::NotAMember(name.to_owned()))?;
-
-        let mut names = blake3::Hasher::new();
-        for member in members.values() {
-            names.update(member.name.as_bytes()).update(&[0]);
+        match (format, get_meta(store, IDENTITY_KEY)?) {
+            (None, None) => Ok(None),
+            (Some(_), Some(wire::Identity { cluster, member, name })) => {
+                Ok(Some(Self { member, name, cluster: Mutex::new(cluster) }))
+            }
+            _ => Err(invalid("it does not say whose it is, or in which format").into()),
         }
-        let identity = Self {
-            cluster: names.finalize().to_hex()[..16].to_owned(),
-            member,
-            name: name.to_owned(),
-        };
-        let voters = vec![members.keys().copied().collect()];
-        let first = Entry {
-            log_id: log_id(0, 0),
-            payload: EntryPayload::Membership(Membership::new(voters, members).map_err(invalid)?),
-        };
-        let put = |key: &[u8], value: Vec<u8>| Write::Put(Space::Meta, key.to_vec(), value.into());
-        store.write(vec![
-            put(FORMAT_KEY, FORMAT_VERSION.to_be_bytes().to_vec()),
-            put(IDENTITY_KEY, identity.encode_to_vec()),
-            put_entry(&first),
-        ])?;
-        synced(store).await?;
-        Ok(identity)
     }
 
-    /// Names a member of this cluster in a call. A wrong address, or founders who disagree on who
-    /// the founders are, could otherwise have one replica counted as another.
+    /// The identity under which `name` may run on this store.
+    pub(crate) async fn establish(store: &dyn Store, name: &str) -> Result<Self, StartError> {
+        if store.get(Space::Meta, RESTORING_KEY)?.is_some() {
+            return Err(StartError::UnfinishedRestore);
+        }
+        let Some(identity) = Self::stored(store)? else {
+            let identity = Self::draw(name);
+            store.write(identity.writes(None))?;
+            synced(store).await?;
+            return Ok(identity);
+        };
+        if identity.name != name {
+            return Err(StartError::ForeignStore { owner: identity.name, name: name.to_owned() });
+        }
+        Failure::remembered(store)?.map_or(Ok(identity), |failure| Err(failure.into()))
+    }
+
+    /// What stores this identity, as one of `cluster`.
+    pub(crate) fn writes(&self, cluster: Option<ClusterId>) -> Vec<Write> {
+        vec![
+            Write::Put(Space::Meta, FORMAT_KEY.to_vec(), FORMAT_VERSION.to_be_bytes().to_vec().into()),
+            put_meta(IDENTITY_KEY, &wire::Identity { cluster, member: self.member, name: self.name.clone() }),
+        ]
+    }
+
+    pub(crate) fn cluster(&self) -> Option<ClusterId> {
+        *self.cluster.lock()
+    }
+
+    /// Joins `cluster` unless it belongs to one, and says whether it now belongs to this one. Needs
+    /// no sync, since any vote or entry is written later.
+    pub(crate) fn join(&self, store: &dyn Store, cluster: ClusterId) -> io::Result<bool> {
+        let mut own = self.cluster.lock();
+        if own.is_none() {
+            store.write(self.writes(Some(cluster)))?;
+        }
+        Ok(*own.get_or_insert(cluster) == cluster)
+    }
+
+    /// Names a member of this cluster in a call.
     pub(crate) fn recipient(&self, member: MemberId) -> AsciiMetadataValue {
-        format!("{}/{member}", self.cluster.escape_default())
-            .try_into()
-            .expect("escaped text is printable ASCII")
+        format!("{}/{member}", self.cluster().unwrap_or_default()).try_into().expect("digits are printable ASCII")
+    }
+
+    /// The cluster from which a call comes, if it is meant for this replica.
+    pub(crate) fn caller(&self, recipient: &AsciiMetadataValue) -> Option<ClusterId> {
+        let (cluster, member) = recipient.to_str().ok()?.split_once('/')?;
+        cluster.parse().ok().filter(|_| member.parse() == Ok(self.member))
     }
 }

@@ -5,22 +5,26 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::{Stream, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::codec::{decode, encode, get_meta, invalid, put_meta};
-use crate::store::{Order, Pairs, Space, Store, Write, synced};
-use crate::types::{Entry, LogId, Types, Vote};
+use crate::context::Context;
+use crate::store::{Order, Pairs, ReadView, Space, Store, Write, synced};
+use crate::types::{Entry, LogId, MemberId, Types, Vote};
 
 const VOTE_KEY: &[u8] = b"vote";
 const PURGED_KEY: &[u8] = b"purged";
+/// The highest index that the log had before it was last truncated.
+const REACH_KEY: &[u8] = b"reach";
 
 #[derive(Clone)]
 pub(crate) struct Log {
     store: Arc<dyn Store>,
-    batch_bytes: usize,
+    context: Arc<Context>,
     _running: TaskTrackerToken,
 }
 
@@ -28,7 +32,7 @@ fn key(index: u64) -> Vec<u8> {
     index.to_be_bytes().to_vec()
 }
 
-pub(crate) fn put_entry(entry: &Entry) -> Write {
+fn put_entry(entry: &Entry) -> Write {
     Write::Put(Space::Log, key(entry.log_id.index), encode(entry))
 }
 
@@ -46,32 +50,60 @@ fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
     start..end
 }
 
-impl Log {
-    pub(crate) fn new(
-        store: Arc<dyn Store>,
-        batch_bytes: usize,
-        running: TaskTrackerToken,
-    ) -> Self {
-        Self {
-            store,
-            batch_bytes,
-            _running: running,
-        }
-    }
+fn scan(store: &dyn ReadView, range: Range<u64>, order: Order) -> Pairs<'_> {
+    store.scan(Space::Log, &key(range.start), &key(range.end), order)
+}
 
-    fn scan(&self, range: Range<u64>, order: Order) -> Pairs<'_> {
-        let (start, end) = (key(range.start), key(range.end));
-        self.store.scan(Space::Log, &start, &end, order)
+fn decode_at(stored_key: &[u8], value: Bytes) -> io::Result<Entry> {
+    let entry: Entry = decode(value)?;
+    if stored_key != key(entry.log_id.index) {
+        return Err(invalid(format!("log entry {} is out of place", entry.log_id.index)));
+    }
+    Ok(entry)
+}
+
+fn missing(index: u64) -> io::Error {
+    invalid(format!("log entry {index} is missing"))
+}
+
+/// None past the end of the log. A gap is an error, since skipping it would fork the state.
+pub(crate) fn entry(store: &dyn ReadView, index: u64) -> io::Result<Option<Entry>> {
+    match store.get(Space::Log, &key(index))? {
+        Some(stored) => decode_at(&key(index), stored).map(Some),
+        None if scan(store, index..u64::MAX, Order::Ascending).next().transpose()?.is_none() => Ok(None),
+        None => Err(missing(index)),
+    }
+}
+
+/// The last entry in the log, or else the last that was purged from it.
+pub(crate) fn last(store: &dyn ReadView) -> io::Result<Option<LogId>> {
+    match scan(store, 0..u64::MAX, Order::Descending).next().transpose()? {
+        Some((key, value)) => Ok(Some(decode_at(&key, value)?.log_id)),
+        None => get_meta(store, PURGED_KEY),
+    }
+}
+
+/// What makes an empty log follow a state that ends at `last`.
+pub(crate) fn begin_after(last: LogId, member: MemberId) -> [Write; 2] {
+    [put_meta(PURGED_KEY, &last), put_meta(VOTE_KEY, &Vote::new(last.leader_id.term, member))]
+}
+
+impl Log {
+    pub(crate) fn open(store: Arc<dyn Store>, context: Arc<Context>) -> io::Result<Self> {
+        let term = get_meta::<Vote>(&*store, VOTE_KEY)?.map_or(0, |vote| vote.leader_id.term);
+        let reach = last(&*store)?.index().max(get_meta(&*store, REACH_KEY)?);
+        context.witness.raise_own(term, reach.unwrap_or_default());
+        Ok(Self { store, _running: context.running.token(), context })
     }
 
     /// The entries in `range`, up to the one that reaches `max_bytes`.
     fn read(&self, range: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
         let mut bytes = 0;
-        for pair in self.scan(range, Order::Ascending) {
-            let (_, value) = pair?;
+        for pair in scan(&*self.store, range, Order::Ascending) {
+            let (key, value) = pair?;
             bytes += value.len();
-            entries.push(decode(value)?);
+            entries.push(self.context.guard(decode_at(&key, value))?);
             if bytes >= max_bytes {
                 break;
             }
@@ -79,13 +111,18 @@ impl Log {
         Ok(entries)
     }
 
-    /// None past the end of the log. A gap is an error, since skipping it would fork the state.
-    fn entry(&self, index: u64) -> io::Result<Option<Entry>> {
-        match self.store.get(Space::Log, &key(index))? {
-            Some(stored) => decode(stored).map(Some),
-            None if self.read(index..u64::MAX, 0)?.is_empty() => Ok(None),
-            None => Err(invalid(format!("log entry {index} is missing"))),
+    /// A follower must not be sent a log with a hole. Only a purge may have taken entries.
+    fn check_no_gap(&self, start: u64, entries: &[Entry]) -> io::Result<()> {
+        let mut expected = start;
+        for entry in entries {
+            if entry.log_id.index != expected
+                && get_meta::<LogId>(&*self.store, PURGED_KEY)?.next_index() < entry.log_id.index
+            {
+                return Err(missing(expected));
+            }
+            expected = entry.log_id.index + 1;
         }
+        Ok(())
     }
 }
 
@@ -98,7 +135,9 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, self.batch_bytes)
+        let entries = self.read(start..end, self.context.settings.batch_bytes)?;
+        self.context.guard(self.check_no_gap(start, &entries))?;
+        Ok(entries)
     }
 
     /// Feeds the applier one entry at a time, since a backlog may not fit in memory.
@@ -106,7 +145,7 @@ impl RaftLogReader<Types> for Log {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        stream::iter(half_open(range).map_while(|index| self.entry(index).transpose()))
+        stream::iter(half_open(range).map_while(|index| self.context.guard(entry(&*self.store, index)).transpose()))
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -118,15 +157,7 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let last_purged_log_id = get_meta(&*self.store, PURGED_KEY)?;
-        let last_log_id = match self.scan(0..u64::MAX, Order::Descending).next() {
-            Some(pair) => Some(decode::<Entry>(pair?.1)?.log_id),
-            None => last_purged_log_id,
-        };
-        Ok(LogState {
-            last_purged_log_id,
-            last_log_id,
-        })
+        Ok(LogState { last_purged_log_id: get_meta(&*self.store, PURGED_KEY)?, last_log_id: last(&*self.store)? })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -134,6 +165,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.context.witness.raise_own(vote.leader_id.term, 0);
         self.store.write(vec![put_meta(VOTE_KEY, vote)])?;
         synced(&*self.store).await
     }
@@ -142,24 +174,23 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        let writes = entries.into_iter().map(|entry| put_entry(&entry));
+        let writes = entries.into_iter().map(|entry| {
+            self.context.witness.raise_own(0, entry.log_id.index);
+            put_entry(&entry)
+        });
         self.store.write(writes.collect())?;
-        self.store
-            .sync(Box::new(|result| flushed.io_completed(result)));
+        self.store.sync(Box::new(|result| flushed.io_completed(result)));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let tail = Write::DeleteRange(Space::Log, key(last.next_index()), key(u64::MAX));
-        self.store.write(vec![tail])
+        self.store.write(vec![put_meta(REACH_KEY, &self.context.witness.own().index), tail])
     }
 
     /// Only entries in a snapshot are purged, and the state that they led to was written earlier,
     /// so no crash keeps the purge and loses that state.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.store.write(vec![
-            put_meta(PURGED_KEY, &last),
-            Write::DeleteRange(Space::Log, key(0), key(last.index + 1)),
-        ])
+        self.store.write(vec![put_meta(PURGED_KEY, &last), Write::DeleteRange(Space::Log, key(0), key(last.index + 1))])
     }
 }

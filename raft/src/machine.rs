@@ -82,6 +82,13 @@ pub(crate) fn hash_write(hasher: &mut blake3::Hasher, key: &[u8], value: Option<
         .update(value.unwrap_or_default());
 }
 
+/// A record's share of the sum that vouches for a whole state.
+pub(crate) fn record_hash(key: &[u8], value: &[u8]) -> u128 {
+    let mut hasher = blake3::Hasher::new();
+    hash_write(&mut hasher, key, Some(value));
+    u128::from_be_bytes(*hasher.finalize().as_bytes().first_chunk().expect("a hash is longer"))
+}
+
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         blake3::Hash::from(self.0).fmt(f)

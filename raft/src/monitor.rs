@@ -1,15 +1,16 @@
 //! Keeps [`Status`] current from openraft's metrics and the time since the last contact.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant as _, ServerState, TokioInstant};
+use openraft::{Instant as _, ServerState};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::context::Context;
-use crate::status::{Role, Status};
-use crate::types::{MemberId, Metrics, Raft};
+use crate::failure::Failure;
+use crate::status::{MemberStatus, Role, Status};
+use crate::types::{LogId, MemberId, Metrics, Raft};
+use crate::wire::Mark;
 
 pub(crate) async fn run(raft: Raft, context: Arc<Context>) {
     let mut metrics = raft.metrics();
@@ -19,7 +20,7 @@ pub(crate) async fn run(raft: Raft, context: Arc<Context>) {
     loop {
         let latest = metrics.borrow_and_update().clone();
         if let Err(fatal) = &latest.running_state {
-            return context.fail(fatal);
+            return context.fail(Failure::Internal(fatal.to_string()));
         }
         let in_touch = refresh(&raft, &context, &latest);
         // A leader notes its own contact, and would wake itself.
@@ -28,7 +29,7 @@ pub(crate) async fn run(raft: Raft, context: Arc<Context>) {
             biased;
             changed = metrics.changed() => {
                 if changed.is_err() && metrics.borrow_watched().running_state.is_ok() {
-                    return context.fail("the consensus task ended unexpectedly");
+                    return context.fail(Failure::Internal("the consensus task ended unexpectedly".to_owned()));
                 }
             }
             _ = contact.changed(), if awaits_leader => {}
@@ -42,10 +43,10 @@ fn refresh(raft: &Raft, context: &Context, metrics: &Metrics) -> bool {
     let leads = metrics.state == ServerState::Leader;
     if leads {
         note_quorum(context, metrics);
+        note_marks(context, metrics);
     }
     let silence = context.contact.borrow().map(|at| at.elapsed());
-    let timeouts =
-        silence.map(|silence| silence.div_duration_f64(context.settings.contact_timeout));
+    let timeouts = silence.map(|silence| silence.div_duration_f64(context.settings.contact_timeout));
     let in_touch = timeouts.is_some_and(|timeouts| timeouts < 1.0);
 
     // Followers that still hear a leader elect no other, even if it has no quorum. So one that is
@@ -53,11 +54,18 @@ fn refresh(raft: &Raft, context: &Context, metrics: &Metrics) -> bool {
     let quiet = leads && timeouts.is_some_and(|timeouts| timeouts as u64 % 2 == 1);
     raft.runtime_config().heartbeat(!quiet);
 
+    let next = status_of(context, metrics, in_touch);
     context.status.send_if_modified(|status| {
-        let next = status_of(metrics, in_touch, status.applied);
+        let next = Status { applied: status.applied, ..next };
         if next.leader != status.leader {
             let leader = next.leader.as_deref().unwrap_or("none");
             tracing::info!(term = next.term, leader, "the leader changed");
+        }
+        if let Some(waiting) = next.waiting.as_ref().filter(|_| next.waiting != status.waiting) {
+            tracing::warn!("{waiting}");
+        }
+        for new in next.diverged.iter().filter(|one| !status.diverged.contains(one)) {
+            tracing::error!(with = new.with, index = new.index, "the replicas' states differ");
         }
         std::mem::replace(status, next) != *status
     });
@@ -77,7 +85,22 @@ fn note_quorum(context: &Context, metrics: &Metrics) {
     }
 }
 
-fn status_of(metrics: &Metrics, in_touch: bool, applied: u64) -> Status {
+/// An entry that is not committed may rightly be dropped again, so it does not count.
+fn note_marks(context: &Context, metrics: &Metrics) {
+    let committed = metrics.local_committed.map_or(0, |id| id.index);
+    for (&member, matched) in metrics.replication.iter().flatten() {
+        if let Some(matched) = matched {
+            context.witness.note(member, Mark { term: matched.leader_id.term, index: matched.index.min(committed) });
+        }
+    }
+}
+
+fn feature_level(context: &Context, metrics: &Metrics, id: MemberId) -> Option<u32> {
+    let own = (id == metrics.id).then_some(context.settings.feature_level);
+    own.or_else(|| context.hearsay.lock().feature_level(id, metrics.current_term))
+}
+
+fn status_of(context: &Context, metrics: &Metrics, in_touch: bool) -> Status {
     let membership = metrics.membership_config.membership();
     let name = |id: &MemberId| membership.get_node(id).map(|member| member.name.clone());
     let role = match metrics.state {
@@ -90,27 +113,53 @@ fn status_of(metrics: &Metrics, in_touch: bool, applied: u64) -> Status {
     let applied_term = metrics.last_applied.map(|id| id.leader_id.term);
     let leader = metrics.current_leader.filter(|_| in_touch);
     let replicated = metrics.replication.iter().flatten();
+    let mut members: Vec<_> = membership.nodes().map(|(_, seat)| seat.member()).collect();
+    members.sort();
+    let least_level = membership.nodes().map(|(&id, _)| feature_level(context, metrics, id)).min();
+    let hearsay = context.hearsay.lock();
     Status {
         role,
         term: metrics.current_term,
         leader: leader.as_ref().and_then(name),
-        members: membership.nodes().map(|(_, node)| node.clone()).collect(),
-        applied,
+        members,
+        applied: 0,
+        waiting: hearsay.waiting.clone().filter(|_| !in_touch),
+        feature_level: least_level.flatten().filter(|_| role == Role::Leader),
+        diverged: hearsay.divergences(membership),
         leading: role == Role::Leader && in_touch && applied_term == Some(metrics.current_term),
         in_touch,
-        replicated: replicated
-            .filter_map(|(id, last)| Some((name(id)?, last.as_ref()?.index)))
-            .collect(),
+        replicated: replicated.filter_map(|(id, last)| Some((name(id)?, last.as_ref()?.index))).collect(),
     }
 }
 
-/// Of the other voters that answered within `recently`, the one with the most of the log.
-pub(crate) fn best_successor(metrics: &Metrics, recently: Duration) -> Option<MemberId> {
-    let (answers, logs) = (metrics.heartbeat.as_ref()?, metrics.replication.as_ref()?);
-    let voters = metrics.membership_config.voter_ids();
-    let candidates = voters.filter(|&id| id != metrics.id).filter_map(|id| {
-        let answered: TokioInstant = **answers.get(&id)?.as_ref()?;
-        (answered.elapsed() < recently).then_some((logs.get(&id)?, answered, id))
+pub(crate) fn members(context: &Context, metrics: &Metrics) -> Vec<MemberStatus> {
+    let in_touch = context.status.borrow().in_touch;
+    let voters: Vec<_> = metrics.membership_config.voter_ids().collect();
+    let members = metrics.membership_config.nodes().map(|(&id, seat)| {
+        let leads = in_touch && metrics.current_leader == Some(id);
+        let greeted = context.hearsay.lock().members.get(&id).map(|heard| heard.at.elapsed());
+        let answered = metrics.heartbeat.as_ref().and_then(|all| Some(all.get(&id)?.as_ref()?.elapsed()));
+        let led = context.contact.borrow().filter(|_| leads).map(|at| at.elapsed());
+        let own = (id == metrics.id).then(Default::default);
+        MemberStatus {
+            member: seat.member(),
+            data: seat.data.clone(),
+            role: match (leads, voters.contains(&id)) {
+                (true, _) => Role::Leader,
+                (false, true) => Role::Follower,
+                (false, false) => Role::Learner,
+            },
+            matched: matched(metrics, id).map(|last| last.index),
+            last_contact: [greeted, answered, led, own].into_iter().flatten().min(),
+            feature_level: feature_level(context, metrics, id),
+        }
     });
-    candidates.max().map(|(_, _, id)| id)
+    let mut members: Vec<_> = members.collect();
+    members.sort_by(|one, other| one.member.cmp(&other.member));
+    members
+}
+
+/// On the leader, the last entry known to be on a member's disk.
+pub(crate) fn matched(metrics: &Metrics, id: MemberId) -> Option<LogId> {
+    *metrics.replication.as_ref()?.get(&id)?
 }

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
 use openraft::raft::ClientWriteResult;
@@ -21,7 +21,7 @@ use crate::types::{Raft, Types};
 use crate::wire::Commands;
 
 /// One entry can be replicated while the one before it is applied. More would only shrink batches.
-const ENTRIES_IN_FLIGHT: usize = 2;
+pub(crate) const ENTRIES_IN_FLIGHT: u32 = 2;
 
 /// Charged to the queue for each proposal, so that tiny ones are bounded too.
 const PROPOSAL_OVERHEAD_BYTES: usize = 256;
@@ -40,7 +40,28 @@ struct Proposal {
     _room: OwnedSemaphorePermit,
 }
 
+/// Proposals that have not reached the log, and so are certainly not committed if the replica stops.
+struct Queue {
+    first: Option<Proposal>,
+    rest: mpsc::UnboundedReceiver<Proposal>,
+}
+
+impl Queue {
+    fn pop(&mut self) -> Option<Proposal> {
+        self.first.take().or_else(|| self.rest.try_recv().ok())
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.rest.close();
+        refuse(std::iter::from_fn(|| self.pop()).collect(), &Error::Stopped);
+    }
+}
+
 pub(crate) struct Proposer {
+    /// One for each entry in flight.
+    pub entry_slots: Arc<Semaphore>,
     queue: mpsc::UnboundedSender<Proposal>,
     room: Arc<Semaphore>,
     capacity: u32,
@@ -48,14 +69,11 @@ pub(crate) struct Proposer {
 
 impl Proposer {
     pub(crate) fn spawn(raft: Raft, context: &Arc<Context>) -> Self {
-        let (queue, queued) = mpsc::unbounded_channel();
-        context.spawn(run(raft, context.clone(), queued));
+        let (queue, rest) = mpsc::unbounded_channel();
+        let entry_slots = Arc::new(Semaphore::new(ENTRIES_IN_FLIGHT as usize));
+        context.spawn(run(raft, context.clone(), Queue { first: None, rest }, entry_slots.clone()));
         let capacity = u32::try_from(context.settings.queue_bytes).unwrap_or(u32::MAX);
-        Self {
-            queue,
-            room: Arc::new(Semaphore::new(capacity as usize)),
-            capacity,
-        }
+        Self { entry_slots, queue, room: Arc::new(Semaphore::new(capacity as usize)), capacity }
     }
 
     pub(crate) async fn propose(&self, command: Bytes) -> Result<Committed, Error> {
@@ -66,29 +84,28 @@ impl Proposer {
         let charge = self.capacity.min((bytes + PROPOSAL_OVERHEAD_BYTES) as u32);
         let room = self.room.clone().try_acquire_many_owned(charge);
         let (reply, outcome) = oneshot::channel();
-        let proposal = Proposal {
-            command,
-            reply,
-            _room: room.map_err(|_| Error::Overloaded)?,
-        };
+        let proposal = Proposal { command, reply, _room: room.map_err(|_| Error::Overloaded)? };
         self.queue.send(proposal).map_err(|_| Error::Stopped)?;
         outcome.await.unwrap_or(Err(Error::OutcomeUnknown))
     }
 }
 
-async fn run(raft: Raft, context: Arc<Context>, mut queued: mpsc::UnboundedReceiver<Proposal>) {
+async fn run(raft: Raft, context: Arc<Context>, mut queue: Queue, entry_slots: Arc<Semaphore>) {
     let mut in_flight = FuturesUnordered::new();
     loop {
-        let first = tokio::select! {
+        let slot = tokio::select! {
             biased;
             Some(()) = in_flight.next() => continue,
-            Some(first) = queued.recv(), if in_flight.len() < ENTRIES_IN_FLIGHT => first,
+            Some(first) = queue.rest.recv(), if queue.first.is_none() => {
+                queue.first = Some(first);
+                continue;
+            }
+            Ok(slot) = entry_slots.acquire(), if queue.first.is_some() => slot,
             else => return,
         };
-        let mut bytes = first.command.len();
-        let mut batch = vec![first];
+        let (mut bytes, mut batch) = (0, Vec::new());
         while bytes < context.settings.batch_bytes
-            && let Ok(next) = queued.try_recv()
+            && let Some(next) = queue.pop()
         {
             bytes += next.command.len();
             batch.push(next);
@@ -102,12 +119,10 @@ async fn run(raft: Raft, context: Arc<Context>, mut queued: mpsc::UnboundedRecei
             }
         };
         let commands = batch.iter().map(|proposal| proposal.command.clone());
-        let commands = Commands {
-            commands: commands.collect(),
-        };
+        let commands = Commands::sealed(commands.collect());
         let (responder, written) = ProgressResponder::complete_only();
         match raft.client_write_ff(commands, Some(responder)).await {
-            Ok(()) => in_flight.push(settle(&context, term, batch, async { written.await.ok() })),
+            Ok(()) => in_flight.push(settle(&context, term, batch, async { written.await.ok() }).map(|()| drop(slot))),
             Err(_) => refuse(batch, &Error::Stopped),
         }
     }
@@ -117,9 +132,7 @@ fn leading_term(status: &Status) -> Result<u64, Error> {
     if status.role == Role::Leader && status.in_touch {
         return Ok(status.term);
     }
-    Err(Error::NotLeader {
-        leader: status.leader.clone(),
-    })
+    Err(Error::NotLeader { leader: status.leader.clone() })
 }
 
 /// Answers the proposals of one entry.

@@ -7,25 +7,28 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, Stream, StreamExt};
-use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
 use crate::applier::Applier;
+use crate::backup::Backup;
 use crate::barrier::Barriers;
 use crate::client::{Dial, Peers};
 use crate::context::Context;
 use crate::error::{Error, StartError};
+use crate::failure::Failure;
+use crate::greeter::Greeter;
+use crate::identity::Identity;
 use crate::log::Log;
 use crate::machine::{Digest, StateMachine, StateView};
+use crate::membership::{ChangeError, Joined, Steward};
 use crate::proposer::{Committed, Proposer};
 use crate::settings::{Member, Settings};
 use crate::state::State;
-use crate::status::{Role, Status};
-use crate::store::Store;
+use crate::status::{MemberStatus, Role, Status};
+use crate::store::{Guarded, Store};
 use crate::transport::{BoxIo, Connector};
 use crate::types::Raft;
-use crate::wire::Identity;
 use crate::{monitor, server};
 
 /// A cheap clone that works from any tokio runtime. Dropping the last one stops the replica.
@@ -33,7 +36,7 @@ use crate::{monitor, server};
 pub struct Replica(Arc<Parts>);
 
 struct Parts {
-    raft: Raft,
+    steward: Arc<Steward>,
     context: Arc<Context>,
     state: Arc<State>,
     proposer: Proposer,
@@ -46,7 +49,10 @@ impl Replica {
     /// loaded the stored state, without waiting for a leader. That runtime should be
     /// multi-threaded, so that a slow `apply` delays no heartbeat, and have no other work.
     ///
-    /// `members` counts only on a new store, and must name the same replicas on each of them.
+    /// `members` founds a new cluster once *all* of them are running with empty stores and the same
+    /// names in their lists. If any of them belongs to a cluster, or the list is empty, a replica with
+    /// an empty store waits to be added instead; [`Status::waiting`] says so. A replica that has
+    /// joined goes by the replicated membership, and uses the list only to ask why it is out of touch.
     pub async fn start(
         name: &str,
         members: &[Member],
@@ -76,36 +82,42 @@ impl Replica {
     ) -> BoxFuture<'a, Result<Self, StartError>> {
         Box::pin(async move {
             let (settings, config) = settings.resolve()?;
-            let identity = Identity::establish(&*store, name, members).await?;
-            let id = identity.member;
+            let founders = sorted_founders(members)?;
+            let listed = founders.is_empty() || founders.iter().any(|founder| founder.name == name);
+            if !listed && Identity::stored(&*store)?.is_none() {
+                return Err(StartError::NotAMember(name.to_owned()));
+            }
+            let identity = Identity::establish(&*store, name).await?;
             let context = Arc::new(Context::new(identity, settings));
-            let state = Arc::new(State::open(store.clone())?);
+            let state = Arc::new(State::open(Arc::new(Guarded(store.clone(), context.clone())))?);
+            context.witness.load(&*store)?;
+            let log = Log::open(state.store.clone(), context.clone())?;
+            let or_failure = |error| context.failure.get().cloned().map_or(error, StartError::Failed);
             let applier = Applier::new(machine, state.clone(), context.clone());
-            let applier = applier.map_err(StartError::Load)?;
-            let log = Log::new(store, context.settings.batch_bytes, context.running.token());
+            let applier = applier.map_err(|error| or_failure(StartError::Load(error)))?;
             let peers = Peers::new(context.clone(), dial);
-            let raft = Raft::new(id, Arc::new(config), peers.clone(), log, applier).await;
-            let raft = raft.map_err(io::Error::other)?;
+            let raft = Raft::new(context.identity.member, Arc::new(config), peers.clone(), log, applier).await;
+            let raft = raft.map_err(|error| or_failure(StartError::Store(io::Error::other(error))))?;
 
-            let parts = Parts {
-                _stop_on_drop: context.stopping.clone().drop_guard(),
-                proposer: Proposer::spawn(raft.clone(), &context),
-                barriers: Barriers::spawn(raft.clone(), peers, &context),
+            let proposer = Proposer::spawn(raft.clone(), &context);
+            let barriers = Barriers::spawn(raft.clone(), peers.clone(), &context);
+            let greeter = Arc::new(Greeter {
                 raft: raft.clone(),
-                context: context.clone(),
+                peers,
                 state: state.clone(),
-            };
-            context.spawn(server::serve(
-                raft.clone(),
-                state,
-                context.clone(),
-                listener,
-            ));
-            tokio::spawn(supervise(raft, context.clone()));
-            let known =
-                |status: &Status| !status.members.is_empty() || status.role == Role::Stopped;
-            context.until(known).await;
-            Ok(Self(Arc::new(parts)))
+                context: context.clone(),
+                founders,
+            });
+            let entry_slots = proposer.entry_slots.clone();
+            let steward = Arc::new(Steward { greeter: greeter.clone(), context: context.clone(), entry_slots });
+            let _stop_on_drop = context.stopping.clone().drop_guard();
+            context.spawn(server::serve(greeter.clone(), listener));
+            context.spawn(steward.clone().run());
+            tokio::spawn(supervise(raft, store, context.clone()));
+            // The first status names the members, or is a learner's if there are none.
+            context.until(|status| !status.members.is_empty() || status.role != Role::default()).await;
+            context.spawn(greeter.run());
+            Ok(Self(Arc::new(Parts { steward, context, state, proposer, barriers, _stop_on_drop })))
         })
     }
 
@@ -156,23 +168,67 @@ impl Replica {
         Arc::new(self.0.state.view())
     }
 
-    /// Hands leadership to the most up-to-date follower that answers, and waits until another
-    /// replica leads. Succeeds at once if this one does not.
+    /// A backup of the state as it is now, on any replica; writes go on. Pass a [read
+    /// barrier](Self::read_barrier) first if it must hold all that has been acknowledged.
+    pub fn backup(&self) -> Backup {
+        Backup::new(self.0.state.view(), self.0.context.clone())
+    }
+
+    /// The members by name, with their data and progress.
+    pub fn members(&self) -> Vec<MemberStatus> {
+        monitor::members(&self.0.context, &self.0.steward.greeter.metrics())
+    }
+
+    /// On the leader, adds a replica that is running with an empty store and supports at least
+    /// `feature_floor`. It joins as a learner, and the call returns once it has caught up and votes.
+    ///
+    /// A change that has begun goes on if the future is dropped or the leader fails, and no other is
+    /// accepted meanwhile. Repeating the call waits for it, and removing the newcomer calls it off.
+    pub async fn add_member(&self, member: &Member, feature_floor: u32) -> Result<Joined, ChangeError> {
+        self.0.steward.admit(member, None, feature_floor).boxed().await
+    }
+
+    /// Like [`add_member`](Self::add_member), but in place of the member called `old`, whose name
+    /// and address the newcomer may have. If `old` is live it votes until the newcomer does, and
+    /// otherwise it is removed at once. If it leads it hands over, as for a removal.
+    pub async fn replace_member(&self, old: &str, member: &Member, feature_floor: u32) -> Result<Joined, ChangeError> {
+        self.0.steward.admit(member, Some(old), feature_floor).boxed().await
+    }
+
+    /// On the leader, removes a member, which stops with [`Failure::Removed`] when it hears of it.
+    ///
+    /// Asked to remove itself, the leader hands over and returns [`ChangeError::NotLeader`] with its
+    /// successor, on which to repeat the call. A repeat of a removal that was made returns
+    /// [`ChangeError::NoSuchMember`].
+    pub async fn remove_member(&self, name: &str) -> Result<(), ChangeError> {
+        self.0.steward.remove(name).boxed().await
+    }
+
+    /// On the leader, hands over to the voter called `to`, or to the first that proves up to date,
+    /// and returns the name of the new leader.
+    ///
+    /// Proposals in flight are committed first. Later ones wait, and are then refused with
+    /// [`Error::NotLeader`] and the new leader's name, or go ahead if nobody took over.
+    pub async fn hand_over(&self, to: Option<&str>) -> Result<String, ChangeError> {
+        self.0.steward.hand_over(to).boxed().await
+    }
+
+    /// Hands over to any voter. Succeeds at once if this replica does not lead.
     pub async fn transfer_leadership(&self) -> Result<(), Error> {
-        let Parts { raft, context, .. } = &*self.0;
-        let metrics = raft.metrics().borrow_watched().clone();
-        if !metrics.state.is_leader() {
-            return Ok(());
-        }
-        let successor = monitor::best_successor(&metrics, context.settings.election_timeout_max);
-        let successor = successor.ok_or(Error::NoSuccessor)?;
-        let triggered = raft.trigger().transfer_leader(successor).await;
-        triggered.map_err(|_| Error::Stopped)?;
-        let replaced = context.until(|now| now.role != Role::Leader && now.leader.is_some());
-        match tokio::time::timeout(context.settings.contact_timeout, replaced).await {
-            Ok(_) => Ok(()),
+        match self.hand_over(None).await {
+            Ok(_) | Err(ChangeError::NotLeader { .. }) => Ok(()),
             Err(_) => Err(Error::NoSuccessor),
         }
+    }
+
+    /// For SIGTERM: hands over if this replica leads others, and stops even if that fails.
+    pub async fn hand_over_and_stop(&self) {
+        if self.status().members.len() > 1
+            && let Err(error) = self.transfer_leadership().await
+        {
+            tracing::warn!(%error, "stopping without a handover");
+        }
+        self.shutdown().await;
     }
 
     /// Stops the replica, and waits until it no longer writes to the store.
@@ -185,12 +241,26 @@ impl Replica {
     /// write that did not succeed.
     pub async fn stopped(&self) -> Result<(), String> {
         self.0.context.running.wait().await;
-        self.0.context.failure.get().cloned().map_or(Ok(()), Err)
+        self.failure().map_or(Ok(()), |failure| Err(failure.to_string()))
+    }
+
+    /// Why the replica has stopped or is stopping, unless it was told to.
+    pub fn failure(&self) -> Option<Failure> {
+        self.0.context.failure.get().cloned()
     }
 }
 
+fn sorted_founders(members: &[Member]) -> Result<Vec<Member>, StartError> {
+    let mut founders = members.to_vec();
+    founders.sort();
+    if let Some(pair) = founders.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        return Err(StartError::DuplicateMember(pair[0].name.clone()));
+    }
+    Ok(founders)
+}
+
 /// Keeps the status current until the replica is told to stop or fails, and then winds it down.
-async fn supervise(raft: Raft, context: Arc<Context>) {
+async fn supervise(raft: Raft, store: Arc<dyn Store>, context: Arc<Context>) {
     let monitor = monitor::run(raft.clone(), context.clone());
     context.stopping.run_until_cancelled(monitor).await;
     context.status.send_modify(|status| {
@@ -203,7 +273,13 @@ async fn supervise(raft: Raft, context: Arc<Context>) {
         };
     });
     if let Err(error) = raft.shutdown().await {
-        context.fail(error);
+        context.fail(Failure::Internal(error.to_string()));
     }
+    if let Some(failure) = context.failure.get()
+        && let Err(error) = failure.remember(&*store).await
+    {
+        tracing::warn!(%error, "cannot note in the store why this replica stopped");
+    }
+    drop((raft, store));
     context.running.close();
 }

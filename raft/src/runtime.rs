@@ -81,10 +81,7 @@ impl AsyncRuntime for Runtime {
         TokioRuntime::timeout(limit, future)
     }
 
-    fn timeout_at<R, F: Future<Output = R> + Send>(
-        deadline: Self::Instant,
-        future: F,
-    ) -> Self::Timeout<R, F> {
+    fn timeout_at<R, F: Future<Output = R> + Send>(deadline: Self::Instant, future: F) -> Self::Timeout<R, F> {
         TokioRuntime::timeout_at(deadline, future)
     }
 

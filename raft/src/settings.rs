@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use openraft::SnapshotPolicy;
 
 use crate::error::StartError;
@@ -9,10 +10,13 @@ use crate::error::StartError;
 /// The largest command that may be proposed.
 pub const MAX_COMMAND_BYTES: usize = 64 << 20;
 
+/// The membership is stored again with every entry.
+const MAX_MEMBER_DATA_BYTES: usize = 4 << 10;
+
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// A replica, as its peers know it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     pub name: String,
     /// Means something only to the [`Connector`](crate::Connector).
@@ -38,6 +42,11 @@ pub struct Settings {
     pub batch_bytes: usize,
     /// Proposals past this many queued bytes are refused, unless the queue is empty.
     pub queue_bytes: usize,
+    /// What this replica tells the others of itself, such as its other addresses; at most 4 KiB. The
+    /// leader keeps it in the membership, and updates it if the replica is restarted with other data.
+    pub member_data: Bytes,
+    /// The highest of the application's feature levels that this program supports.
+    pub feature_level: u32,
 }
 
 impl Default for Settings {
@@ -51,6 +60,8 @@ impl Default for Settings {
             keep_entries: 50_000,
             batch_bytes: 1 << 20,
             queue_bytes: 256 << 20,
+            member_data: Bytes::new(),
+            feature_level: 0,
         }
     }
 }
@@ -68,6 +79,9 @@ impl Settings {
         }
         if self.snapshot_every == 0 || self.batch_bytes == 0 || self.queue_bytes == 0 {
             return invalid("the snapshot interval, batch size and queue size must be above 0");
+        }
+        if self.member_data.len() > MAX_MEMBER_DATA_BYTES {
+            return invalid("the member's data is over 4 KiB");
         }
         // An election takes up to this long, and must not count as being out of touch.
         self.contact_timeout = self.contact_timeout.max(2 * self.election_timeout_max);

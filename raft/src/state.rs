@@ -3,6 +3,7 @@
 //! Each key is prefixed with a generation. A snapshot is staged under the next generation while the
 //! current one stays in use, and a single write then switches over.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -10,12 +11,15 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::codec::{get_meta, put_meta};
-use crate::machine::{Digest, StateView};
+use crate::machine::{Digest, StateView, record_hash};
 use crate::store::{Order, Pairs, ReadView, Space, Store, Write};
-use crate::types::{LogId, SnapshotMeta, StoredMembership};
+use crate::types::{LogId, MemberId, SnapshotMeta, StoredMembership};
 
 const APPLIED_KEY: &[u8] = b"applied";
 const GENERATION_KEY: &[u8] = b"generation";
+
+/// A replica that stays down through more removals than this is shut out without being told.
+const REMOVALS_KEPT: usize = 32;
 
 pub(crate) type Generation = u32;
 
@@ -24,6 +28,10 @@ pub(crate) struct Applied {
     pub last: Option<LogId>,
     pub membership: StoredMembership,
     pub digest: Digest,
+    /// The sum of the records' hashes. The digest follows the history, so a copy of the state cannot
+    /// be checked against it, but against this it can. Kept up by [`State::advance`].
+    pub contents: u128,
+    pub removed: Vec<MemberId>,
 }
 
 impl Applied {
@@ -31,11 +39,15 @@ impl Applied {
         self.last.map_or(0, |id| id.index)
     }
 
+    pub(crate) fn change_members(&mut self, next: StoredMembership) {
+        let before = self.membership.nodes().map(|(&id, _)| id);
+        self.removed.extend(before.filter(|id| next.membership().get_node(id).is_none()));
+        self.removed.drain(..self.removed.len().saturating_sub(REMOVALS_KEPT));
+        self.membership = next;
+    }
+
     pub(crate) fn snapshot_meta(&self) -> SnapshotMeta {
-        SnapshotMeta {
-            last_log_id: self.last,
-            last_membership: self.membership.clone(),
-        }
+        SnapshotMeta { last_log_id: self.last, last_membership: self.membership.clone() }
     }
 }
 
@@ -59,18 +71,19 @@ struct Position {
     applied: Arc<Applied>,
 }
 
+impl Position {
+    fn stored(store: &dyn ReadView) -> io::Result<Self> {
+        Ok(Self {
+            generation: get_meta(store, GENERATION_KEY)?.unwrap_or_default(),
+            applied: Arc::new(get_meta(store, APPLIED_KEY)?.unwrap_or_default()),
+        })
+    }
+}
+
 impl State {
     pub(crate) fn open(store: Arc<dyn Store>) -> io::Result<Self> {
-        let position = Position {
-            generation: get_meta(&*store, GENERATION_KEY)?.unwrap_or_default(),
-            applied: Arc::new(get_meta(&*store, APPLIED_KEY)?.unwrap_or_default()),
-        };
-        let state = Self {
-            store,
-            staging: Arc::default(),
-            sending: Arc::default(),
-            position: Mutex::new(position),
-        };
+        let position = Position::stored(&*store)?;
+        let state = Self { store, staging: Arc::default(), sending: Arc::default(), position: Mutex::new(position) };
         state.delete_other_generations()?;
         Ok(state)
     }
@@ -85,24 +98,28 @@ impl State {
 
     pub(crate) fn view(&self) -> View {
         let position = self.position.lock();
-        View {
-            store: self.store.view(),
-            position: position.clone(),
-        }
+        View { store: self.store.view(), position: position.clone() }
     }
 
     /// Stores one entry's writes atomically with the position that they lead to.
-    pub(crate) fn advance(
-        &self,
-        applied: Applied,
-        writes: Vec<(Vec<u8>, Option<Bytes>)>,
-    ) -> io::Result<()> {
+    pub(crate) fn advance(&self, mut applied: Applied, writes: Vec<(Vec<u8>, Option<Bytes>)>) -> io::Result<()> {
         let generation = self.generation();
-        let writes = writes.into_iter().map(|(key, value)| match value {
-            Some(value) => Write::Put(Space::State, state_key(generation, &key), value),
-            None => Write::Delete(Space::State, state_key(generation, &key)),
-        });
-        self.move_to(generation, applied, writes.collect())
+        let mut contents = self.applied().contents;
+        let mut latest = BTreeMap::new();
+        latest.extend(writes);
+        let mut batch = Vec::with_capacity(latest.len() + 1);
+        for (key, value) in latest {
+            let stored_key = state_key(generation, &key);
+            let hash = |value: Option<&[u8]>| value.map_or(0, |value| record_hash(&key, value));
+            let old = self.store.get(Space::State, &stored_key)?;
+            contents = contents.wrapping_sub(hash(old.as_deref())).wrapping_add(hash(value.as_deref()));
+            batch.push(match value {
+                Some(value) => Write::Put(Space::State, stored_key, value),
+                None => Write::Delete(Space::State, stored_key),
+            });
+        }
+        applied.contents = contents;
+        self.move_to(generation, applied, batch)
     }
 
     /// Makes a fully staged generation the current one.
@@ -111,28 +128,19 @@ impl State {
         self.move_to(generation, applied, batch)
     }
 
-    fn move_to(
-        &self,
-        generation: Generation,
-        applied: Applied,
-        mut batch: Vec<Write>,
-    ) -> io::Result<()> {
+    fn move_to(&self, generation: Generation, applied: Applied, mut batch: Vec<Write>) -> io::Result<()> {
         batch.push(put_meta(APPLIED_KEY, &applied));
         let mut position = self.position.lock();
         self.store.write(batch)?;
-        *position = Position {
-            generation,
-            applied: Arc::new(applied),
-        };
+        *position = Position { generation, applied: Arc::new(applied) };
         Ok(())
     }
 
     /// Deletes what a snapshot replaced, or what was staged of one that never arrived in full.
     pub(crate) fn delete_other_generations(&self) -> io::Result<()> {
         let current = self.generation();
-        let others = [(0, current), (current + 1, Generation::MAX)].map(|(start, end)| {
-            Write::DeleteRange(Space::State, state_key(start, &[]), state_key(end, &[]))
-        });
+        let others = [(0, current), (current + 1, Generation::MAX)]
+            .map(|(start, end)| Write::DeleteRange(Space::State, state_key(start, &[]), state_key(end, &[])));
         self.store.write(others.into())
     }
 }
@@ -143,6 +151,11 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// Of a store that no replica is running on. Writes nothing.
+    pub(crate) fn of(store: &dyn Store) -> io::Result<Self> {
+        Ok(Self { position: Position::stored(store)?, store: store.view() })
+    }
+
     pub(crate) fn applied(&self) -> &Applied {
         &self.position.applied
     }
@@ -166,9 +179,6 @@ impl StateView for View {
             None => state_key(generation + 1, &[]),
         };
         let pairs = self.store.scan(Space::State, &start, &end, order);
-        Box::new(
-            pairs
-                .map(|pair| pair.map(|(key, value)| (key.slice(size_of::<Generation>()..), value))),
-        )
+        Box::new(pairs.map(|pair| pair.map(|(key, value)| (key.slice(size_of::<Generation>()..), value))))
     }
 }

@@ -1,6 +1,9 @@
 //! A replica's place in the cluster, as the application sees it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
 
 use crate::settings::Member;
 
@@ -22,6 +25,8 @@ pub struct Status {
     pub term: u64,
     /// The leader's name, while this replica is in touch with it.
     pub leader: Option<String>,
+    /// By name, learners included; empty until this replica has joined a cluster. See
+    /// [`Replica::members`](crate::Replica::members) for more on each.
     pub members: Vec<Member>,
     pub applied: u64,
     /// This replica leads, is in touch with a quorum and has applied an entry of its own term, so
@@ -31,4 +36,56 @@ pub struct Status {
     pub in_touch: bool,
     /// On the leader, the last log index known to be on each member's disk, by name.
     pub replicated: BTreeMap<String, u64>,
+    /// Why this replica is out of touch, if it is known that an election will not help.
+    pub waiting: Option<Waiting>,
+    /// On the leader, the least [feature level](crate::Settings::feature_level) of all members,
+    /// learners included, once each has stated its own in this term.
+    pub feature_level: Option<u32>,
+    /// The members whose digest differs from this replica's, by name. The leader compares with all,
+    /// and a follower with the leader: if the leader differs from all, it is the odd one.
+    pub diverged: Vec<Divergence>,
+}
+
+/// What must happen before a replica can take part. The messages are for its operator.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Waiting {
+    #[error(
+        "the store is empty, and a new cluster needs all of its replicas running with the same list of replicas; \
+         waiting for {}", .missing.join(", ")
+    )]
+    Founders { missing: Vec<String> },
+    #[error("the store is empty, and this replica is not a member; waiting for `muster cluster add`")]
+    Admission,
+    #[error(
+        "the store is empty, but the cluster knows this replica with one, so it must be replaced; waiting for \
+         `muster cluster replace`"
+    )]
+    Replacement,
+    #[error(
+        "{by} belongs to another cluster; if that was restored or recovered from this one, move this replica's \
+         state directory aside, start it again and run `muster cluster add`"
+    )]
+    ShutOut { by: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Divergence {
+    pub with: String,
+    /// Where the digests were first seen to differ. The cause is at this index or before.
+    pub index: u64,
+}
+
+/// A member, as one replica sees it. The leader sees the most.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberStatus {
+    pub member: Member,
+    /// Its [`member_data`](crate::Settings::member_data).
+    pub data: Bytes,
+    /// `Leader`, `Follower` or `Learner`.
+    pub role: Role,
+    /// On the leader, the last log index known to be on its disk.
+    pub matched: Option<u64>,
+    /// How long ago it was last heard from, if ever.
+    pub last_contact: Option<Duration>,
+    pub feature_level: Option<u32>,
 }

@@ -7,11 +7,10 @@ use openraft::type_config::alias;
 
 use crate::applier::Applier;
 use crate::runtime::Runtime;
-use crate::settings::Member;
 use crate::snapshot::SnapshotData;
-use crate::wire::Commands;
+use crate::wire::{Commands, Seat};
 
-/// Never reused, unlike a name: a replica that lost its disk has forgotten its votes, and may only
+/// Random and never reused, unlike a name: a replica that lost its disk has forgotten its votes, and may only
 /// come back as someone else.
 pub(crate) type MemberId = u64;
 
@@ -20,7 +19,7 @@ openraft::declare_raft_types!(
         D = Commands,
         R = Vec<Bytes>,
         NodeId = MemberId,
-        Node = Member,
+        Node = Seat,
         // Standard Raft: a term has at most one leader, so the application can fence with it.
         LeaderId = openraft::impls::leader_id_std::LeaderId<u64, MemberId>,
         AsyncRuntime = Runtime,
@@ -31,7 +30,7 @@ pub(crate) type Metrics = openraft::RaftMetrics<Types>;
 pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
-pub(crate) type Membership = openraft::Membership<MemberId, Member>;
+pub(crate) type Membership = openraft::Membership<MemberId, Seat>;
 pub(crate) type StoredMembership = alias::StoredMembershipOf<Types>;
 pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub(crate) type Snapshot = alias::SnapshotOf<Types, SnapshotData>;

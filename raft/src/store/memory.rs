@@ -34,10 +34,14 @@ struct Contents {
 impl MemoryStore {
     /// An empty store whose syncs each take `sync_delay` on tokio's clock.
     pub fn new(sync_delay: Duration) -> Self {
-        Self {
-            sync_delay,
-            ..Self::default()
-        }
+        Self { sync_delay, ..Self::default() }
+    }
+
+    /// A separate store with what this one has made durable so far: a copy to put back later.
+    pub fn copy(&self) -> Self {
+        let durable = self.disk.lock().durable.clone();
+        let disk = Disk { written: durable.clone(), durable, power_losses: 0 };
+        Self { disk: Arc::new(Mutex::new(disk)), sync_delay: self.sync_delay }
     }
 
     /// Drops every write that no finished sync covers. Stop the replica first.

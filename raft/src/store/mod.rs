@@ -3,13 +3,16 @@
 //! Writes are visible at once, and durable after a sync. A crash loses only the latest writes,
 //! whatever their spaces, and never part of a batch. The rest of the crate relies on that order.
 
+mod guarded;
 mod memory;
 mod rocks;
+mod watermark;
 
 use std::io;
 
 use bytes::Bytes;
 
+pub(crate) use guarded::Guarded;
 pub use memory::MemoryStore;
 pub use rocks::RocksStore;
 

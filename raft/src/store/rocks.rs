@@ -8,11 +8,13 @@ use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB,
-    DBCompressionType, IteratorMode, Options, ReadOptions, Snapshot,
+    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType,
+    DBRecoveryMode, ErrorKind, IteratorMode, Options, ReadOptions, Snapshot,
 };
 
+use super::watermark::Watermark;
 use super::{Order, Pairs, ReadView, Space, Store, Synced, Write, WriteBatch};
+use crate::failure::Failure;
 
 /// In the order of [`Space`].
 const FAMILIES: [&str; 3] = ["log", "meta", "state"];
@@ -38,35 +40,62 @@ struct Flusher(Option<JoinHandle<()>>);
 
 impl RocksStore {
     /// Opens the store in `dir`, creating both if need be.
+    ///
+    /// A write that a power loss tore before it was synced is dropped. If synced writes are missing
+    /// or a file is corrupt, the error is of the kind `InvalidData` and holds a [`Failure::Damaged`].
+    /// Only when the power fails too may the loss of the last seconds' synced writes pass here, and
+    /// be left for the other members to notice.
     pub fn open(dir: impl AsRef<Path>) -> io::Result<Self> {
         let dir = dir.as_ref();
         std::fs::create_dir_all(dir)?;
         // RocksDB syncs its directory, but not the entry that names it.
         std::fs::File::open(dir.join(".."))?.sync_all()?;
+        let store = Self::open_unchecked(dir)?;
+        let (found, synced) = (store.db.latest_sequence_number(), Watermark::open(dir)?.read()?);
+        if found < synced {
+            return Err(damaged(format!("it ends at write {found}, but was synced up to write {synced}")));
+        }
+        Ok(store)
+    }
 
+    /// Opens an existing store even if its last writes are lost. Only to [`recover`](crate::recover) from.
+    pub fn salvage(dir: impl AsRef<Path>) -> io::Result<Self> {
+        let dir = dir.as_ref();
+        if !dir.join("CURRENT").try_exists()? {
+            return Err(io::Error::new(io::ErrorKind::NotFound, format!("{} holds no store", dir.display())));
+        }
+        Self::open_unchecked(dir)
+    }
+
+    fn open_unchecked(dir: &Path) -> io::Result<Self> {
         let options = options();
         // Families from a newer release must be opened too, or its format could not be read and named.
         let mut names = DB::list_cf(&options, dir).unwrap_or_default();
         names.extend(FAMILIES.map(String::from));
         names.sort();
         names.dedup();
-        let families = names
-            .into_iter()
-            .map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
-        let db = DB::open_cf_descriptors(&options, dir, families).map_err(io::Error::other)?;
+        let families = names.into_iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
+        let db = DB::open_cf_descriptors(&options, dir, families).map_err(|error| {
+            // Here it is a file that the others name.
+            if error.as_ref().contains("No such file") { damaged(error) } else { failed(error) }
+        })?;
         let db = Arc::new(db);
 
         let (syncs, waiting) = mpsc::channel();
         let flusher = thread::Builder::new().name("store-sync".into()).spawn({
-            let db = db.clone();
-            move || sync_in_groups(&db, &waiting)
+            let (db, watermark) = (db.clone(), Watermark::open(dir)?);
+            move || sync_in_groups(&db, &watermark, &waiting)
         })?;
-        Ok(Self {
-            db,
-            syncs,
-            _flusher: Flusher(Some(flusher)),
-        })
+        Ok(Self { db, syncs, _flusher: Flusher(Some(flusher)) })
     }
+}
+
+fn damaged(why: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, Failure::Damaged(why.to_string()))
+}
+
+fn failed(error: rocksdb::Error) -> io::Error {
+    if error.kind() == ErrorKind::Corruption { damaged(error) } else { io::Error::other(error) }
 }
 
 fn options() -> Options {
@@ -80,6 +109,12 @@ fn options() -> Options {
     let mut options = Options::default();
     options.create_if_missing(true);
     options.create_missing_column_families(true);
+    // Damage that a compaction meets fails the next write, rather than being passed over.
+    options.set_paranoid_checks(true);
+    options.set_track_and_verify_wals_in_manifest(true);
+    // Stops at the first bad record. The stricter modes refuse a torn write whose pages reached the
+    // disk out of order, yet accept a log that lost its end. The watermark tells the two apart.
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(MEMTABLE_BYTES);
@@ -93,12 +128,16 @@ fn options() -> Options {
     options
 }
 
-fn sync_in_groups(db: &DB, waiting: &mpsc::Receiver<Synced>) {
+fn sync_in_groups(db: &DB, watermark: &Watermark, waiting: &mpsc::Receiver<Synced>) {
     // After a failed sync the kernel may have dropped the pages, so no later one can be believed.
     let mut result = Ok(());
     while let Ok(first) = waiting.recv() {
         let group: Vec<_> = std::iter::once(first).chain(waiting.try_iter()).collect();
-        result = result.and_then(|()| db.flush_wal(true));
+        result = result.and_then(|()| {
+            let covered = db.latest_sequence_number();
+            let synced = db.flush_wal(true).map_err(failed).and_then(|()| watermark.write(covered));
+            synced.map_err(|error| Failure::from(&error))
+        });
         for done in group {
             done(result.clone().map_err(io::Error::other));
         }
@@ -114,12 +153,11 @@ impl Drop for Flusher {
 }
 
 fn family(db: &DB, space: Space) -> &ColumnFamily {
-    db.cf_handle(FAMILIES[space as usize])
-        .expect("every family was opened")
+    db.cf_handle(FAMILIES[space as usize]).expect("every family was opened")
 }
 
 fn value(found: Result<Option<Vec<u8>>, rocksdb::Error>) -> io::Result<Option<Bytes>> {
-    Ok(found.map_err(io::Error::other)?.map(Bytes::from))
+    Ok(found.map_err(failed)?.map(Bytes::from))
 }
 
 fn pairs<'a>(
@@ -138,7 +176,7 @@ fn pairs<'a>(
         Order::Descending => IteratorMode::End,
     };
     Box::new(open(options, mode).map(|pair| {
-        let (key, value) = pair.map_err(io::Error::other)?;
+        let (key, value) = pair.map_err(failed)?;
         Ok((key.into(), value.into()))
     }))
 }
@@ -150,9 +188,7 @@ impl ReadView for RocksStore {
 
     fn scan(&self, space: Space, start: &[u8], end: &[u8], order: Order) -> Pairs<'_> {
         let family = family(&self.db, space);
-        pairs(start, end, order, |options, mode| {
-            self.db.iterator_cf_opt(family, options, mode)
-        })
+        pairs(start, end, order, |options, mode| self.db.iterator_cf_opt(family, options, mode))
     }
 }
 
@@ -169,7 +205,7 @@ impl Store for RocksStore {
                 }
             }
         }
-        db.write(writes).map_err(io::Error::other)
+        db.write(writes).map_err(failed)
     }
 
     fn view(&self) -> Box<dyn ReadView> {
@@ -200,8 +236,6 @@ impl ReadView for RocksView {
 
     fn scan(&self, space: Space, start: &[u8], end: &[u8], order: Order) -> Pairs<'_> {
         let family = family(&self.db, space);
-        pairs(start, end, order, |options, mode| {
-            self.snapshot.iterator_cf_opt(family, options, mode)
-        })
+        pairs(start, end, order, |options, mode| self.snapshot.iterator_cf_opt(family, options, mode))
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::harness::{Cluster, eventually};
 use super::ledger::set;
-use crate::{Digest, Error, MAX_COMMAND_BYTES, Role, Settings};
+use crate::{Digest, Error, MAX_COMMAND_BYTES, Role, Settings, Waiting};
 
 #[tokio::test(start_paused = true)]
 async fn clusters_of_each_size_commit_and_agree() {
@@ -19,10 +19,7 @@ async fn clusters_of_each_size_commit_and_agree() {
         let first = leader.propose(set("a", "1")).await.unwrap();
         let digest = leader.digest();
         let second = leader.propose(set("a", "2")).await.unwrap();
-        assert_eq!(
-            (second.index, &*second.outcome),
-            (first.index + 1, &b"1"[..])
-        );
+        assert_eq!((second.index, &*second.outcome), (first.index + 1, &b"1"[..]));
         assert_eq!(digest.0, first.index);
         assert_ne!(digest.1, leader.digest().1);
         assert_eq!(leader.status().members, cluster.members);
@@ -32,31 +29,45 @@ async fn clusters_of_each_size_commit_and_agree() {
 
 #[test]
 fn the_digest_tells_apart_writes_that_look_alike() {
-    let digest = |key: &str, value: Option<&'static str>| {
-        Digest::default().after(1, &[(key.into(), value.map(Bytes::from))])
-    };
+    let digest =
+        |key: &str, value: Option<&'static str>| Digest::default().after(1, &[(key.into(), value.map(Bytes::from))]);
     assert_ne!(digest("a", Some("b")), digest("a", Some("c")));
     assert_ne!(digest("a", Some("b")), digest("ab", Some("")));
     assert_ne!(digest("a", Some("")), digest("a", None));
 }
 
 #[tokio::test(start_paused = true)]
-async fn founders_start_in_any_order_and_a_late_one_deposes_nobody() {
+async fn founders_start_in_any_order_and_wait_for_each_other() {
     let (mut cluster, _) = Cluster::in_memory(3, Settings::default());
     cluster.start(2).await;
-    sleep(Duration::from_secs(5)).await;
-    let alone = cluster.replica(2);
-    assert_eq!(alone.read_barrier().await, Err(Error::NoQuorum));
-    let refused = alone.propose(set("a", "0")).await;
-    assert_eq!(refused, Err(Error::NotLeader { leader: None }));
-
     cluster.members.reverse();
+    cluster.start(0).await;
+    sleep(Duration::from_secs(5)).await;
+    for number in [0, 2] {
+        let replica = cluster.replica(number);
+        assert_eq!(replica.status().waiting, Some(Waiting::Founders { missing: vec!["1".into()] }));
+        assert_eq!(replica.read_barrier().await, Err(Error::NoQuorum));
+        assert_eq!(replica.propose(set("a", "0")).await, Err(Error::NotLeader { leader: None }));
+    }
+
     cluster.start(1).await;
     cluster.commit(set("a", "1")).await;
-    let term = cluster.replica(1).status().term;
-    cluster.start(0).await;
     cluster.assert_agreement().await;
-    assert_eq!(cluster.replica(0).status().term, term);
+    assert!(cluster.replicas().iter().all(|replica| replica.status().waiting.is_none()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_power_loss_at_any_moment_of_the_founding_is_got_over() {
+    for millis in 0..25 {
+        let (mut cluster, disks) = Cluster::in_memory(3, Settings::default());
+        for number in [2, 1, 0] {
+            cluster.start(number).await;
+        }
+        sleep(Duration::from_millis(millis)).await;
+        cluster.stop_all().await;
+        disks.iter().for_each(crate::MemoryStore::power_loss);
+        cluster.found().await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -65,17 +76,17 @@ async fn founders_who_disagree_on_the_members_do_not_form_a_cluster() {
     cluster.start(0).await;
     cluster.members[2].name = "stranger".to_owned();
     cluster.start(1).await;
+    cluster.members[2].name = "2".to_owned();
+    cluster.start(2).await;
     sleep(Duration::from_secs(5)).await;
+    cluster.assert_waits(0, Waiting::Founders { missing: vec!["1".into()] }).await;
     assert_eq!(cluster.replica(0).status().term, 0);
     assert_eq!(cluster.replica(1).status().term, 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn concurrent_proposals_share_entries_up_to_the_size_limit() {
-    let settings = Settings {
-        batch_bytes: 1000,
-        ..Settings::default()
-    };
+    let settings = Settings { batch_bytes: 1000, ..Settings::default() };
     let cluster = Cluster::running(3, settings).await;
     let leader = cluster.replica(cluster.leader().await);
     let ten_bytes = (0..500).map(|n| leader.propose(set("key", &format!("{n:06}"))));
@@ -92,10 +103,7 @@ async fn concurrent_proposals_share_entries_up_to_the_size_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_refuses_and_then_recovers() {
-    let settings = Settings {
-        queue_bytes: 10_000,
-        ..Settings::default()
-    };
+    let settings = Settings { queue_bytes: 10_000, ..Settings::default() };
     let cluster = Cluster::running(1, settings).await;
     let leader = cluster.replica(cluster.leader().await);
     let results = join_all((0..100).map(|n| leader.propose(set(n, "x")))).await;

@@ -11,17 +11,12 @@ use futures_util::future::join_all;
 use super::harness::{Cluster, eventually};
 use super::ledger::{PANIC, set};
 use crate::{
-    Error, FORMAT_VERSION, MemoryStore, Order, Pairs, ReadView, RocksStore, Settings, Space,
-    StartError, Store, Synced, Write, WriteBatch,
+    Error, FORMAT_VERSION, Failure, MemoryStore, Order, Pairs, ReadView, RocksStore, Settings, Space, StartError,
+    Store, Synced, Write, WriteBatch,
 };
 
 pub fn purging_often() -> Settings {
-    Settings {
-        snapshot_every: 10,
-        keep_entries: 2,
-        batch_bytes: 200,
-        ..Settings::default()
-    }
+    Settings { snapshot_every: 10, keep_entries: 2, batch_bytes: 200, ..Settings::default() }
 }
 
 pub fn log_length(store: &dyn Store) -> usize {
@@ -38,10 +33,7 @@ async fn acknowledged_writes_survive_power_loss_on_every_replica() {
             cluster.start_all().await;
             let leader = cluster.leader().await;
             for key in &acknowledged {
-                assert!(
-                    cluster.published(leader).values.contains_key(key),
-                    "{key:?}"
-                );
+                assert!(cluster.published(leader).values.contains_key(key), "{key:?}");
             }
             let replica = cluster.replica(leader).clone();
             let writers = join_all((0..4).map(async |writer| {
@@ -77,8 +69,8 @@ async fn rocksdb_replicas_catch_up_by_snapshot_and_restart_from_a_purged_log() {
         Cluster::on(["0", "1", "2"].map(store).into(), purging_often())
     };
     let mut cluster = open();
-    cluster.start(0).await;
-    cluster.start(1).await;
+    cluster.found().await;
+    cluster.stop(2).await;
     for n in 0..60 {
         cluster.commit(set(n, "some value")).await;
     }
@@ -95,7 +87,7 @@ async fn rocksdb_replicas_catch_up_by_snapshot_and_restart_from_a_purged_log() {
 
     let mut cluster = open();
     cluster.start_all().await;
-    assert_eq!(cluster.published(2).values.len(), 60);
+    assert_eq!(cluster.published(2).values.len(), 61);
     assert_eq!(cluster.commit(set(7, "new")).await.outcome, "some value");
     cluster.assert_agreement().await;
     cluster.stop_all().await;
@@ -153,9 +145,14 @@ async fn a_failed_write_or_sync_stops_the_replica_with_the_cause() {
         let replica = cluster.replica(0);
         let failed = replica.propose(set("a", "2")).await;
         assert_eq!(failed, Err(Error::OutcomeUnknown));
-        let cause = replica.stopped().await.unwrap_err();
-        assert!(cause.contains("the disk is full"), "{cause}");
+        assert_eq!(replica.failure(), Some(Failure::Disk("the disk is full".into())));
         assert_eq!(cluster.value(0, "a").unwrap(), "1");
+
+        cluster.stop(0).await;
+        store.writes_fail.store(false, Ordering::Relaxed);
+        store.syncs_fail.store(false, Ordering::Relaxed);
+        cluster.start(0).await;
+        cluster.commit(set("a", "3")).await;
     }
 }
 
@@ -167,22 +164,6 @@ async fn a_panic_in_the_state_machine_stops_the_replica() {
     assert_eq!(failed, Err(Error::OutcomeUnknown));
     let cause = replica.stopped().await.unwrap_err();
     assert_eq!(cause, "the state machine panicked");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_wiped_follower_stops_and_the_rest_carry_on() {
-    let mut cluster = Cluster::running(3, Settings::default()).await;
-    cluster.commit(set("a", "1")).await;
-    cluster.assert_agreement().await;
-    let wiped = cluster.others(cluster.leader().await)[0];
-    cluster.stop(wiped).await;
-    cluster.stores[wiped] = Arc::new(MemoryStore::default());
-    cluster.start(wiped).await;
-
-    let cause = cluster.replica(wiped).stopped().await.unwrap_err();
-    assert!(cause.contains("wiped"), "{cause}");
-    cluster.stop(wiped).await;
-    assert_eq!(cluster.commit(set("a", "2")).await.outcome, "1");
 }
 
 #[tokio::test]
@@ -218,10 +199,7 @@ async fn a_mistaken_start_is_refused_with_its_cause() {
     let expected = "the store belongs to replica 0, not to 1";
     assert_eq!(refusal(&mut cluster).await, expected);
 
-    let settings = Settings {
-        heartbeat_interval: Duration::from_secs(1),
-        ..Settings::default()
-    };
+    let settings = Settings { heartbeat_interval: Duration::from_secs(1), ..Settings::default() };
     let (mut cluster, _) = Cluster::in_memory(3, settings);
     assert!(refusal(&mut cluster).await.contains("heartbeat"));
 }

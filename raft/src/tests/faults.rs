@@ -1,4 +1,4 @@
-//! Random partitions, handovers and power cuts, with clients checking each answer.
+//! Random partitions, handovers, replacements and power cuts, with clients checking each answer.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use tokio::time::sleep;
 use super::durability::purging_often;
 use super::harness::Cluster;
 use super::ledger::set;
-use crate::{Error, Replica, seed_thread_randomness};
+use super::membership::replace;
+use crate::{Error, MemoryStore, Replica, seed_thread_randomness};
 
 #[derive(Default)]
 struct History {
@@ -44,9 +45,8 @@ async fn run(seed: u64) {
     seed_thread_randomness(seed);
     let mut random = StdRng::seed_from_u64(seed);
     let count = [3, 5][seed as usize % 2];
-    let (mut cluster, disks) = Cluster::in_memory(count, purging_often());
-    cluster.start_all().await;
-    cluster.leader().await;
+    let (mut cluster, mut disks) = Cluster::in_memory(count, purging_often());
+    cluster.found().await;
     let history = RefCell::default();
     for _ in 0..20 {
         let replicas = cluster.replicas().into_iter();
@@ -55,7 +55,7 @@ async fn run(seed: u64) {
             sleep(Duration::from_millis(random.random_range(0..300))).await;
             let victim = random.random_range(0..count);
             let replica = cluster.replica(victim).clone();
-            match random.random_range(0..7) {
+            match random.random_range(0..8) {
                 0 => cluster.isolate(victim),
                 1 => cluster.cut(victim, &[(victim + 1) % count]),
                 2 => drop(replica.transfer_leadership().await),
@@ -65,6 +65,16 @@ async fn run(seed: u64) {
                     disks[victim].power_loss();
                     cluster.start(victim).await;
                 }
+                5 => {
+                    cluster.heal();
+                    disks[victim] = MemoryStore::new(Duration::from_millis(3));
+                    cluster.restart_on(victim, disks[victim].clone()).await;
+                    // Connections that a cut broke take a while to be given up.
+                    for attempt in 0.. {
+                        let Err(refusal) = replace(&cluster, victim, victim).await else { break };
+                        assert!(attempt < 10, "{refusal}");
+                    }
+                }
                 _ => cluster.heal(),
             }
         };
@@ -73,16 +83,14 @@ async fn run(seed: u64) {
     cluster.heal();
     cluster.commit(set("last", "x")).await;
     cluster.assert_agreement().await;
+    assert!(cluster.replicas().iter().all(|one| one.failure().is_none() && one.status().diverged.is_empty()));
     let history = history.into_inner();
     assert!(!history.acknowledged.is_empty() && !history.refused.is_empty());
     for key in &history.acknowledged {
         assert!(cluster.value(0, key).is_some(), "key {key} was lost");
     }
     for key in &history.refused {
-        assert!(
-            cluster.value(0, key).is_none(),
-            "refused key {key} was kept"
-        );
+        assert!(cluster.value(0, key).is_none(), "refused key {key} was kept");
     }
 }
 

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use super::ledger::{Ledger, Published};
+use super::ledger::{Ledger, Published, set};
 use crate::{
-    BoxIo, Committed, Connector, Error, Member, MemoryStore, Replica, Settings, StartError, Store,
+    BoxIo, ChangeError, Committed, Connector, Error, Failure, Member, MemoryStore, Replica, Settings, StartError,
+    Store, Waiting,
 };
 
 const SYNC_DELAY: Duration = Duration::from_millis(3);
@@ -30,11 +31,11 @@ pub async fn eventually<T>(what: &str, mut condition: impl FnMut() -> Option<T>)
 }
 
 /// Members are named by their number, from 0.
+pub fn member(number: usize) -> Member {
+    Member { name: number.to_string(), address: format!("host{number}") }
+}
+
 pub fn members(count: usize) -> Vec<Member> {
-    let member = |number: usize| Member {
-        name: number.to_string(),
-        address: format!("host{number}"),
-    };
     (0..count).map(member).collect()
 }
 
@@ -61,9 +62,7 @@ impl Connector for Dialler {
         let (dialled, mut near) = tokio::io::duplex(1 << 16);
         let (accepted, mut far) = tokio::io::duplex(1 << 16);
         let listener = self.network.listeners.lock().get(&link.1).cloned();
-        listener
-            .and_then(|listener| listener.send(Box::new(accepted)).ok())
-            .ok_or(io::ErrorKind::ConnectionRefused)?;
+        listener.and_then(|listener| listener.send(Box::new(accepted)).ok()).ok_or(io::ErrorKind::ConnectionRefused)?;
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -80,7 +79,7 @@ impl Connector for Dialler {
 pub struct Cluster {
     pub members: Vec<Member>,
     pub stores: Vec<Arc<dyn Store>>,
-    settings: Settings,
+    pub settings: Settings,
     network: Arc<Network>,
     running: BTreeMap<usize, (Replica, Arc<Mutex<Published>>)>,
 }
@@ -88,13 +87,7 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster with no replica running yet.
     pub fn on(stores: Vec<Arc<dyn Store>>, settings: Settings) -> Self {
-        Self {
-            members: members(stores.len()),
-            stores,
-            settings,
-            network: Arc::default(),
-            running: BTreeMap::new(),
-        }
+        Self { members: members(stores.len()), stores, settings, network: Arc::default(), running: BTreeMap::new() }
     }
 
     pub fn in_memory(count: usize, settings: Settings) -> (Self, Vec<MemoryStore>) {
@@ -122,10 +115,7 @@ impl Cluster {
             self.settings.clone(),
             self.stores[number].clone(),
             ledger,
-            Dialler {
-                network,
-                from: address,
-            },
+            Dialler { network, from: address },
             UnboundedReceiverStream::new(accepted).map(Ok),
         );
         self.running.insert(number, (replica.await?, published));
@@ -142,14 +132,76 @@ impl Cluster {
         }
     }
 
+    /// Has all replicas meet, and agree on a first write.
+    pub async fn found(&mut self) {
+        self.start_all().await;
+        self.commit(set("first", "x")).await;
+        self.assert_agreement().await;
+    }
+
+    /// Starts one more replica, with an empty store and every replica in its list.
+    pub async fn newcomer(&mut self) -> Member {
+        let number = self.stores.len();
+        self.stores.push(Arc::new(MemoryStore::new(SYNC_DELAY)));
+        self.members = members(number + 1);
+        self.start(number).await;
+        member(number)
+    }
+
+    pub async fn restart_on(&mut self, number: usize, store: MemoryStore) {
+        if self.running.contains_key(&number) {
+            self.stop(number).await;
+        }
+        self.stores[number] = Arc::new(store);
+        self.start(number).await;
+    }
+
+    pub async fn wipe(&mut self, number: usize) {
+        self.restart_on(number, MemoryStore::new(SYNC_DELAY)).await;
+    }
+
+    /// Waits for a replica to stop by itself.
+    pub async fn failure(&mut self, number: usize) -> Failure {
+        let failure = eventually("it stops", || self.replica(number).failure()).await;
+        assert_eq!(self.replica(number).stopped().await, Err(failure.to_string()));
+        self.stop(number).await;
+        failure
+    }
+
+    pub async fn assert_stays_stopped(&mut self, number: usize, failure: Failure) {
+        assert_eq!(self.failure(number).await, failure);
+        assert!(matches!(self.try_start(number).await, Err(StartError::Failed(again)) if again == failure));
+    }
+
+    pub async fn assert_waits(&self, number: usize, waiting: Waiting) {
+        let what = format!("replica {number} says: {waiting}");
+        eventually(&what, || self.replica(number).status().waiting.filter(|now| *now == waiting)).await;
+    }
+
+    /// Makes a change on whichever replica leads, as an operator's command would.
+    pub async fn change<T>(&self, call: impl AsyncFn(&Replica) -> Result<T, ChangeError>) -> Result<T, ChangeError> {
+        loop {
+            match call(self.replica(self.leader().await)).await {
+                Err(ChangeError::NotLeader { .. } | ChangeError::Interrupted) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The members' names as the leader has them, a learner's followed by `?`.
+    pub async fn roster(&self) -> String {
+        let members = self.replica(self.leader().await).members().into_iter();
+        let names = members.map(|one| one.member.name + if one.role == crate::Role::Learner { "?" } else { "" });
+        names.collect::<Vec<_>>().join(" ")
+    }
+
     pub async fn stop(&mut self, number: usize) {
         self.running.remove(&number).unwrap().0.shutdown().await;
     }
 
     pub async fn stop_all(&mut self) {
         let running = std::mem::take(&mut self.running);
-        futures_util::future::join_all(running.values().map(|(replica, _)| replica.shutdown()))
-            .await;
+        futures_util::future::join_all(running.values().map(|(replica, _)| replica.shutdown())).await;
     }
 
     pub fn replica(&self, number: usize) -> &Replica {
@@ -194,14 +246,14 @@ impl Cluster {
         eventually("a replica leads", || numbers.iter().copied().find(leads)).await
     }
 
-    /// The leader, once every running replica names it.
+    /// The leader, once every running replica that it counts as a voter names it.
     pub async fn leader(&self) -> usize {
         eventually("all agree on a leader", || {
-            let statuses = self.running.values().map(|(replica, _)| replica.status());
-            let statuses: Vec<_> = statuses.collect();
-            let name = statuses.iter().find(|now| now.leading)?.leader.clone();
-            let agreed = statuses.iter().all(|status| status.leader == name);
-            name.filter(|_| agreed)?.parse().ok()
+            let (&leader, (replica, _)) = self.running.iter().find(|(_, (one, _))| one.status().leading)?;
+            let voters = replica.members().into_iter().filter(|one| one.role == crate::Role::Follower);
+            let voters = voters.filter_map(|one| self.running.get(&one.member.name.parse().ok()?));
+            let mut statuses = voters.map(|(one, _)| one.status()).filter(|status| status.waiting.is_none());
+            statuses.all(|status| status.leader == Some(leader.to_string())).then_some(leader)
         })
         .await
     }

@@ -16,6 +16,8 @@ pub struct Published {
     pub values: BTreeMap<Bytes, Bytes>,
     pub index: u64,
     pub loads: usize,
+    /// Makes this replica apply commands differently from the others.
+    pub skewed: bool,
 }
 
 #[derive(Default)]
@@ -41,7 +43,7 @@ impl StateMachine for Ledger {
         assert!(command != PANIC, "the test asked for a panic");
         let mut halves = command.splitn(2, |&byte| byte == b'=');
         let key = Bytes::copy_from_slice(halves.next().unwrap());
-        let value = halves.next().map(Bytes::copy_from_slice);
+        let value = halves.next().map(Bytes::copy_from_slice).filter(|_| !self.published.lock().skewed);
         self.writes.push((key.to_vec(), value.clone()));
         let previous = match value {
             Some(value) => self.values.insert(key, value),

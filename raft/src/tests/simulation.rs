@@ -79,9 +79,7 @@ fn run(seed: u64) -> Trace {
         let leader = format!("host{}", trace.lock().last().unwrap().1);
         let mut others: Vec<_> = members(3).into_iter().map(|one| one.address).collect();
         others.retain(|host| *host != leader);
-        others
-            .iter()
-            .for_each(|host| sim.partition(&**host, &*leader));
+        others.iter().for_each(|host| sim.partition(&**host, &*leader));
         commit_more(&mut sim);
         others.iter().for_each(|host| sim.repair(&**host, &*leader));
     }

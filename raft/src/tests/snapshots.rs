@@ -35,11 +35,7 @@ async fn a_lagging_follower_catches_up_by_snapshot_while_writes_go_on() {
     for n in 0..300 {
         cluster.commit(set(n % 50, "y")).await;
     }
-    assert_eq!(
-        cluster.published(lagging).loads,
-        2,
-        "one at start, one snapshot"
-    );
+    assert_eq!(cluster.published(lagging).loads, 2, "one at start, one snapshot");
     cluster.assert_agreement().await;
     assert_eq!(cluster.value(lagging, "doomed"), None);
     assert_eq!(before.get(b"doomed").unwrap().unwrap(), "x");
@@ -55,10 +51,7 @@ fn stored_keys(store: &dyn ReadView) -> usize {
 async fn state_with(keys: &[&str], index: u64) -> (Arc<State>, MemoryStore) {
     let disk = MemoryStore::default();
     let state = State::open(Arc::new(disk.clone())).unwrap();
-    let applied = Applied {
-        last: Some(log_id(1, index)),
-        ..Applied::default()
-    };
+    let applied = Applied { last: Some(log_id(1, index)), ..Applied::default() };
     let value = Some(Bytes::from("value"));
     let writes = keys.iter().map(|&key| (key.into(), value.clone()));
     state.advance(applied, writes.collect()).unwrap();

@@ -38,7 +38,7 @@ impl StoreBuilder<Types, Log, Applier, TempDir> for Kind {
     async fn build(&self) -> Result<(TempDir, Log, Applier), StorageError<Types>> {
         let (dir, store) = self.open();
         let context = Arc::new(Context::new(Default::default(), Default::default()));
-        let log = Log::new(store.clone(), 1 << 20, context.running.token());
+        let log = Log::open(store.clone(), context.clone()).unwrap();
         let state = Arc::new(State::open(store).unwrap());
         let applier = Applier::new(Box::new(Ledger::default()), state, context).unwrap();
         Ok((dir, log, applier))
