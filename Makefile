@@ -1,8 +1,13 @@
 # Each target installs what it lacks, and says so. scripts/cargo is cargo with a ready-built RocksDB.
 CARGO := scripts/cargo
-RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RELEASE := $(TARGET)/release
+SIMULATE := $(CARGO) run --locked --release -p muster-tests --bin simulate --
+SEEDS ?= 1..100
+SEED ?= 1
+CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test lint
+.PHONY: help build demo test chaos replay lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +23,14 @@ test: ## Run every test, and name those that had to be skipped
 	@scripts/prepare
 	$(CARGO) build --locked --workspace
 	scripts/test
+
+chaos: ## Simulate faults for SEEDS=FROM..TO, with JUnit and JSON results in CHAOS_OUT
+	@scripts/prepare
+	$(SIMULATE) sweep $(SEEDS) --out '$(CHAOS_OUT)'
+
+replay: ## Simulate SEED=N again, and print its timeline
+	@scripts/prepare
+	$(SIMULATE) run $(SEED)
 
 lint: ## Check formatting, clippy's lints and the shell scripts
 	@scripts/prepare lint

@@ -2,3 +2,4 @@
 
 pub mod cluster;
 pub mod shell;
+pub mod sim;

@@ -1,0 +1,106 @@
+//! Adds up what really runs, and compares it with what the site really has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::runs::Run;
+use super::{Check, Ledger, Wish};
+use crate::sim::site::{CPUS, FIXED_LICENSE, GPUS, LICENSES, MEMORY, Partition, VARIED_LICENSE};
+
+#[derive(Debug, Default)]
+struct Load {
+    cpus: u32,
+    memory: u64,
+    gpus: u64,
+    devices: BTreeSet<u32>,
+    runs: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Counting {
+    /// Every script, on the node where it runs.
+    Scripts,
+    /// The other nodes of wide jobs too, which hear of neither suspensions nor stale runs in time.
+    Shares,
+}
+
+impl Ledger {
+    pub(super) fn check_bookings(&mut self) {
+        let failures = [
+            (Check::Node, self.overbooked_node(Counting::Scripts)),
+            (Check::Node, self.overbooked_node(Counting::Shares)),
+            (Check::Licenses, self.overbooked_license(FIXED_LICENSE)),
+            (Check::Licenses, self.overbooked_license(VARIED_LICENSE)),
+            (Check::Order, self.overrun_throttle()),
+        ];
+        for (check, cause) in failures {
+            cause.into_iter().for_each(|cause| self.fail(check, cause));
+        }
+    }
+
+    fn wish(&self, run: &Run) -> &Wish {
+        &self.jobs.by_name[&run.job].wish
+    }
+
+    /// Under NodeLossPolicy=requeue, a script on a node that was declared down counts as gone.
+    fn is_booked(&self, run: &Run) -> bool {
+        !self.is_given_up(run, &run.shares[0])
+    }
+
+    /// Nothing runs on a job's other nodes, so they are free as soon as it is told to stop, which its
+    /// first node may hear later.
+    fn may_be_ending(&self, run: &Run) -> bool {
+        let job = &self.jobs.by_name[&run.job];
+        job.cancel_sent
+            || job.requeues_sent > 0
+            || job.wish.partition.is_preemptible()
+            || run.shares.iter().any(|share| self.is_given_up(run, share))
+    }
+
+    fn overbooked_node(&self, counting: Counting) -> Option<String> {
+        let mut nodes = BTreeMap::<&str, Load>::new();
+        for (id, run) in self.runs.live().filter(|(_, run)| counting == Counting::Scripts || self.is_booked(run)) {
+            let wish = self.wish(run);
+            let (shares, has_cpus) = match counting {
+                Counting::Scripts => (1, !run.frozen),
+                Counting::Shares if self.may_be_ending(run) => (1, wish.partition != Partition::Suspended),
+                Counting::Shares => (run.shares.len(), true),
+            };
+            for share in &run.shares[..shares] {
+                let load = nodes.entry(&share.node).or_default();
+                load.cpus += if has_cpus { wish.cpus } else { 0 };
+                load.memory += wish.memory;
+                load.gpus += wish.gpus;
+                load.devices.extend(share.gres.iter().flat_map(|gres| &gres.devices));
+                load.runs.push(id.to_string());
+            }
+        }
+        let overbooked = |load: &Load| {
+            load.cpus > CPUS || load.memory > MEMORY || load.gpus > GPUS || load.devices.len() as u64 != load.gpus
+        };
+        nodes.iter().find(|(_, load)| overbooked(load)).map(|(node, load)| format!("{node} has {load:?}"))
+    }
+
+    fn overbooked_license(&self, name: &str) -> Option<String> {
+        let (mut used, mut holders, mut last_placed) = (0, Vec::new(), Duration::ZERO);
+        for (id, run) in self.runs.live() {
+            let holds = self.is_booked(run) && !(run.frozen && self.site.suspend_releases_licenses);
+            if let Some((_, count)) = self.wish(run).license.filter(|(license, _)| holds && *license == name) {
+                (used, last_placed) = (used + count, last_placed.max(run.placed));
+                holders.push(id.to_string());
+            }
+        }
+        // Lowering a count evicts nobody, so it is the last to be placed that had to fit.
+        let total = if name == VARIED_LICENSE { self.histories.most_licenses_since(last_placed) } else { LICENSES };
+        (used > total).then(|| format!("runs {holders:?} use {used} of {total} {name} licenses"))
+    }
+
+    fn overrun_throttle(&self) -> Option<String> {
+        let tasks = || self.runs.live().map(|(_, run)| run).filter(|run| self.is_booked(run));
+        tasks().find_map(|run| {
+            let ((_, throttle), running) =
+                (self.wish(run).array?, tasks().filter(|other| other.job == run.job).count());
+            (running > throttle as usize).then(|| format!("{running} tasks of {} run, and {throttle} may", run.job))
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! The record of what clients were told and of what really ran, and the checks on both.
+//!
+//! It stands outside the product: what a job needs comes from its client, and what runs comes from
+//! the machines. The replicas are asked only for what they decided, never whether it was right.
+
+mod booking;
+mod jobs;
+mod linear;
+mod models;
+mod replicas;
+mod runs;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use self::jobs::Jobs;
+pub use self::jobs::Wish;
+
+pub use self::models::{Access, Histories, QueueCall, QueueReply};
+use self::replicas::Replicas;
+use self::runs::Runs;
+use super::faults::Cue;
+use super::report::{Report, Trial};
+use super::site::Site;
+use super::standin::clock::now;
+
+pub type SharedLedger = Arc<Mutex<Ledger>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Check {
+    /// What clients saw could have come from one copy of the data, with each call taking effect at an instant.
+    Linearizable,
+    /// The next read shows an acknowledged change, through any replica.
+    Visible,
+    /// An acknowledged job is still there in the end, and has run unless something excuses it.
+    Kept,
+    /// A submission is one job, and an id is one submission's.
+    Unique,
+    /// A sound request is not refused.
+    Accepted,
+    StartsOnce,
+    /// A job runs again only if it may be requeued, and something happened to requeue it.
+    Rerun,
+    /// No job starts against its hold, its dependency or its array's throttle.
+    Order,
+    /// What runs on a node fits its CPUs, memory and GPUs.
+    Node,
+    /// What runs fits the licenses, and none is booked once nothing runs.
+    Licenses,
+    /// Replicas have the same digest at the same index.
+    Agreement,
+    /// No replica votes twice in a term, and no term has two leaders.
+    Votes,
+    /// No node is declared down by a leader younger than SlurmdTimeout, or that long after the last fault.
+    Patience,
+    /// The cluster's time is not ahead of the true time.
+    Time,
+    /// Nothing panics, and no replica stops unless its disk has failed.
+    Alive,
+    /// Once the faults stop, every job finishes and every replica catches up.
+    Progress,
+    /// What a directed scenario expects.
+    Scenario,
+}
+
+pub struct Ledger {
+    pub site: Arc<Site>,
+    /// The first failure of each check.
+    pub failures: BTreeMap<Check, String>,
+    /// How often things happened, to show that the seeds exercise them.
+    pub counts: BTreeMap<String, u64>,
+    /// What the cluster has yet to do before it counts as settled.
+    pub unsettled: String,
+    pub jobs: Jobs,
+    pub runs: Runs,
+    pub replicas: Replicas,
+    pub histories: Histories,
+    last_harm: Duration,
+    timeline: Vec<String>,
+    prints_timeline: bool,
+    /// Of the timeline, and of every state that a replica was seen in.
+    trace: blake3::Hasher,
+}
+
+impl Ledger {
+    pub fn new(site: Arc<Site>, prints_timeline: bool) -> Self {
+        let (failures, counts, unsettled, jobs, runs, replicas, histories, last_harm, timeline, trace) =
+            Default::default();
+        let mut ledger = Self {
+            site: site.clone(),
+            failures,
+            counts,
+            unsettled,
+            jobs,
+            runs,
+            replicas,
+            histories,
+            last_harm,
+            timeline,
+            prints_timeline,
+            trace,
+        };
+        ledger.note_count(&format!("clusters of {}", site.replicas.len()), format_args!("{site:?}"));
+        ledger
+    }
+
+    pub fn note(&mut self, what: fmt::Arguments<'_>) {
+        let line = format!("{:8.3} {what}", now().as_secs_f64());
+        self.trace.update(line.as_bytes());
+        if self.prints_timeline {
+            println!("{line}");
+        }
+        self.timeline.push(line);
+    }
+
+    pub fn count(&mut self, what: &str) {
+        *self.counts.entry(what.to_owned()).or_default() += 1;
+    }
+
+    pub fn counted(&self, what: &str) -> u64 {
+        self.counts.get(what).copied().unwrap_or(0)
+    }
+
+    pub fn note_count(&mut self, what: &str, detail: impl Display) {
+        self.count(what);
+        self.note(format_args!("{what}: {detail}"));
+    }
+
+    pub fn fail(&mut self, check: Check, cause: String) {
+        if !self.failures.contains_key(&check) {
+            self.note(format_args!("FAILED {check:?}: {cause}"));
+            self.failures.insert(check, cause);
+        }
+    }
+
+    /// Whether `cue` has come in this tick.
+    pub fn is_at(&self, cue: Cue) -> bool {
+        match cue {
+            Cue::Start => !self.replicas.fresh_starts.is_empty(),
+            Cue::Acknowledgement => self.jobs.last_acknowledged == now(),
+        }
+    }
+
+    /// Bookings are added up only now, since a node may be told to stop one run and resume another at once.
+    pub fn end_tick(&mut self, is_harmed: bool) {
+        if is_harmed {
+            self.last_harm = now();
+        }
+        if std::mem::take(&mut self.runs.have_grown) {
+            self.check_bookings();
+        }
+    }
+
+    /// The checks that need the whole run.
+    pub fn audit(&mut self, is_settled: bool) {
+        if let Err(cause) = self.histories.check() {
+            self.fail(Check::Linearizable, cause);
+        }
+        self.counts.extend(self.histories.counts());
+        if is_settled {
+            self.check_work_done();
+        }
+    }
+
+    pub fn report(&mut self, trial: Trial) -> Report {
+        Report {
+            trial,
+            simulated_seconds: now().as_secs_f64(),
+            trace: self.trace.finalize().to_hex()[..16].to_owned(),
+            failures: self.failures.clone(),
+            counts: self.counts.clone(),
+            timeline: if self.failures.is_empty() { Vec::new() } else { std::mem::take(&mut self.timeline) },
+            ..Report::default()
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Failures that other schedulers have had, each played out on purpose. The seed still picks the site
+//! and the timing, and every check of a random run applies as well.
+
+mod steps;
+
+use std::time::Duration;
+
+use muster_proto::pb::job_change::Action;
+use muster_proto::pb::{self, JobState};
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+
+use super::faults::Cue;
+use super::harm::{Harm, Traffic, both_ways, power_off};
+use super::ledger::Wish;
+use super::site::{FIXED_LICENSE, LICENSES, SLURMD_TIMEOUT};
+use super::standin::clock::{TICK, now};
+use super::world::{Going, World};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum Scenario {
+    /// Every replica loses power as a job is acknowledged, and during elections
+    PowerLoss,
+    /// There is no leader for longer than SlurmdTimeout
+    LongOutage,
+    /// The leader dies in each of the ticks after it decides to start a job
+    DeathAtStart,
+    /// A requeued job's first run reports its exit late
+    LateExit,
+    /// Every replica restarts after a snapshot and a log purge
+    RestartAfterPurge,
+    /// The newest jobs are purged, a snapshot is taken, and the leader changes
+    IdsAfterPurge,
+    /// The leader changes while a throttle and licenses hold jobs back
+    LimitsAcrossFailover,
+    /// An agent restarts, its node reboots, and it loses its spool
+    NodeTroubles,
+    /// A finished job's records are purged, and everything restarts
+    PurgedJob,
+    /// The leader changes while a license holder is completing
+    CompletingHolder,
+}
+
+impl Scenario {
+    pub(super) fn play(self, world: &mut World) -> Going {
+        match self {
+            Self::PowerLoss => world.power_loss(),
+            Self::LongOutage => world.long_outage(),
+            Self::DeathAtStart => world.death_at_start(),
+            Self::LateExit => world.late_exit(),
+            Self::RestartAfterPurge => world.restart_after_purge(),
+            Self::IdsAfterPurge => world.ids_after_purge(),
+            Self::LimitsAcrossFailover => world.limits_across_failover(),
+            Self::NodeTroubles => world.node_troubles(),
+            Self::PurgedJob => world.purged_job(),
+            Self::CompletingHolder => world.completing_holder(),
+        }
+    }
+}
+
+fn lasting(work: Duration) -> Wish {
+    Wish { work, ..Wish::default() }
+}
+
+/// It takes every license.
+fn licensed(work: Duration) -> Wish {
+    Wish { license: Some((FIXED_LICENSE, LICENSES)), ..lasting(work) }
+}
+
+impl World {
+    fn power_loss(&mut self) -> Going {
+        for round in 0..3 {
+            self.submit(&format!("job{round}"), Wish::default())?;
+            self.blackout(SECOND / 10)?;
+            let votes = self.counted("votes");
+            self.until("a vote", |ledger| ledger.counted("votes") > votes)?;
+            self.blackout(SECOND / 10)?;
+        }
+        let dropped = self.counted("power losses that dropped writes");
+        self.expect("a power loss dropped writes", dropped > 0, true)
+    }
+
+    fn long_outage(&mut self) -> Going {
+        self.start("job", lasting(SLURMD_TIMEOUT + 7 * SECOND))?;
+        self.blackout(SLURMD_TIMEOUT + SECOND)?;
+        self.finish("job")?;
+        self.expect("nodes declared down", self.counted("nodes declared down"), 0)?;
+        self.expect_runs("job", &[Some(true)])
+    }
+
+    fn death_at_start(&mut self) -> Going {
+        for delay in [0, 1, 2, 4, 6, 10] {
+            let name = format!("job{delay}");
+            let id = self.submit(&name, Wish { held: true, ..Wish::default() })?;
+            let release = name.clone();
+            self.spawn(0, |mut root| async move { root.act(&release, id, Action::Release(pb::Empty {})).await });
+            self.until("a start to be logged", |ledger| ledger.is_at(Cue::Start))?;
+            self.pass(delay * TICK)?;
+            self.strike(&power_off(&[self.leader()], &self.cluster.site.hosts()), SECOND / 2)?;
+            self.finish(&name)?;
+            self.expect_runs(&name, &[Some(true)])?;
+        }
+        Ok(())
+    }
+
+    fn late_exit(&mut self) -> Going {
+        let work = 6 * SECOND;
+        self.start("job", licensed(work))?;
+        let node = self.ledger.lock().runs.of("job").map(|run| run.node().to_owned()).collect::<Vec<_>>();
+        self.submit("waiter", Wish { held: true, ..licensed(SECOND) })?;
+        let cut = both_ways(&node, &self.cluster.site.replicas, Traffic::Delayed);
+        self.cluster.inflict(&cut);
+        self.until("the second run", |ledger| ledger.runs.of("job").count() == 2)?;
+        self.act("waiter", Action::Release(pb::Empty {}))?;
+        self.cluster.repair(&cut);
+        self.until("the first run's report", |ledger| ledger.counted("late exits reported") > 0)?;
+        self.pass(SECOND / 2)?;
+        self.expect_runs("job", &[Some(true), None])?;
+        self.expect_state("job", JobState::Running)?;
+        self.expect_licenses_used(LICENSES)?;
+        self.expect_runs("waiter", &[])
+    }
+
+    fn restart_after_purge(&mut self) -> Going {
+        self.start("running", licensed(8 * SECOND))?;
+        self.submit("array", Wish { array: Some((3, 1)), ..licensed(SECOND / 10) })?;
+        self.churn_until_purged()?;
+        let before = self.listing()?;
+        self.blackout(SECOND / 10)?;
+        let after = self.listing()?;
+        self.expect("the queue", after, before)?;
+        self.expect_licenses_used(LICENSES)
+    }
+
+    fn ids_after_purge(&mut self) -> Going {
+        let last = self.submit("last", Wish::default())?;
+        self.until_purged("last")?;
+        self.churn_until_purged()?;
+        self.fail_over()?;
+        let next = self.submit("next", Wish::default())?;
+        self.expect("the id after a failover", next, last + 1)?;
+        self.until_purged("next")?;
+        self.blackout(SECOND / 10)?;
+        let another = self.submit("another", Wish::default())?;
+        self.expect("the id after a restart", another, next + 1)
+    }
+
+    fn limits_across_failover(&mut self) -> Going {
+        self.start("holder", licensed(6 * SECOND))?;
+        self.submit("waiter", licensed(SECOND / 10))?;
+        self.submit("array", Wish { array: Some((3, 2)), ..lasting(4 * SECOND) })?;
+        self.until("two tasks", |ledger| ledger.runs.of("array").count() == 2)?;
+        self.fail_over()?;
+        // This one has nothing against it, so once it runs the new leader has made a pass.
+        self.start("free", Wish::default())?;
+        self.expect_runs("array", &[None, None])?;
+        self.expect_runs("waiter", &[])
+    }
+
+    fn node_troubles(&mut self) -> Going {
+        let (node, on_node) = ("n1".to_owned(), |work| Wish { on_node: Some("n1"), ..lasting(work) });
+        self.start("survivor", on_node(2 * SECOND))?;
+        self.strike(&[Harm::Stop(node.clone())], SECOND / 2)?;
+        self.finish("survivor")?;
+        self.expect("runs adopted", self.counted("runs adopted"), 1)?;
+        self.expect_runs("survivor", &[Some(true)])?;
+
+        let reboot = power_off(std::slice::from_ref(&node), &self.cluster.site.hosts());
+        for (name, harms) in [("rebooted", reboot), ("spool", vec![Harm::Stop(node.clone()), Harm::LostSpool(node)])] {
+            let once = format!("{name}-once");
+            self.start(&once, Wish { may_requeue: false, ..on_node(60 * SECOND) })?;
+            self.start(name, on_node(SECOND))?;
+            self.strike(&harms, SECOND / 2)?;
+            let back = now();
+            self.until("the second run", |ledger| ledger.runs.of(name).count() == 2)?;
+            self.expect("the loss was reported at once", now() - back < SLURMD_TIMEOUT / 4, true)?;
+            self.expect_state(&once, JobState::NodeFail)?;
+            self.finish(name)?;
+            self.expect_runs(name, &[Some(false), Some(true)])?;
+            self.expect_runs(&once, &[Some(false)])?;
+        }
+        Ok(())
+    }
+
+    fn purged_job(&mut self) -> Going {
+        let request_id = Some(self.random.random());
+        let id = self.call("a submission", |mut root| async move {
+            root.request_id = request_id;
+            root.submit("job", Wish::default()).await
+        })?;
+        self.until_purged("job")?;
+        let site = self.cluster.site.clone();
+        self.strike(&power_off(&[&site.replicas[..], &site.nodes].concat(), &site.hosts()), SECOND / 10)?;
+        let repeat = self.call("a repeat of the submission", |mut root| async move {
+            root.request_id = request_id;
+            root.change(root.submission("job", &Wish::default())).await.map(|outcome| outcome.job_id)
+        })?;
+        self.expect("the repeat's job id", repeat, id)?;
+        let requeued = self.act("job", Action::Requeue(pb::Requeue::default()))?;
+        self.expect("a requeue is taken", requeued, Some(false))?;
+        self.start("later", Wish { nodes: site.nodes.len() as u32, ..Wish::default() })?;
+        self.expect_runs("job", &[Some(true)])
+    }
+
+    fn completing_holder(&mut self) -> Going {
+        self.start("holder", Wish { lingers: 5 * SECOND, ..licensed(60 * SECOND) })?;
+        self.submit("waiter", licensed(SECOND / 10))?;
+        self.act("holder", Action::Cancel(pb::Empty {}))?;
+        self.fail_over()?;
+        self.expect_state("holder", JobState::Completing)?;
+        self.expect_licenses_used(LICENSES)?;
+        self.expect_runs("waiter", &[])?;
+        self.finish("waiter")?;
+        self.expect_licenses_used(0)
+    }
+}

@@ -1,0 +1,45 @@
+//! The true time, and the replicas' wall clocks.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use muster_controller::Clock;
+
+/// Hosts take turns for this long, so a message takes at least this long too.
+pub const TICK: Duration = Duration::from_millis(5);
+/// The Unix time at which every simulation begins.
+pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
+
+thread_local! {
+    static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// The time since the simulation began.
+pub fn now() -> Duration {
+    NOW.get()
+}
+
+pub fn tick() {
+    NOW.set(now() + TICK);
+}
+
+pub struct WallClock {
+    ahead_ms: AtomicI64,
+}
+
+impl WallClock {
+    pub fn new(ahead_ms: i64) -> Self {
+        Self { ahead_ms: ahead_ms.into() }
+    }
+
+    pub fn jump(&self, millis: i64) {
+        self.ahead_ms.fetch_add(millis, Ordering::Relaxed);
+    }
+}
+
+impl Clock for WallClock {
+    fn unix_ms(&self) -> i64 {
+        (EPOCH + now()).as_millis() as i64 + self.ahead_ms.load(Ordering::Relaxed)
+    }
+}

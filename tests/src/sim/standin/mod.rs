@@ -1,0 +1,7 @@
+//! All that the simulation puts in the place of the real world.
+
+pub mod clock;
+pub mod disk;
+pub mod machine;
+pub mod network;
+pub mod process;

@@ -1,0 +1,204 @@
+//! A user's calls, through the production agent. Each tells the ledger what it is about to try, and
+//! what it was told.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use muster_agent::Agent;
+use muster_proto::JobId;
+use muster_proto::pb::change_request::Change;
+use muster_proto::pb::job_change::Action;
+use muster_proto::pb::query_request::Query;
+use muster_proto::pb::{self, Cause};
+use prost::Message;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use tokio::time::timeout;
+
+use crate::sim::flaw::{Flaw, MARK};
+use crate::sim::ledger::{Access, Check, SharedLedger, Wish};
+use crate::sim::site::VARIED_LICENSE;
+use crate::sim::standin::machine;
+
+pub const ROOT: u32 = 0;
+
+pub struct Client {
+    pub uid: u32,
+    /// It gives up on some calls early, as someone does who presses Ctrl-C.
+    pub is_impatient: bool,
+    /// For the next change, in place of a new one.
+    pub request_id: Option<[u8; 16]>,
+    pub random: StdRng,
+    pub ledger: SharedLedger,
+    pub flaw: Option<Flaw>,
+    agents: Arc<[Agent]>,
+}
+
+pub fn name_of(job: &pb::JobView) -> &str {
+    job.spec.as_ref().and_then(|spec| spec.request.as_ref()).map_or("", pb::JobRequest::name)
+}
+
+impl Client {
+    pub fn new(agents: Arc<[Agent]>, random: StdRng, flaw: Option<Flaw>, ledger: SharedLedger) -> Self {
+        Self { uid: ROOT, is_impatient: false, request_id: None, random, ledger, flaw, agents }
+    }
+
+    pub fn as_user(&mut self, uid: u32) -> Self {
+        let random = StdRng::from_rng(&mut self.random);
+        Self {
+            uid,
+            is_impatient: self.is_impatient,
+            ..Self::new(self.agents.clone(), random, self.flaw, self.ledger.clone())
+        }
+    }
+
+    /// An agent, who it should vouch for, and how long to wait for it.
+    fn line(&mut self) -> (Agent, pb::Caller, Duration) {
+        let uid = self.uid;
+        let user = pb::User { uid, gid: uid, name: format!("user{uid}"), group: "users".into() };
+        let gives_up = self.is_impatient && self.random.random_bool(0.2);
+        let patience = Duration::from_millis(if gives_up { self.random.random_range(10..500) } else { 3_600_000 });
+        let agent = self.agents.choose(&mut self.random).expect("there are agents").clone();
+        (agent, pb::Caller { user: Some(user), ..Default::default() }, patience)
+    }
+
+    /// None if the outcome is unknown.
+    pub async fn change(&mut self, change: Change) -> Option<pb::Outcome> {
+        let (agent, caller, patience) = self.line();
+        let attempts = async {
+            loop {
+                let request_id = self.request_id.take().unwrap_or_else(|| self.random.random()).to_vec().into();
+                let request = pb::ChangeRequest { request_id, caller: None, change: Some(change.clone()) };
+                let attempt = agent.change(caller.clone(), request);
+                if self.flaw != Some(Flaw::NoRequestIdCheck) {
+                    return attempt.await.ok();
+                }
+                // When the agent would repeat the request.
+                if let Ok(outcome) = timeout(Duration::from_secs(1), attempt).await {
+                    return outcome.ok();
+                }
+            }
+        };
+        timeout(patience, attempts).await.ok().flatten()
+    }
+
+    /// None without an answer.
+    pub async fn query(&mut self, query: Query) -> Option<pb::QueryReply> {
+        let (agent, caller, patience) = self.line();
+        let request = pb::QueryRequest { caller: None, stale: self.flaw == Some(Flaw::StaleRead), query: Some(query) };
+        let pieces = timeout(patience, async { agent.query(caller, request).await?.try_collect::<Vec<_>>().await });
+        let bytes: Vec<u8> = pieces.await.ok()?.ok()?.iter().flat_map(Message::encode_to_vec).collect();
+        let reply = pb::QueryReply::decode(&bytes[..]).expect("pieces merge");
+        self.ledger.lock().check_time(reply.now);
+        Some(reply)
+    }
+
+    /// The jobs in the queue, or those of some users.
+    pub async fn queue(&mut self, uids: &[u32]) -> Option<Vec<pb::JobView>> {
+        let filter = pb::JobFilter { uids: uids.to_vec(), skip_outlooks: true, ..Default::default() };
+        Some(self.query(Query::Jobs(filter)).await?.jobs)
+    }
+
+    /// An acknowledged job's records, in the queue or in history, if its id is still its own.
+    pub async fn look_up(&mut self, name: &str) -> Option<Vec<pb::JobRecord>> {
+        let id = self.ledger.lock().job(name).id?;
+        let reply = self.query(Query::Why(JobId(id).into())).await?;
+        let views = reply.explanations.into_iter().filter_map(|explanation| explanation.job);
+        Some(views.filter(|view| name_of(view) == name).filter_map(|view| view.record).collect())
+    }
+
+    pub fn submission(&self, name: &str, wish: &Wish) -> Change {
+        let has_conditions = self.flaw != Some(Flaw::DroppedConditions);
+        let after = wish.after.as_ref().and_then(|first| self.ledger.lock().job(first).id);
+        let array = |(size, throttle)| format!("0-{}%{}", size - 1, if has_conditions { throttle } else { size });
+        let request = pb::JobRequest {
+            name: Some(name.to_owned()),
+            partitions: Some(wish.partition.name()),
+            required_nodes: wish.on_node.map(String::from),
+            min_nodes: Some(wish.nodes),
+            max_nodes: Some(wish.nodes),
+            tasks_per_node: Some(1),
+            cpus_per_task: Some(wish.cpus),
+            memory: Some(pb::MemoryAmount { mebibytes: wish.memory, per: pb::MemoryScope::Node.into() }),
+            gres_per_node: (wish.gpus > 0).then(|| format!("gpu:{}", wish.gpus)),
+            licenses: wish.license.map(|(name, count)| format!("{name}:{count}")),
+            array: wish.array.map(array),
+            dependency: after.filter(|_| has_conditions).map(|id| format!("afterok:{id}")),
+            hold: Some(wish.held && has_conditions),
+            requeue: Some(wish.may_requeue),
+            // Never reached, and unequal so that there is backfilling.
+            time_limit: Some(300 + wish.work.subsec_millis()),
+            work_dir: Some("/home".into()),
+            ..Default::default()
+        };
+        Change::Submit(pb::Submission {
+            request: Some(request),
+            script: machine::script(wish.work, wish.lingers).into(),
+            environment: Some(pb::Environment { variables: vec![MARK.into()] }),
+        })
+    }
+
+    /// The job's id, unless it is unknown or there is none.
+    pub async fn submit(&mut self, name: &str, wish: Wish) -> Option<u64> {
+        let submission = self.submission(name, &wish);
+        self.ledger.lock().submitting(name, wish.clone());
+        let outcome = self.change(submission).await?;
+        let mut ledger = self.ledger.lock();
+        let Some(refusal) = outcome.refusal else {
+            ledger.acknowledged(name, outcome.job_id);
+            return Some(outcome.job_id);
+        };
+        match refusal.cause() {
+            // The count may have been lowered, and what it depends on may have left the queue.
+            Cause::InvalidLicense if wish.license == Some((VARIED_LICENSE, 2)) => {}
+            Cause::InvalidDependency if wish.after.is_some() => {}
+            _ => ledger.fail(Check::Accepted, format!("{name} was refused: {refusal:?}")),
+        }
+        None
+    }
+
+    /// Whether the job was changed, if that is known.
+    pub async fn act(&mut self, name: &str, id: u64, action: Action) -> Option<bool> {
+        {
+            let mut ledger = self.ledger.lock();
+            let job = ledger.job(name);
+            job.cancel_sent |= matches!(action, Action::Cancel(_));
+            job.requeues_sent += u32::from(matches!(action, Action::Requeue(_)));
+            job.wish.held &= !matches!(action, Action::Release(_));
+            let action = format!("{action:?}");
+            ledger.note(format_args!("asking to {} {name}", action.split('(').next().unwrap_or_default()));
+        }
+        let outcome =
+            self.change(Change::Jobs(pb::JobChange { targets: vec![JobId(id).into()], action: Some(action) })).await?;
+        Some(outcome.refusal.is_none() && outcome.job_refusals.is_empty())
+    }
+
+    /// Reads or sets the varied license's count.
+    pub async fn license_count(&mut self, access: Access) -> Option<u64> {
+        let ticket = self.ledger.lock().histories.licenses.call(access);
+        let count = match access {
+            Access::Read => self.license(VARIED_LICENSE).await?.map(|license| license.total),
+            Access::Write(count) => {
+                let change = Change::License(pb::LicenseCount { name: VARIED_LICENSE.into(), count });
+                self.as_user(ROOT).change(change).await?.refusal.is_none().then_some(count)
+            }
+        };
+        let mut ledger = self.ledger.lock();
+        ledger.note(format_args!("{access:?} of the license count gives {count:?}"));
+        ledger.histories.licenses.answer(ticket, count);
+        count
+    }
+
+    pub async fn license(&mut self, name: &str) -> Option<Option<pb::LicenseView>> {
+        Some(self.query(Query::Licenses(pb::Empty {})).await?.licenses.into_iter().find(|license| license.name == name))
+    }
+
+    /// Whether the node was changed, if that is known.
+    pub async fn change_node(&mut self, node: &str, action: pb::NodeAction) -> Option<bool> {
+        self.ledger.lock().note(format_args!("asking to {action:?} {node}"));
+        let change = pb::NodeChange { nodes: vec![node.to_owned()], action: action.into(), reason: "repairs".into() };
+        Some(self.as_user(ROOT).change(Change::Nodes(change)).await?.refusal.is_none())
+    }
+}

@@ -1,0 +1,87 @@
+//! The end of every run: an administrator lifts whatever holds jobs back, waits until all is quiet, and
+//! looks for each acknowledged job once more.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use muster_proto::pb::job_change::Action;
+use muster_proto::pb::query_request::Query;
+use muster_proto::pb::{self, JobState, NodeAction};
+use tokio::time::sleep;
+
+use super::clerk;
+use super::client::{Client, name_of};
+use crate::sim::ledger::{Access, Check};
+use crate::sim::site::{LICENSES, VARIED_LICENSE};
+
+pub async fn settle(mut root: Client) {
+    while let Err(unsettled) = tidy_up(&mut root).await {
+        root.ledger.lock().unsettled = format!(": {unsettled}");
+        sleep(Duration::from_millis(500)).await;
+    }
+    let names: Vec<_> = {
+        let ledger = root.ledger.lock();
+        ledger.jobs.by_name.iter().filter(|(_, job)| job.id.is_some()).map(|(name, _)| name.clone()).collect()
+    };
+    join_all(names.into_iter().map(|name| find(root.as_user(root.uid), name))).await;
+}
+
+async fn find(mut root: Client, name: String) {
+    loop {
+        match root.look_up(&name).await.as_deref() {
+            Some([]) => return root.ledger.lock().fail(Check::Kept, format!("{name} was acknowledged, and is gone")),
+            Some(_) => return,
+            None => {}
+        }
+    }
+}
+
+/// Says what is left to wait for.
+async fn tidy_up(root: &mut Client) -> Result<(), String> {
+    const SILENCE: &str = "no replica answers";
+    let jobs = root.queue(&[]).await.ok_or(SILENCE)?;
+    let finished = join_all(jobs.into_iter().map(|job| see_through(root.as_user(root.uid), job))).await;
+    let licenses = root.query(Query::Licenses(pb::Empty {})).await.ok_or(SILENCE)?.licenses;
+    if licenses.iter().any(|license| license.name == VARIED_LICENSE && license.total < LICENSES) {
+        root.license_count(Access::Write(LICENSES)).await;
+    }
+    let nodes = root.query(Query::Nodes(pb::NameList::default())).await.ok_or(SILENCE)?.nodes;
+    let nodes: Vec<_> = nodes.into_iter().filter_map(|node| node.record).collect();
+    for node in nodes.iter().filter(|node| node.drain) {
+        root.change_node(&node.name, NodeAction::Undrain).await;
+    }
+
+    finished.into_iter().collect::<Result<(), _>>()?;
+    if let Some(node) = nodes.iter().find(|node| node.silent || node.down() != pb::DownCause::NotDown) {
+        return Err(format!("{} is not back", node.name));
+    }
+    if let Some((run, _)) = root.ledger.lock().runs.live().next() {
+        return Err(format!("run {run} has processes"));
+    }
+    if let Some(license) = licenses.iter().find(|license| license.used > 0) {
+        return Err(format!("no job is left, and {license:?}"));
+    }
+    let status = root.query(Query::Status(pb::Empty {})).await.and_then(|reply| reply.status).ok_or(SILENCE)?;
+    let applied: Vec<_> = status.replicas.iter().map(|replica| replica.applied).collect();
+    if applied.is_empty() || applied.iter().any(|&index| index != applied[0]) {
+        return Err(format!("the replicas are at {applied:?}"));
+    }
+    Ok(())
+}
+
+async fn see_through(mut root: Client, job: pb::JobView) -> Result<(), String> {
+    let (name, record) = (name_of(&job), job.record.clone().unwrap_or_default());
+    if record.array_id == 0 {
+        root.ledger.lock().seen(name, None, record.id);
+    }
+    if record.state() == JobState::Pending && record.hold() != pb::Hold::None {
+        let is_clerks = job.spec.iter().flat_map(|spec| &spec.owner).any(|owner| owner.uid == clerk::UID);
+        let action = if is_clerks { Action::Cancel } else { Action::Release };
+        root.act(name, record.id, action(pb::Empty {})).await;
+    }
+    if record.state().is_finished() {
+        Ok(())
+    } else {
+        Err(format!("{name}, job {}, is {:?}", record.id, record.state()))
+    }
+}
