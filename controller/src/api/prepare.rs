@@ -97,7 +97,8 @@ impl<'a> Preparation<'a> {
     async fn submit(&mut self, mut submission: pb::Submission) -> Result<pb::Submit, Refusal> {
         check_sizes(&submission)?;
         if !self.state.authorize(self.caller)?.may_submit() {
-            return Err(Cause::AccessDenied.because("this user may not submit jobs from this host"));
+            let cause = "root and SlurmUser cannot submit jobs from a compute node; use a login node";
+            return Err(Cause::AccessDenied.because(cause));
         }
         let verdict = self.context.policy.submit(self.state.site().version(), self.caller, &mut submission).await;
         self.heed(verdict)?;

@@ -87,13 +87,16 @@ fn a_node_without_its_device_stays_drained_across_a_restart() {
     cluster.ok("sed -i 's/^NodeName=n1/& Gres=gpu:1/' $SLURM_CONF && echo Name=gpu File=$PWD/gpu0 >c/etc/gres.conf");
     cluster.ok("scontrol reconfigure");
     cluster.wait_for_output("sinfo -h -o %T", "drained");
-    assert!(cluster.ok("sinfo -h -o %E").contains("gpu0"));
+    // Its time would change if the node were drained anew.
+    let reason = cluster.ok("sinfo -h -o '%H %E'");
+    assert!(reason.contains("gpu0"), "{reason}");
     let job = cluster.submit("-o /dev/null --gres=gpu:1 --wrap true");
 
     cluster.kill("agent-n1");
     cluster.wait_for_output("sinfo -h -o %T", "drained*");
     cluster.start("agent-n1");
     cluster.wait_for_output("sinfo -h -o %T", "drained");
+    assert_eq!(cluster.ok("sinfo -h -o '%H %E'"), reason);
     assert_eq!(cluster.fields(job, "%T"), "PENDING");
 
     cluster.write("gpu0", "");

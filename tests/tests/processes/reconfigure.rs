@@ -9,7 +9,7 @@ const PARTITIONS: &str = "sinfo -h -o %R | sort | xargs";
 #[test]
 fn a_configuration_reaches_every_replica_or_none() {
     let cluster = Cluster::with_files("--conf site/slurm.conf", &[("site/slurm.conf", CONF)]);
-    cluster.ok("cp $SLURM_CONF first.conf && sed -i '1i PartitionName=new Nodes=n2\\nKillWait=soon' $SLURM_CONF");
+    cluster.ok("cp $SLURM_CONF first.conf && sed -i '1i PartitionName=new Nodes=n2\\nMinJobAge=soon' $SLURM_CONF");
     cluster.fails("scontrol reconfigure", "slurm.conf:2: ");
     assert_eq!(cluster.ok(PARTITIONS), "main old");
 
