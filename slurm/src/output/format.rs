@@ -23,8 +23,9 @@ pub struct Field<R> {
     pub text: fn(&R) -> String,
     pub role: Role,
     order: Order<R>,
-    /// A duration that is cut short would mislead, so it overflows its column.
-    overflows: bool,
+    /// What Slurm lets overflow a column that is aligned right.
+    uncut_values: bool,
+    uncut_header: bool,
 }
 
 /// What a command must know of a field to gather its rows.
@@ -47,7 +48,16 @@ enum Order<R> {
 
 impl<R> Field<R> {
     pub fn new(letter: char, name: &'static str, header: &'static str, text: fn(&R) -> String) -> Self {
-        Self { letter, name, header, text, role: Role::Plain, order: Order::Text, overflows: false }
+        Self {
+            letter,
+            name,
+            header,
+            text,
+            role: Role::Plain,
+            order: Order::Text,
+            uncut_values: false,
+            uncut_header: false,
+        }
     }
 
     pub fn by(self, number: fn(&R) -> i128) -> Self {
@@ -64,7 +74,11 @@ impl<R> Field<R> {
     }
 
     pub fn uncut(self) -> Self {
-        Self { overflows: true, ..self }
+        Self { uncut_values: true, ..self }
+    }
+
+    pub fn uncut_header(self) -> Self {
+        Self { uncut_header: true, ..self }
     }
 }
 
@@ -189,7 +203,8 @@ impl<'t, R> Layout<'t, R> {
             out.write_all(self.prefix.as_bytes())?;
             for (column, &width) in self.columns.iter().zip(&widths) {
                 let text = row.map_or_else(|| column.field.header.to_owned(), column.field.text);
-                let whole = width == 0 || (column.field.overflows && row.is_some());
+                let uncut = if row.is_some() { column.field.uncut_values } else { column.field.uncut_header };
+                let whole = width == 0 || (uncut && column.right);
                 write_cell(out, &clean(&text), width, whole, column.right)?;
                 out.write_all(column.suffix.as_bytes())?;
             }

@@ -233,7 +233,11 @@ impl<'a> Job<'a> {
 
     pub fn eligible(&self) -> Timestamp {
         let waits_for_time = self.record.hold() == Hold::None && self.record.not_before > self.style.now;
-        if waits_for_time { self.record.not_before } else { self.record.eligible }
+        match self.outlook().reason() {
+            _ if waits_for_time => self.record.not_before,
+            Reason::ArrayTaskLimit => 0,
+            _ => self.record.eligible,
+        }
     }
 
     pub fn preempted_at(&self) -> Timestamp {

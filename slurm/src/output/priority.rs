@@ -15,8 +15,10 @@ pub enum Row<'a> {
 
 /// A row for each eligible pending job in each of its partitions, or in those of `partitions`.
 pub fn rows<'a>(views: &'a [pb::JobView], partitions: &[String], style: &'a Style) -> Vec<Row<'a>> {
-    let jobs =
-        views.iter().map(|view| Job::new(view, style)).filter(|job| job.is_pending() && job.record.eligible != 0);
+    let jobs = views
+        .iter()
+        .map(|view| Job::new(view, style))
+        .filter(|job| job.is_pending() && job.record.eligible != 0 && job.eligible() != 0);
     let rows = jobs.flat_map(|job| {
         let parts = job
             .outlook()

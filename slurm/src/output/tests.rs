@@ -86,10 +86,10 @@ fn the_queue_lists_waiting_jobs_first_and_by_priority() {
 }
 
 #[test]
-fn columns_are_cut_and_padded_but_durations_are_whole() {
+fn columns_are_cut_and_padded_as_in_slurm() {
     let jobs = [running(1, "héllo")];
     for (format, expected) in [
-        ("-o [%3j][%.7j][%7j][%.2M]", "[hél][  héllo][héllo  ][1:15]\n"),
+        ("-o [%3j][%.7j][%7j][%.2M][%2M]", "[hél][  héllo][héllo  ][1:15][1:]\n"),
         ("-o %S,%e,%L", "2027-01-15T07:58:45,2027-01-15T09:28:45,1:28:45\n"),
         ("-O jobid:|,State:.9,stdout:", "1|  RUNNING/work/slurm-1.out\n"),
         ("-o %i%99999j%!", "1%99999j%!\n"),
@@ -164,6 +164,7 @@ main*        up   infinite      2   idle n[1-2]
     assert_eq!(list_nodes(""), expected);
     for (line, expected) in [
         ("-aho %F/%C", "2/2/0/4/5/8/3/16\n"),
+        ("-n n1 -o %.3N|%3N", "NODELIST|NOD\n n1|n1 \n"),
         ("-h -o %m:%N", "8+:n[1-2,9-10]\n"),
         ("-h -e -S m -o %m:%N", "8:n[1,9-10]\n16:n2\n"),
         ("-h -N -a -o %N:%R", "n1:main\nn1:back\nn2:main\nn9:main\nn10:main\n"),
@@ -205,6 +206,13 @@ fn sprio_shows_the_weighted_factors_and_damping_when_it_is_on() {
     assert_eq!(show(vec![]), "JOBID PARTITION PRIORITY SITE JOBSIZE 42 cpu 275 0 400");
     let damped = "JOBID PARTITION PRIORITY SITE JOBSIZE USER_RANK DAMPING 42 cpu 275 0 400 2 0.550";
     assert_eq!(show(vec![Default::default()]), damped);
+}
+
+#[test]
+fn sprio_leaves_out_tasks_that_their_array_holds_back() {
+    let mut job = damped_job();
+    job.outlook.as_mut().unwrap().set_reason(Reason::ArrayTaskLimit);
+    assert!(priority::rows(&[job], &[], &style()).is_empty());
 }
 
 #[test]
