@@ -1,6 +1,6 @@
 //! Gathering a configuration's files from the disk, and finding them again once gathered.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ pub fn read_files(path: &Path) -> Result<pb::ConfigFiles, Error> {
 #[derive(Default)]
 struct Disk {
     files: Vec<pb::ConfigFile>,
-    positions: HashMap<PathBuf, usize>,
+    positions: BTreeMap<PathBuf, usize>,
     bytes: usize,
 }
 
@@ -62,7 +62,7 @@ impl Source for Disk {
     }
 }
 
-pub struct Gathered<'a>(HashMap<&'a Path, &'a pb::ConfigFile>);
+pub struct Gathered<'a>(BTreeMap<&'a Path, &'a pb::ConfigFile>);
 
 impl<'a> Gathered<'a> {
     pub fn new(files: &'a pb::ConfigFiles) -> Self {
