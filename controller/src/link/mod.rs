@@ -114,16 +114,16 @@ async fn listen(
 
 /// Commits a node's news in order, each until a leader has taken it.
 async fn commit_news(context: &Context, mut queued: mpsc::Receiver<pb::NodeNews>) -> tonic::Result<()> {
-    let mut waiting = Vec::new();
+    let mut waiting: Vec<pb::NodeNews> = Vec::new();
     while queued.recv_many(&mut waiting, QUEUED_NEWS).await > 0 {
-        let merged = waiting.drain(..).coalesce(|mut earlier, later| match later.report {
-            Some(_) => Err((earlier, later)),
-            None => {
-                earlier.runs.extend(later.runs);
-                Ok(earlier)
+        let mut merged: Vec<pb::NodeNews> = Vec::new();
+        for news in waiting.drain(..) {
+            match merged.last_mut() {
+                Some(earlier) if news.report.is_none() => earlier.runs.extend(news.runs),
+                _ => merged.push(news),
             }
-        });
-        for mut news in merged.collect_vec() {
+        }
+        for mut news in merged {
             // An agent repeats a report until it sees that it is committed.
             news.runs = news.runs.into_iter().unique().collect();
             while let Err(failure) = context.commit(pb::command::Kind::News(news.clone())).await {
