@@ -13,6 +13,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::codec::{decode, encode, get_meta, invalid, put_meta};
 use crate::context::Context;
+use crate::recent::{Recent, is_large};
+use crate::runtime::blocking;
 use crate::store::{Order, Pairs, ReadView, Space, Store, Write, synced};
 use crate::types::{Entry, LogId, MemberId, Types, Vote};
 
@@ -25,6 +27,7 @@ const REACH_KEY: &[u8] = b"reach";
 pub(crate) struct Log {
     store: Arc<dyn Store>,
     context: Arc<Context>,
+    recent: Arc<Recent>,
     _running: TaskTrackerToken,
 }
 
@@ -93,7 +96,14 @@ impl Log {
         let term = get_meta::<Vote>(&*store, VOTE_KEY)?.map_or(0, |vote| vote.leader_id.term);
         let reach = last(&*store)?.index().max(get_meta(&*store, REACH_KEY)?);
         context.witness.raise_own(term, reach.unwrap_or_default());
-        Ok(Self { store, _running: context.running.token(), context })
+        Ok(Self { store, _running: context.running.token(), context, recent: Arc::default() })
+    }
+
+    fn entry(&self, index: u64) -> io::Result<Option<Entry>> {
+        match self.recent.get(index) {
+            Some(entry) => Ok(Some(entry)),
+            None => self.context.guard(entry(&*self.store, index)),
+        }
     }
 
     /// The entries in `range`, up to the one that reaches `max_bytes`.
@@ -135,6 +145,9 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        if let Some(entry) = self.recent.get(start).filter(|_| start < end) {
+            return Ok(vec![entry]);
+        }
         let entries = self.read(start..end, self.context.settings.batch_bytes)?;
         self.context.guard(self.check_no_gap(start, &entries))?;
         Ok(entries)
@@ -145,7 +158,7 @@ impl RaftLogReader<Types> for Log {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        stream::iter(half_open(range).map_while(|index| self.context.guard(entry(&*self.store, index)).transpose()))
+        stream::iter(half_open(range).map_while(|index| self.entry(index).transpose()))
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -174,16 +187,19 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        let writes = entries.into_iter().map(|entry| {
+        let entries: Vec<_> = entries.into_iter().collect();
+        let write = || self.store.write(entries.iter().map(put_entry).collect());
+        if entries.iter().any(is_large) { blocking(write) } else { write() }?;
+        for entry in entries {
             self.context.witness.raise_own(0, entry.log_id.index);
-            put_entry(&entry)
-        });
-        self.store.write(writes.collect())?;
+            self.recent.note(entry);
+        }
         self.store.sync(Box::new(|result| flushed.io_completed(result)));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.recent.clear();
         let tail = Write::DeleteRange(Space::Log, key(last.next_index()), key(u64::MAX));
         self.store.write(vec![put_meta(REACH_KEY, &self.context.witness.own().index), tail])
     }
@@ -191,6 +207,7 @@ impl RaftLogStorage<Types> for Log {
     /// Only entries in a snapshot are purged, and the state that they led to was written earlier,
     /// so no crash keeps the purge and loses that state.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        self.recent.clear();
         self.store.write(vec![put_meta(PURGED_KEY, &last), Write::DeleteRange(Space::Log, key(0), key(last.index + 1))])
     }
 }

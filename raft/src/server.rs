@@ -24,6 +24,9 @@ use crate::transport::{Accepted, BoxIo, WINDOW_BYTES};
 use crate::types::{Raft, Snapshot, Types, Vote};
 use crate::wire::{self, peer_server, snapshot_part::Part};
 
+/// HTTP/2's default of 16 KiB costs a system call and a wake-up for each.
+const FRAME_BYTES: u32 = 256 << 10;
+
 pub(crate) async fn serve(greeter: Arc<Greeter>, listener: BoxStream<'static, io::Result<BoxIo>>) {
     let (raft, state, context) = (greeter.raft.clone(), greeter.state.clone(), greeter.context.clone());
     let service = Service { raft, state, greeter, _running: context.running.token(), context: context.clone() };
@@ -47,6 +50,7 @@ pub(crate) async fn serve(greeter: Arc<Greeter>, listener: BoxStream<'static, io
         .http2_keepalive_timeout(Some(2 * settings.contact_timeout))
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
         .serve_with_incoming(service, connections)
         .await;
     if let Err(error) = served {

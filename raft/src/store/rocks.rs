@@ -192,10 +192,20 @@ impl ReadView for RocksStore {
     }
 }
 
+/// Enough for a write in a batch, which would otherwise copy a large value again as it grows.
+fn room(write: &Write) -> usize {
+    const OVERHEAD: usize = 32;
+    match write {
+        Write::Put(_, key, value) => OVERHEAD + key.len() + value.len(),
+        Write::Delete(_, key) => OVERHEAD + key.len(),
+        Write::DeleteRange(_, start, end) => OVERHEAD + start.len() + end.len(),
+    }
+}
+
 impl Store for RocksStore {
     fn write(&self, batch: WriteBatch) -> io::Result<()> {
         let db = &self.db;
-        let mut writes = rocksdb::WriteBatch::default();
+        let mut writes = rocksdb::WriteBatch::with_capacity_bytes(batch.iter().map(room).sum());
         for write in batch {
             match write {
                 Write::Put(space, key, value) => writes.put_cf(family(db, space), key, value),

@@ -191,6 +191,19 @@ async fn an_isolated_leader_gives_up_and_is_replaced() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_large_entry_that_was_overwritten_is_not_applied_from_memory() {
+    let cluster = Cluster::running(3, Settings::default()).await;
+    let old = cluster.leader().await;
+    cluster.isolate(old);
+    let large = set("lost", &"x".repeat(1 << 20));
+    assert_eq!(cluster.replica(old).propose(large).await, Err(Error::OutcomeUnknown));
+    cluster.leader_among(&cluster.others(old)).await;
+    cluster.heal();
+    cluster.assert_agreement().await;
+    assert_eq!(cluster.value(old, "lost"), None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_leader_that_reaches_only_a_minority_lets_the_rest_elect() {
     let mut cluster = Cluster::running(5, Settings::default()).await;
     let old = cluster.leader().await;
