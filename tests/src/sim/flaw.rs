@@ -2,14 +2,11 @@
 //! the controller do what the bug would do, so the product has no switch for any of them.
 
 use muster_proto::pb::{self, command::Kind};
-use muster_raft::{Replica, Space, Write, WriteBatch};
+use muster_raft::Replica;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::{Check, Ledger};
-
-/// In every job's environment, for [`rot`] to find.
-pub const MARK: &[u8] = b"SIMULATED=yes";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Flaw {
@@ -33,8 +30,6 @@ pub enum Flaw {
     ExtraCpus,
     /// Holds, dependencies and array throttles are ignored
     DroppedConditions,
-    /// One replica's disk changes a byte in its log
-    RottingLog,
     /// Every replica's clock is a year ahead
     AllClocksAhead,
     /// Jobs never end
@@ -54,21 +49,8 @@ impl Flaw {
             Self::FalseLoss => Check::Rerun,
             Self::ExtraCpus => Check::Node,
             Self::DroppedConditions => Check::Order,
-            Self::RottingLog => Check::Agreement,
             Self::AllClocksAhead => Check::Time,
             Self::EndlessJobs => Check::Progress,
-        }
-    }
-}
-
-pub fn rot(replica: &str, batch: &mut WriteBatch) {
-    for write in batch.iter_mut().filter(|_| replica == "c1") {
-        if let Write::Put(Space::Log, _, entry) = write
-            && let Some(at) = entry.windows(MARK.len()).position(|window| window == MARK)
-        {
-            let mut rotten = entry.to_vec();
-            rotten[at] ^= 1;
-            *entry = rotten.into();
         }
     }
 }

@@ -94,8 +94,8 @@ impl World {
         }
         ledger.end_tick(!self.cluster.harms.is_empty());
         PANICS.lock().drain(..).for_each(|panic| ledger.fail(Check::Alive, panic));
-        // A planted bug's run goes on until the check that is on trial fails.
-        let halts = |&check: &Check| flaw.is_none_or(|flaw| flaw.check() == check);
+        // A planted bug's run goes on until the check that is on trial fails, if it can.
+        let halts = |&check: &Check| check == Check::Alive || flaw.is_none_or(|flaw| flaw.check() == check);
         if ledger.failures.keys().any(halts) { Err(Halt) } else { Ok(()) }
     }
 

@@ -67,8 +67,10 @@ impl Ledger {
         }
         self.trace.update(&digest.0);
         // A new store is at 0 both before and after the entry that founds the cluster.
-        if index > 0 && *self.replicas.digests.entry(index).or_insert(digest) != digest {
-            self.fail(Check::Agreement, format!("{name} has another digest at index {index}"));
+        match self.replicas.digests.insert(index, digest).filter(|_| index > 0) {
+            Some(other) if other != digest => self.fail(Check::Agreement, format!("{name} differs at index {index}")),
+            Some(_) => self.count("digests compared"),
+            None => {}
         }
     }
 
@@ -134,6 +136,17 @@ mod tests {
         assert!(ledger.failures.is_empty());
         ledger.voted("c1", 1, 2);
         assert_eq!(ledger.failures[&Check::Votes], "c1 voted for members 1 and 2 in term 1");
+    }
+
+    #[test]
+    fn an_index_has_one_digest() {
+        let mut ledger = ledger();
+        for (replica, index, byte) in [("c1", 1, 1), ("c1", 2, 2), ("c2", 1, 1)] {
+            ledger.replica_at(replica, None, (index, Digest([byte; 32])));
+        }
+        assert!(ledger.failures.is_empty());
+        ledger.replica_at("c2", None, (2, Digest([3; 32])));
+        assert_eq!(ledger.failures[&Check::Agreement], "c2 differs at index 2");
     }
 
     #[test]

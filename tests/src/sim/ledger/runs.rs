@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use muster_proto::pb::{self, EndCause, RunId};
 
-use super::{Check, Ledger};
+use super::{Check, Ledger, Wish};
 use crate::sim::site::Partition;
 use crate::sim::standin::clock::{EPOCH, now};
 
@@ -88,7 +88,11 @@ impl Ledger {
     /// A node starts a plain job's first run without its agent, whose order will then find it there.
     pub fn spawned_unbidden(&mut self, job: u64, placement: &pb::Placement) {
         let id = RunId { epoch: 0, job, number: 1 };
-        let name = self.jobs.names.get(&job).filter(|name| self.jobs.by_name[*name].wish.array.is_none());
+        let name = self
+            .jobs
+            .names
+            .get(&job)
+            .filter(|name| matches!(self.jobs.by_name[*name].wish, Wish { array: None, gpus: 0, .. }));
         if let Some(job) = name.cloned().filter(|_| self.runs.all.get(&id).is_none_or(|run| run.unbidden)) {
             let shares = placement.shares.clone();
             self.start(

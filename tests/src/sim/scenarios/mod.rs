@@ -15,6 +15,7 @@ use super::harm::{Harm, Traffic, both_ways, power_off};
 use super::ledger::Wish;
 use super::site::{FIXED_LICENSE, LICENSES, SLURMD_TIMEOUT};
 use super::standin::clock::{TICK, now};
+use super::standin::disk::Ailment;
 use super::world::{Going, World};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -71,6 +72,10 @@ fn licensed(work: Duration) -> Wish {
 
 impl World {
     fn power_loss(&mut self) -> Going {
+        // So that a reply which ran ahead of its sync would reach the client first.
+        let slow = |replica: &String| Harm::Disk(replica.clone(), Ailment::Slow(SECOND / 20));
+        let slow: Vec<_> = self.cluster.site.replicas.iter().map(slow).collect();
+        self.cluster.inflict(&slow);
         for round in 0..3 {
             self.submit(&format!("job{round}"), Wish::default())?;
             self.blackout(SECOND / 10)?;
@@ -78,6 +83,7 @@ impl World {
             self.until("a vote", |ledger| ledger.counted("votes") > votes)?;
             self.blackout(SECOND / 10)?;
         }
+        self.cluster.repair(&slow);
         let dropped = self.counted("power losses that dropped writes");
         self.expect("a power loss dropped writes", dropped > 0, true)
     }

@@ -12,7 +12,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::sync::mpsc;
 
-use crate::sim::flaw::{self, Flaw};
+use crate::sim::flaw::Flaw;
 use crate::sim::ledger::SharedLedger;
 use crate::sim::tap::{self, Vote};
 
@@ -152,12 +152,9 @@ impl ReadView for OpenDisk {
 }
 
 impl Store for OpenDisk {
-    fn write(&self, mut batch: WriteBatch) -> io::Result<()> {
+    fn write(&self, batch: WriteBatch) -> io::Result<()> {
         let disk = &mut *self.disk.lock();
         disk.fail_if(Ailment::Full)?;
-        if disk.flaw == Some(Flaw::RottingLog) {
-            flaw::rot(&disk.owner, &mut batch);
-        }
         for write in &batch {
             disk.votes.extend(tap::vote(write).map(|vote| (disk.journal.len(), vote)));
             tap::tell(&disk.owner, write, &disk.ledger);

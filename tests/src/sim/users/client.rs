@@ -17,7 +17,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::time::timeout;
 
-use crate::sim::flaw::{Flaw, MARK};
+use crate::sim::flaw::Flaw;
 use crate::sim::ledger::{Access, Check, SharedLedger, Wish};
 use crate::sim::site::VARIED_LICENSE;
 use crate::sim::standin::machine;
@@ -136,7 +136,7 @@ impl Client {
         Change::Submit(pb::Submission {
             request: Some(request),
             script: machine::script(wish.work, wish.lingers).into(),
-            environment: Some(pb::Environment { variables: vec![MARK.into()] }),
+            environment: Some(pb::Environment { variables: vec!["PATH=/bin".into()] }),
         })
     }
 

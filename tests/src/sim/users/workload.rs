@@ -50,12 +50,14 @@ struct User {
 pub async fn work(client: Client, end: Duration) {
     let mut user = User { client, submissions: 0, jobs: Vec::new() };
     user.client.is_impatient = true;
+    // A little more than the nodes can keep up with.
+    let longest_pause = 3200 / user.client.ledger.lock().site.nodes.len() as u64;
     while now() < end {
         let (name, _, deed) = DEEDS.choose_weighted(&mut user.client.random, |deed| deed.1).expect("there are deeds");
         if deed(&mut user).await.is_some() {
             user.client.ledger.lock().count(&counter(name));
         }
-        sleep(user.millis(0..900)).await;
+        sleep(user.millis(0..longest_pause)).await;
     }
 }
 
