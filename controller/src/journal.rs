@@ -15,6 +15,7 @@ pub(crate) fn record(state: &State, events: &[Event]) {
                 let (site, config) = (state.site(), state.site().version());
                 info!(version = config.version, revision = site.revision(), "the configuration changed");
             }
+            Event::Cluster => info!(paused = state.pause().is_some(), "an administrator changed the cluster"),
             Event::Node(_) | Event::Licenses => {}
         }
     }

@@ -27,8 +27,12 @@ impl Actor {
         self.rights == Rights::Administrator
     }
 
-    pub fn may_submit(&self) -> bool {
-        !matches!(self.rights, Rights::Node(_))
+    pub fn require_submitter(&self) -> Result<(), pb::Refusal> {
+        if matches!(self.rights, Rights::Node(_)) {
+            let cause = "root and SlurmUser cannot submit jobs from a compute node; use a login node";
+            return Err(Cause::AccessDenied.because(cause));
+        }
+        Ok(())
     }
 
     pub(crate) fn require_admin(&self, to: &str) -> Result<(), pb::Refusal> {

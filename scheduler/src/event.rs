@@ -13,6 +13,8 @@ pub enum Event {
     Site,
     /// A license's count was set.
     Licenses,
+    /// The scheduling was paused or resumed, or a certificate was revoked.
+    Cluster,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,8 @@
 //! | --- | --- |
 //! | `l` `c` | `ClusterRecord` |
 //! | `l` `s` | `SiteRecord` |
+//! | `l` `p` | `Pause` |
+//! | `l` `v` role, name | `Revocation` |
 //! | `l` `n` name | `NodeRecord` |
 //! | `l` `l` name | `LicenseCount`, set at run time |
 //! | `l` `j` id | `StoredJob` |
@@ -21,6 +23,8 @@ pub const CONFIGS: &[u8] = b"c";
 
 pub(crate) const CLUSTER: &[u8] = b"lc";
 pub(crate) const SITE: &[u8] = b"ls";
+pub(crate) const PAUSE: &[u8] = b"lp";
+pub(crate) const REVOCATIONS: &[u8] = b"lv";
 pub(crate) const NODES: &[u8] = b"ln";
 pub(crate) const LICENSES: &[u8] = b"ll";
 pub(crate) const JOBS: &[u8] = b"lj";

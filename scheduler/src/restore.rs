@@ -39,6 +39,11 @@ impl Restorer {
                 let site = pb::SiteRecord::decode(value)?;
                 state.site = Arc::new(Site::new(site.revision, site.config.unwrap_or_default()));
             }
+            (keys::PAUSE, _) => state.pause = Some(Message::decode(value)?),
+            (keys::REVOCATIONS, _) => {
+                let pb::Revocation { role, name, issued_until } = Message::decode(value)?;
+                state.revocations.insert((role, name), issued_until);
+            }
             (keys::NODES, _) => {
                 let node = pb::NodeRecord::decode(value)?;
                 state.nodes.insert(node.name.as_str().into(), Arc::new(node));
@@ -97,6 +102,7 @@ impl State {
             && self.arrays == other.arrays
             && self.nodes == other.nodes
             && self.license_overrides == other.license_overrides
+            && (&self.pause, &self.revocations) == (&other.pause, &other.revocations)
             && self.index == other.index
     }
 }

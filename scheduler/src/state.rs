@@ -20,6 +20,9 @@ pub struct State {
     pub(crate) nodes: OrdMap<Arc<str>, Arc<pb::NodeRecord>>,
     /// Counts set at run time, which replace the configuration's.
     pub(crate) license_overrides: OrdMap<String, u64>,
+    pub(crate) pause: Option<pb::Pause>,
+    /// By role and name.
+    pub(crate) revocations: OrdMap<(String, String), Timestamp>,
     /// Follows from `jobs`, and is never stored.
     pub(crate) index: Indexes,
 }
@@ -32,6 +35,15 @@ impl State {
 
     pub fn is_configured(&self) -> bool {
         self.site.revision() > 0
+    }
+
+    pub fn pause(&self) -> Option<&pb::Pause> {
+        self.pause.as_ref()
+    }
+
+    /// Certificates of this role and name that were issued up to then are void.
+    pub fn revoked_until(&self, role: &str, name: &str) -> Option<Timestamp> {
+        self.revocations.get(&(role.to_owned(), name.to_owned())).copied()
     }
 
     pub fn site(&self) -> &Arc<Site> {

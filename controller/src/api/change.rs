@@ -62,7 +62,7 @@ fn can_skip_barrier(state: &muster_scheduler::State, change: &Change) -> bool {
             Change::Submit(_) | Change::Jobs(pb::JobChange { action: Some(pb::job_change::Action::Update(_)), .. }) => {
                 !has_policy(state)
             }
-            Change::Jobs(_) | Change::Nodes(_) | Change::License(_) => true,
+            Change::Jobs(_) | Change::Nodes(_) | Change::License(_) | Change::Cluster(_) => true,
             Change::Partition(_) | Change::Config(_) => false,
         }
 }

@@ -75,6 +75,10 @@ impl<'a> Preparation<'a> {
                 within("the list of nodes", change.encoded_len(), CONFIG_BYTES)?;
                 Kind::Nodes(change)
             }
+            Change::Cluster(change) => {
+                within("the change", change.encoded_len(), REQUEST_BYTES)?;
+                Kind::Cluster(change)
+            }
             Change::License(count) => {
                 within("the license's name", count.name.len(), REQUEST_BYTES)?;
                 Kind::License(count)
@@ -96,10 +100,7 @@ impl<'a> Preparation<'a> {
 
     async fn submit(&mut self, mut submission: pb::Submission) -> Result<pb::Submit, Refusal> {
         check_sizes(&submission)?;
-        if !self.state.authorize(self.caller)?.may_submit() {
-            let cause = "root and SlurmUser cannot submit jobs from a compute node; use a login node";
-            return Err(Cause::AccessDenied.because(cause));
-        }
+        self.state.authorize(self.caller)?.require_submitter()?;
         let verdict = self.context.policy.submit(self.state.site().version(), self.caller, &mut submission).await;
         self.heed(verdict)?;
         // The policy may have added to it.

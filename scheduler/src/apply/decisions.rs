@@ -71,7 +71,7 @@ fn is_distinct<T: Ord + Clone>(items: impl Iterator<Item = T>) -> bool {
 
 impl Machine {
     pub(super) fn decide(&mut self, decisions: pb::Decisions) {
-        if decisions.assumed_site_revision != self.state.site.revision() {
+        if decisions.assumed_site_revision != self.state.site.revision() || self.state.pause.is_some() {
             return;
         }
         let mut decisions = decisions.decisions;

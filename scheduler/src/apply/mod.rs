@@ -3,6 +3,7 @@
 
 mod admission;
 pub(crate) mod blobs;
+mod cluster;
 mod configure;
 mod control;
 mod decisions;
@@ -91,6 +92,7 @@ impl Machine {
                 actor.require_admin("change the configuration")?;
                 self.configure(&actor.user.name, next)
             }
+            Some(user_command::Kind::Cluster(change)) => self.change_cluster(&actor, change).map(done),
             Some(user_command::Kind::Refused(refusal)) => Err(refusal),
             None => Err(Cause::InvalidRequest.because("the request asks for nothing")),
         }

@@ -11,10 +11,7 @@ use crate::machine::Machine;
 
 impl Machine {
     pub(super) fn submit(&mut self, actor: &Actor, submit: pb::Submit) -> Result<JobId, pb::Refusal> {
-        if !actor.may_submit() {
-            return Err(Cause::AccessDenied
-                .because("root and SlurmUser cannot submit jobs from a compute node; use a login node"));
-        }
+        actor.require_submitter()?;
         let submission = submit.submission.unwrap_or_default();
         let request = submission.request.unwrap_or_default();
         let environment = submission.environment.unwrap_or_default();

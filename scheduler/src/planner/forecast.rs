@@ -69,6 +69,9 @@ impl Forecast {
     /// Also puts in the outlook the facts behind it.
     fn reason(&self, job: &Job, outlook: &mut pb::Outlook) -> Reason {
         let (state, site) = (&self.standings.state, self.standings.state.site());
+        if state.pause().is_some() && (job.suspension().is_some() || state.blocker(job).is_none()) {
+            return Reason::Paused;
+        }
         if let Some((suspension, placement)) = job.suspension().zip(job.placement()) {
             let released = placement.licenses.iter().filter(|_| suspension.licenses_released);
             outlook.shortages =

@@ -78,7 +78,7 @@ impl Planner {
             match event {
                 Event::Job(id, _) => drop(jobs.insert(*id)),
                 Event::Node(name) => self.changed_nodes.extend(state.site().node_index(name)),
-                Event::Site | Event::Licenses => {}
+                Event::Site | Event::Licenses | Event::Cluster => {}
             }
         }
         for id in jobs {
@@ -106,7 +106,10 @@ impl Planner {
     pub fn plan(&mut self, now: Timestamp, has_news: &mut dyn FnMut() -> bool) -> Plan {
         let standings = self.standings(now);
         let may_yield = self.passes_cut_short < MOST_PASSES_CUT_SHORT;
-        let (mut outcome, _) = self.pass(&standings, None, &mut || may_yield && has_news());
+        let mut outcome = match self.state.pause() {
+            Some(_) => Outcome { complete: true, ..Outcome::default() },
+            None => self.pass(&standings, None, &mut || may_yield && has_news()).0,
+        };
         self.passes_cut_short = if outcome.complete { 0 } else { self.passes_cut_short + 1 };
         if !outcome.complete {
             self.carry_over(&mut outcome);

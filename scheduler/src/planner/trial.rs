@@ -13,6 +13,9 @@ impl Planner {
     /// Jobs ahead that hold no reservation are left out of the estimate.
     pub fn trial(&mut self, now: Timestamp, command: pb::UserCommand) -> Result<pb::Trial, pb::Refusal> {
         let (state, id) = self.state.with_trial(command)?;
+        if state.pause().is_some() {
+            return Err(Cause::NodeConfigUnavailable.because("an administrator has paused the scheduling"));
+        }
         let mut planner = self.clone();
         planner.observe(&state, &[Event::Job(id, JobEvent::Submitted)]);
         let standings = planner.standings(now);

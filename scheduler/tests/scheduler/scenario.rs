@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | `slurm.conf`, `gres.conf`, `topology.conf` | Writes the file. The first `slurm.conf` starts a new cluster at the next step. |
 //! | `reconfigure [--force]` | Commits the files. |
+//! | `pause REASON`, `resume` | As `muster cluster` does. |
 //! | `new cluster` | Forgets everything. |
 //! | `[USER$] [COUNTx] sbatch`, `scancel`, `scontrol` | As in Slurm; root by default, `USER@NODE$` from a compute node. `{}` is the repetition's number. |
 //! | `squeue [all] [--start] [IDS]`, `tally`, `sprio`, `sinfo`, `licenses`, `shares ID`, `short ID` | Show the state. |
@@ -21,6 +22,7 @@ use std::path::Path;
 use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::change_request::Change;
+use muster_proto::pb::cluster_change::Action::{Pause, Resume};
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{self, command, user_command::Kind};
 use muster_scheduler::Job;
@@ -96,6 +98,10 @@ impl Scenario {
                 "sbatch" if rest.starts_with("--test-only") => printed.extend(trial(world, who, rest)),
                 "sbatch" => printed.extend(refusals(world.ask(who, submission(rest)))),
                 "scancel" => printed.extend(refusals(world.ask(who, job_change(rest, Action::Cancel(pb::Empty {}))))),
+                "pause" | "resume" => {
+                    let action = if verb == "pause" { Pause(rest.into()) } else { Resume(pb::Empty {}) };
+                    printed.extend(refusals(world.ask(who, Kind::Cluster(pb::ClusterChange { action: Some(action) }))));
+                }
                 "scontrol" => printed.extend(refusals(world.ask(who, control(world, rest)))),
                 _ => printed.extend(show(world, verb, rest).unwrap_or_else(|| happen(world, verb, rest))),
             }

@@ -286,6 +286,7 @@ impl<'a> Job<'a> {
             Reason::None | Reason::Held => "None",
             Reason::Priority => "Priority",
             Reason::Resources | Reason::Preempting | Reason::Switches => "Resources",
+            Reason::Paused => "SchedulingPaused",
             Reason::Licenses => "Licenses",
             Reason::Dependency => "Dependency",
             Reason::DependencyNeverSatisfied => "DependencyNeverSatisfied",

@@ -189,6 +189,7 @@ impl Story<'_> {
                 hostlist::compress(&job.outlook().unavailable_nodes)
             ),
             Reason::Preempting => "starts once the jobs that it is preempting have left".to_owned(),
+            Reason::Paused => "waits because an administrator has paused the scheduling".to_owned(),
             Reason::Switches => {
                 format!(
                     "could start, but holds out for nodes under fewer switches (--switches={})",
