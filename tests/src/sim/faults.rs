@@ -11,7 +11,7 @@ use self::Lane::{Clocks, Disks, Network, Nodes, Replicas};
 use super::cluster::{Cluster, YEAR_MS};
 use super::harm::{Harm, Traffic, both_ways, describe, one_way, power_off};
 use super::site::{SLURMD_TIMEOUT, Site};
-use super::standin::clock::now;
+use super::standin::clock::{TICK, now};
 use super::standin::disk::Ailment;
 
 /// No fault begins later.
@@ -34,6 +34,8 @@ enum Course {
     Brief,
     /// Beyond it.
     Long,
+    /// Until some node is declared down, and a little longer. Each election puts that off.
+    UntilDown,
     /// Comes and goes, at about the pace of an election.
     Flapping,
 }
@@ -96,7 +98,7 @@ const FAULTS: &[Fault] = &[
         1 => vec![Harm::Stop(aim.node.clone())],
         _ => vec![Harm::Freeze(aim.node.clone())],
     })
-    .is(Course::Long),
+    .is(Course::UntilDown),
 ];
 
 /// The names under which a report counts the faults.
@@ -224,6 +226,13 @@ impl Track {
             {
                 self.strike(cluster);
             }
+            Stage::Striking { until, .. }
+                if self.fault.course == Course::UntilDown
+                    && now < TROUBLE + 2 * SLURMD_TIMEOUT
+                    && cluster.ledger.lock().counted("nodes declared down") == 0 =>
+            {
+                *until += TICK;
+            }
             Stage::Striking { harms, until, is_on, .. } if now >= *until => {
                 cluster.repair(if *is_on { harms } else { &[] });
                 cluster.ledger.lock().note(format_args!("over: {}", self.fault.name));
@@ -245,11 +254,11 @@ impl Track {
         let harms = (fault.harms)(&mut Aim::new(&cluster.site, leader.as_deref(), StdRng::from_rng(random)));
         let brief = Duration::from_millis(random.random_range(100..2500));
         let (lasts, next_flap) = match fault.course {
-            Course::Brief => (brief, Duration::MAX),
+            Course::Brief | Course::UntilDown => (brief, Duration::MAX),
             Course::Long => (SLURMD_TIMEOUT + brief, Duration::MAX),
             Course::Flapping => (2 * brief, next_flap(random)),
         };
-        cluster.ledger.lock().note_count(&fault.counter(), format_args!("{} for {lasts:.1?}", describe(&harms)));
+        cluster.ledger.lock().note_count(&fault.counter(), describe(&harms));
         cluster.inflict(&harms);
         self.stage = Stage::Striking { harms, until: now() + lasts, is_on: true, next_flap };
     }

@@ -21,6 +21,9 @@ use super::users::{self, Client};
 /// How long a script may wait for anything, such as for every job to finish once the faults are over.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// Jobs are cut down to this once the faults are over, when there is little more to learn from them.
+const LAST_WORK: Duration = Duration::from_secs(2);
+
 /// Tokio would keep a task's panic to itself.
 static PANICS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
@@ -72,6 +75,7 @@ impl World {
             self.step()?;
         }
         self.ledger.lock().note(format_args!("the faults are over"));
+        self.cluster.machines.values().for_each(|machine| machine.lock().most_work = LAST_WORK);
         self.until("the users' last calls to return", |_| users.iter().all(JoinHandle::is_finished))
     }
 

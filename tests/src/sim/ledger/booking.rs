@@ -43,7 +43,7 @@ impl Ledger {
     }
 
     /// Under NodeLossPolicy=requeue, a script on a node that was declared down counts as gone.
-    fn is_booked(&self, run: &Run) -> bool {
+    pub(super) fn is_booked(&self, run: &Run) -> bool {
         !self.is_given_up(run, &run.shares[0])
     }
 

@@ -117,7 +117,9 @@ impl Ledger {
         if wish.held {
             self.fail(Check::Order, format!("{} started while it was held", run.job));
         }
-        if let Some(first) = wish.after.filter(|first| !self.runs.has_completed(first, None)) {
+        if let Some(first) =
+            wish.after.filter(|first| !self.runs.has_completed(first, None) && !self.may_be_gone(first))
+        {
             self.fail(Check::Order, format!("{} started before {first} had completed", run.job));
         }
         self.runs.have_grown = true;
@@ -198,6 +200,12 @@ impl Ledger {
             && job.wish.partition != Partition::Cancelled
             && (job.wish.may_requeue || (job.wish.partition != Partition::Requeued && !any_loss))
             && job.wish.after.as_ref().is_none_or(|first| self.is_owed(first))
+    }
+
+    /// Whether the job may have ended without completing, and left the queue. As in Slurm, a dependency on
+    /// a job that has left is met.
+    fn may_be_gone(&self, name: &str) -> bool {
+        !self.is_owed(name) && self.runs.of(name).all(|run| run.completed.is_some() || !self.is_booked(run))
     }
 
     pub(super) fn check_work_done(&mut self) {

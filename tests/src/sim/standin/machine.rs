@@ -22,6 +22,8 @@ const SIGTERM: i32 = 15;
 
 pub struct Machine {
     name: String,
+    /// No script has more work left than this.
+    pub most_work: Duration,
     boots: u32,
     spools: u32,
     agents: u32,
@@ -80,7 +82,19 @@ fn exited(signal: i32) -> RunDone {
 impl Machine {
     pub fn new(name: &str, random: StdRng, flaw: Option<Flaw>, ledger: SharedLedger) -> Self {
         let (runs, events, has_events) = Default::default();
-        Self { name: name.to_owned(), boots: 0, spools: 0, agents: 0, runs, events, has_events, random, flaw, ledger }
+        Self {
+            name: name.to_owned(),
+            most_work: Duration::MAX,
+            boots: 0,
+            spools: 0,
+            agents: 0,
+            runs,
+            events,
+            has_events,
+            random,
+            flaw,
+            ledger,
+        }
     }
 
     fn incarnation(&self) -> String {
@@ -111,6 +125,7 @@ impl Machine {
                 }
                 Phase::Live(Script { dying: Some((left, signal)), .. }) => elapse(left).then_some(*signal),
                 Phase::Live(Script { frozen: 0, work_left, .. }) => {
+                    *work_left = self.most_work.min(*work_left);
                     (self.flaw != Some(Flaw::EndlessJobs) && elapse(work_left)).then_some(0)
                 }
                 _ => None,

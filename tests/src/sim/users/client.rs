@@ -151,9 +151,8 @@ impl Client {
             return Some(outcome.job_id);
         };
         match refusal.cause() {
-            // The count may have been lowered, and what it depends on may have left the queue.
+            // The count may have been lowered.
             Cause::InvalidLicense if wish.license == Some((VARIED_LICENSE, 2)) => {}
-            Cause::InvalidDependency if wish.after.is_some() => {}
             _ => ledger.fail(Check::Accepted, format!("{name} was refused: {refusal:?}")),
         }
         None

@@ -97,7 +97,13 @@ impl User {
 
     async fn submit(&mut self) -> Option<()> {
         self.submissions += 1;
-        let (name, wish) = (format!("u{}-{}", self.client.uid, self.submissions), self.wish());
+        let (name, mut wish) = (format!("u{}-{}", self.client.uid, self.submissions), self.wish());
+        // Some outlast the faults, and are small enough to leave room for the rest.
+        if self.submissions == 1 && self.client.random.random_bool(0.7) {
+            let license = wish.license.map(|(name, _)| (name, 1));
+            let work = self.millis(8000..60_000);
+            wish = Wish { partition: wish.partition, license, work, lingers: wish.lingers, ..Wish::default() };
+        }
         let id = self.client.submit(&name, wish).await?;
         self.jobs.push((name.clone(), id));
         if self.client.look_up(&name).await.is_some_and(|records| records.is_empty()) {

@@ -1,0 +1,78 @@
+//! Random work under random faults.
+
+use std::ops::RangeInclusive;
+
+use muster_tests::sim::{self, Trial};
+
+use crate::{assert_passed, sweep};
+
+const QUICK_SEEDS: RangeInclusive<u64> = 1..=8;
+/// Any change to the product changes what a seed does, so these make up for what the quick ones miss.
+const SPARE_SEEDS: RangeInclusive<u64> = 9..=48;
+
+/// What the quick seeds must bring about between them, besides every fault and action, or their passing
+/// would say little.
+const EFFECTS: &[&str] = &[
+    "clusters of 3",
+    "clusters of 5",
+    "elections",
+    "votes",
+    "digests compared",
+    "log purges",
+    "snapshots installed",
+    "segments retransmitted",
+    "power losses that dropped writes",
+    "errors from full disks",
+    "errors from failing disks",
+    "exits on a disk error",
+    "orderly exits",
+    "nodes declared down",
+    "runs on several nodes",
+    "runs with GPUs",
+    "runs with licenses",
+    "runs of array tasks",
+    "runs after a dependency",
+    "runs adopted",
+    "stale runs killed",
+    "runs suspended",
+    "runs resumed",
+    "runs stopped for good, Cancelled",
+    "runs stopped for good, Preempted",
+    "runs stopped and requeued, Preempted",
+    "reruns after Preempted",
+    "reruns after Requeued",
+    "reruns after NodeFailure",
+    "comment calls unknown",
+    "license calls answered",
+    "queue calls unknown",
+];
+
+#[test]
+fn the_promises_hold_under_every_kind_of_fault() {
+    let effects = EFFECTS.iter().map(|&effect| effect.to_owned());
+    let mut missing: Vec<_> = sim::fault_names().chain(sim::action_names()).chain(effects).collect();
+    for seeds in [QUICK_SEEDS].into_iter().chain(SPARE_SEEDS.step_by(2).map(|seed| seed..=seed + 1)) {
+        let summary = sweep(seeds.map(Trial::from));
+        assert_passed(&summary);
+        missing.retain(|what| summary.counts.get(what).is_none_or(|&count| count == 0));
+        if missing.is_empty() {
+            return;
+        }
+    }
+    panic!("no seed had {missing:?}");
+}
+
+#[test]
+fn the_seeds_that_once_failed_pass() {
+    let lines = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
+    let seeds = lines.map(str::trim).filter(|seed| !seed.is_empty()).map(|seed| seed.parse::<u64>().expect(seed));
+    assert_passed(&sweep(seeds.filter(|seed| !QUICK_SEEDS.contains(seed)).map(Trial::from)));
+}
+
+#[test]
+fn a_seed_gives_one_trace_and_another_seed_another() {
+    let summary = sweep([1, 1, 2].map(Trial::from));
+    let [first, again, other] = &summary.reports[..] else { panic!("three runs make three reports") };
+    assert_eq!((&first.trace, &first.counts), (&again.trace, &again.counts));
+    assert_ne!(first.trace, other.trace);
+}

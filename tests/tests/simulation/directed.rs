@@ -1,0 +1,59 @@
+//! Failures that other schedulers have had. `sim/scenarios` has the scripts and what each expects.
+
+use muster_tests::sim::{Scenario, Trial};
+
+use crate::{assert_passed, sweep};
+
+fn play(scenario: Scenario) {
+    assert_passed(&sweep([Trial { seed: 1, scenario: Some(scenario), flaw: None }]));
+}
+
+#[test]
+fn f1_acknowledged_jobs_and_votes_outlive_a_loss_of_all_power() {
+    play(Scenario::PowerLoss);
+}
+
+#[test]
+fn f2_no_node_goes_down_after_a_long_spell_without_a_leader() {
+    play(Scenario::LongOutage);
+}
+
+#[test]
+fn f3_a_script_runs_once_if_the_leader_dies_as_it_starts_it() {
+    play(Scenario::DeathAtStart);
+}
+
+#[test]
+fn f4_a_late_exit_leaves_the_next_run_and_its_licenses_alone() {
+    play(Scenario::LateExit);
+}
+
+#[test]
+fn f5_the_state_is_the_same_after_a_restart_from_snapshots() {
+    play(Scenario::RestartAfterPurge);
+}
+
+#[test]
+fn f6_the_ids_of_purged_jobs_are_not_reused() {
+    play(Scenario::IdsAfterPurge);
+}
+
+#[test]
+fn f7_limits_hold_in_a_new_leaders_first_pass() {
+    play(Scenario::LimitsAcrossFailover);
+}
+
+#[test]
+fn f8_survivors_are_adopted_and_lost_runs_reported_at_once() {
+    play(Scenario::NodeTroubles);
+}
+
+#[test]
+fn f9_a_purged_job_never_runs_again() {
+    play(Scenario::PurgedJob);
+}
+
+#[test]
+fn f10_a_completing_job_keeps_its_licenses_across_a_failover() {
+    play(Scenario::CompletingHolder);
+}
