@@ -36,4 +36,4 @@ lint: ## Check formatting, clippy's lints and the shell scripts
 	@scripts/prepare lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck --external-sources .ci/run scripts/*
+	shellcheck --external-sources .ci/run scripts/* deploy/examples/common.sh deploy/examples/*/run

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::linear::Ticket;
-use super::{Check, Ledger};
+use super::{Check, Ledger, Ticket};
 use crate::sim::site::Partition;
 use crate::sim::standin::clock::now;
 

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::jobs::Jobs;
 pub use self::jobs::Wish;
 
+pub use self::linear::Ticket;
 pub use self::models::{Access, Histories, QueueCall, QueueReply};
 use self::replicas::Replicas;
 use self::runs::Runs;

@@ -102,6 +102,16 @@ impl Ledger {
         }
     }
 
+    /// A script on a real node says that it has started.
+    pub fn script_started(&mut self, job: &str, task: Option<u32>, id: RunId, node: &str) {
+        self.seen(job, task, id.job);
+        let shares = vec![pb::Share { node: node.to_owned(), ..Default::default() }];
+        self.start(
+            id,
+            Run { job: job.to_owned(), task, shares, placed: now(), frozen: false, completed: None, unbidden: false },
+        );
+    }
+
     fn start(&mut self, id: RunId, run: Run) {
         let nodes: Vec<_> = run.shares.iter().map(|share| share.node.as_str()).collect();
         self.note_count("runs", format_args!("{id} of {} starts on {}", run.job, nodes.join(",")));

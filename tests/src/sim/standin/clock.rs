@@ -20,8 +20,13 @@ pub fn now() -> Duration {
     NOW.get()
 }
 
+/// For replaying a record of real processes.
+pub fn set_now(time: Duration) {
+    NOW.set(time);
+}
+
 pub fn tick() {
-    NOW.set(now() + TICK);
+    set_now(now() + TICK);
 }
 
 pub struct WallClock {

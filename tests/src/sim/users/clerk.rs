@@ -59,7 +59,7 @@ async fn comment(client: &mut Client, access: Access) -> Option<()> {
         }
         Access::Write(value) => {
             let request = Some(pb::JobRequest { comment: Some(value.to_string()), ..Default::default() });
-            let update = Action::Update(pb::JobUpdate { request, ..Default::default() }.into());
+            let update = Action::Update(pb::JobUpdate { request, ..Default::default() });
             client.act(BOARD, board, update).await?.then_some(value)
         }
     };
