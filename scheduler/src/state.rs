@@ -41,9 +41,9 @@ impl State {
         self.pause.as_ref()
     }
 
-    /// Certificates of this role and name that were issued up to then are void.
-    pub fn revoked_until(&self, role: &str, name: &str) -> Option<Timestamp> {
-        self.revocations.get(&(role.to_owned(), name.to_owned())).copied()
+    /// By role and name: certificates that were issued up to then are void.
+    pub fn revocations(&self) -> &OrdMap<(String, String), Timestamp> {
+        &self.revocations
     }
 
     pub fn site(&self) -> &Arc<Site> {
