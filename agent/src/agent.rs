@@ -50,6 +50,11 @@ impl Agent {
         Self { network, identity, replicas, seed }
     }
 
+    /// Follows the committed list.
+    pub fn replicas(&self) -> &Replicas {
+        &self.replicas
+    }
+
     /// Vouches for `caller`, whoever the request names.
     pub async fn change(&self, caller: pb::Caller, request: pb::ChangeRequest) -> Result<pb::Outcome, Status> {
         self.replicas.change(pb::ChangeRequest { caller: Some(caller), ..request }).await
@@ -98,6 +103,8 @@ struct Node<H> {
     outbox: Option<Outbox>,
     /// As last sent.
     report: NodeReport,
+    /// The incarnation last seen on record in place of this one.
+    replaces: String,
     device_files: Vec<String>,
     heartbeat: Duration,
     last_heartbeat: Instant,
@@ -111,6 +118,7 @@ impl<H: Host> Node<H> {
             host,
             outbox: None,
             report,
+            replaces: String::new(),
             device_files: Vec::new(),
             heartbeat: heartbeat_interval(&NodeSettings::default()),
             last_heartbeat: Instant::now(),
@@ -124,7 +132,7 @@ impl<H: Host> Node<H> {
             let actions = tokio::select! {
                 Some(event) = inbox.recv() => self.hear(event),
                 event = self.host.next_event() => self.observe(event),
-                _ = resend.tick() => self.reconciler.resend(),
+                _ = resend.tick() => self.reconciler().resend(),
                 () = sleep_until(self.last_heartbeat + self.heartbeat) => {
                     self.beat();
                     continue;
@@ -134,24 +142,29 @@ impl<H: Host> Node<H> {
         }
     }
 
+    fn reconciler(&mut self) -> &mut Reconciler {
+        self.reconciler.at(self.host.clock())
+    }
+
     fn hear(&mut self, event: LinkEvent) -> Vec<Action> {
         match event {
             LinkEvent::Described(node) => {
-                self.device_files = device_files(&node);
+                self.device_files = node.config.as_ref().map(device_files).unwrap_or_default();
+                self.replaces = node.record.and_then(|record| record.report).unwrap_or_default().incarnation;
                 self.report = self.host.report(&self.device_files);
                 Vec::new()
             }
             LinkEvent::Opened(outbox) => {
                 self.outbox = Some(outbox);
                 self.register();
-                self.reconciler.resend()
+                self.reconciler().resend()
             }
-            LinkEvent::Removed => self.reconciler.removed(),
+            LinkEvent::Removed => self.reconciler().removed(),
             LinkEvent::Assigned(assignment) => {
                 if let Some(settings) = &assignment.settings {
                     self.configure(settings);
                 }
-                self.reconciler.assigned(*assignment)
+                self.reconciler().assigned(*assignment)
             }
         }
     }
@@ -162,7 +175,7 @@ impl<H: Host> Node<H> {
         {
             tracing::warn!(%run, cause = ?done.cause(), detail = done.detail, "a run failed");
         }
-        self.reconciler.observed(event)
+        self.reconciler().observed(event)
     }
 
     fn configure(&mut self, settings: &NodeSettings) {
@@ -178,12 +191,12 @@ impl<H: Host> Node<H> {
             self.report = report;
             self.register();
         }
-        let load = self.host.load();
+        let load = pb::NodeLoad { sent_ms: self.host.clock(), ..self.host.load() };
         self.send(Kind::Heartbeat(load));
     }
 
     fn register(&self) {
-        self.send(Kind::Report(self.report.clone()));
+        self.send(Kind::Report(NodeReport { replaces: Some(self.replaces.clone()), ..self.report.clone() }));
     }
 
     fn send(&self, message: Kind) {
@@ -207,8 +220,9 @@ impl<H: Host> Node<H> {
             }
             Action::Forget(run) => self.host.forget(run),
             Action::Report(reports) => self.send(Kind::Runs(RunReports { reports })),
-            Action::Register => {
+            Action::Register(other) => {
                 tracing::warn!("the replicas have another agent on record for this node");
+                self.replaces = other;
                 self.register();
             }
         }

@@ -22,6 +22,12 @@ pub trait Host: Send + 'static {
 
     fn load(&mut self) -> NodeLoad;
 
+    /// Milliseconds on the clock that leases run on, which never stops or goes back within a boot.
+    /// A host that keeps none gets no lease.
+    fn clock(&mut self) -> u64 {
+        0
+    }
+
     /// Called once, first. Lists the runs on record, each of which then ends in `Done` as a spawned
     /// one does: with `NODE_FAILURE` if it has neither a supervisor nor a result.
     fn adopt(&mut self) -> Vec<RunId>;
@@ -29,7 +35,7 @@ pub trait Host: Send + 'static {
     /// Ends in `Recorded` or `Done`.
     fn record(&mut self, spec: RunSpec);
 
-    /// Starts a recorded run. Ends in `Done`.
+    /// Starts a recorded run. Ends in `Done`: with `NODE_FAILURE` if its lease runs out, agent or no agent.
     fn spawn(&mut self, run: RunId);
 
     /// Replaces what is wanted of a spawned or adopted run. Signals repeat from one call to the

@@ -6,6 +6,7 @@
 //! stand-in `Host` and `Network`. [`LocalHost`], the supervisor and the socket are the real ones.
 
 mod agent;
+mod boot_clock;
 mod daemon;
 mod host;
 mod link;

@@ -12,7 +12,7 @@ use muster_proto::net::{self, Identity, Network, ReplicaAddress, Replicas};
 use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::link_client::LinkClient;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeConfig, NodeSettings};
+use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeSettings, NodeView};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::mpsc;
@@ -55,8 +55,8 @@ fn tolerated_silence(settings: &NodeSettings) -> Duration {
 }
 
 pub enum LinkEvent {
-    /// What the configuration says of this node, ahead of its first settings.
-    Described(Box<NodeConfig>),
+    /// What the cluster knows of this node, ahead of its first settings.
+    Described(Box<NodeView>),
     /// A new stream, which waits for the node's report.
     Opened(Outbox),
     Assigned(Box<Assignment>),
@@ -195,12 +195,12 @@ impl Link {
     }
 }
 
-async fn look_up(channel: Channel, node: &str) -> Result<Option<NodeConfig>, Status> {
+async fn look_up(channel: Channel, node: &str) -> Result<Option<NodeView>, Status> {
     let query = own_query(Query::Nodes(NameList { names: vec![node.into()] }));
     let mut pieces = net::client(channel).query(query).await?.into_inner();
     while let Some(mut piece) = pieces.message().await? {
         if let Some(view) = piece.nodes.pop() {
-            return Ok(view.config);
+            return Ok(Some(view));
         }
     }
     Ok(None)

@@ -35,6 +35,10 @@ pub struct Control {
     /// The cluster has given the run up, so it gets SIGKILL at once.
     #[prost(bool, tag = 3)]
     pub kill: bool,
+    /// When it gets SIGKILL, by [`Host::clock`](crate::Host::clock). A time earlier than the one in
+    /// force changes nothing, and None lifts the lease.
+    #[prost(uint64, optional, tag = 4)]
+    pub lease_ends: Option<u64>,
 }
 
 impl Control {

@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use self::follow::follow;
+use crate::boot_clock;
 use crate::host::{Host, HostEvent};
 use crate::run::{Control, RunSpec, done};
 use crate::spool::{RunDir, Spool};
@@ -81,6 +82,10 @@ impl Host for LocalHost {
 
     fn load(&mut self) -> NodeLoad {
         hardware::load()
+    }
+
+    fn clock(&mut self) -> u64 {
+        boot_clock::now()
     }
 
     fn adopt(&mut self) -> Vec<RunId> {

@@ -3,6 +3,9 @@
 //!
 //! A run starts at most once because it is recorded before it is spawned, a record found after a
 //! restart is never spawned, and a record stays until a newer set omits the run.
+//!
+//! A run that needs a lease starts only under one, and only a set that lists it can renew it. The host
+//! is told when the lease ends, and enforces that alone.
 
 #[cfg(test)]
 mod tests;
@@ -22,8 +25,8 @@ pub enum Action {
     Control(RunId, Box<Control>),
     Forget(RunId),
     Report(Vec<RunReport>),
-    /// Send the node's report again.
-    Register,
+    /// Send the node's report again, in place of this incarnation.
+    Register(String),
 }
 
 enum Phase {
@@ -41,8 +44,13 @@ pub struct Reconciler {
     incarnation: String,
     /// The epoch and log index of the newest assignment.
     version: (u32, u64),
-    /// Whether that assignment named another incarnation.
-    displaced: bool,
+    /// The other incarnation that it named, if any.
+    displaced: Option<String>,
+    /// Whether this agent has yet tried to take another's place.
+    has_claimed: bool,
+    /// By the host's clock: when the latest confirmed heartbeat was sent, or 0, and the time now.
+    confirmed: u64,
+    now: u64,
     settings: NodeSettings,
     /// None until the first set, before which adopted runs are left alone.
     orders: Option<BTreeMap<RunId, RunOrder>>,
@@ -58,13 +66,22 @@ impl Reconciler {
         Self {
             incarnation,
             version: (0, 0),
-            displaced: false,
+            displaced: None,
+            has_claimed: false,
+            confirmed: 0,
+            now: 0,
             settings: NodeSettings::default(),
             orders: None,
             launches: BTreeMap::new(),
             runs: adopted.into_iter().map(|id| (id, Phase::STARTED)).collect(),
             sent: BTreeMap::new(),
         }
+    }
+
+    /// Call it with the host's clock before each of the others.
+    pub fn at(&mut self, now: u64) -> &mut Self {
+        self.now = now;
+        self
     }
 
     pub fn assigned(&mut self, assignment: Assignment) -> Vec<Action> {
@@ -86,17 +103,18 @@ impl Reconciler {
         }
         self.version = version;
         self.launches.retain(|id, _| orders.contains_key(id));
-        self.displaced = assignment.incarnation != self.incarnation;
-        if self.displaced {
-            return Vec::new();
+        self.displaced = Some(assignment.incarnation).filter(|named| *named != self.incarnation);
+        if self.displaced.is_some() {
+            return if std::mem::replace(&mut self.has_claimed, true) { Vec::new() } else { self.resend() };
         }
+        self.confirmed = self.confirmed.max(assignment.confirmed_ms);
         self.orders = Some(orders);
         self.reconcile()
     }
 
     /// The configuration has no such node, so the cluster has given up every run here.
     pub fn removed(&mut self) -> Vec<Action> {
-        (self.orders, self.displaced) = (Some(BTreeMap::new()), false);
+        (self.orders, self.displaced) = (Some(BTreeMap::new()), None);
         self.launches.clear();
         self.reconcile()
     }
@@ -114,16 +132,16 @@ impl Reconciler {
         self.reconcile()
     }
 
-    /// Repeats what the replicas have not yet shown that they know. Registering only here keeps two
-    /// agents that claim one node from flooding the log.
+    /// Repeats what the replicas have not yet shown that they know. Registering only here, but for the
+    /// first time, keeps two agents that claim one node from flooding the log.
     pub fn resend(&mut self) -> Vec<Action> {
         self.sent.clear();
-        if self.displaced { vec![Action::Register] } else { self.reconcile() }
+        self.displaced.clone().map_or_else(|| self.reconcile(), |other| vec![Action::Register(other)])
     }
 
     fn reconcile(&mut self) -> Vec<Action> {
         let mut actions = Vec::new();
-        let Some(orders) = self.orders.take_if(|_| !self.displaced) else {
+        let Some(orders) = self.orders.take_if(|_| self.displaced.is_none()) else {
             return actions;
         };
         let strays = self.clear_strays(&orders, &mut actions);
@@ -165,8 +183,16 @@ impl Reconciler {
 
     fn advance(&mut self, id: RunId, order: &RunOrder, strays: bool, actions: &mut Vec<Action>) {
         // A stray may be using the cores and devices that this run was given.
-        let may_start = order.stop.is_none() && order.suspension == 0 && !strays;
-        let control = Control { order: order.clone(), kill_wait: self.settings.kill_wait, kill: false };
+        let wanted = order.stop.is_none() && order.suspension == 0 && !strays;
+        let lease = u64::from(order.lease) * 1000;
+        let lease_ends = (lease > 0).then_some(if self.confirmed == 0 { 0 } else { self.confirmed + lease });
+        // With less left, it would hardly last until a renewal.
+        let may_start = wanted && lease_ends.is_none_or(|end| end > self.now + lease / 4);
+        let control = if order.written_off {
+            Control::kill()
+        } else {
+            Control { order: order.clone(), kill_wait: self.settings.kill_wait, kill: false, lease_ends }
+        };
         match self.runs.get_mut(&id) {
             None if may_start => {
                 // Large launches follow in later assignments.

@@ -21,7 +21,7 @@ fn stopped(order: RunOrder) -> RunOrder {
 }
 
 fn set(version: u64, runs: impl Into<Vec<RunOrder>>) -> Assignment {
-    Assignment { epoch: 1, version, incarnation: "me".into(), settings: None, runs: runs.into() }
+    Assignment { epoch: 1, version, incarnation: "me".into(), runs: runs.into(), ..Default::default() }
 }
 
 fn agent(adopted: &[u64]) -> Reconciler {
@@ -44,10 +44,13 @@ fn expect(actions: Vec<Action>, expected: &str) {
         Action::Record(spec) => format!("record {}", spec.id.job),
         Action::Spawn(run) => format!("spawn {}", run.job),
         Action::Control(run, control) if control.kill => format!("kill {}", run.job),
-        Action::Control(run, _) => format!("control {}", run.job),
+        Action::Control(run, control) => match control.lease_ends {
+            Some(end) => format!("control {} until {end}", run.job),
+            None => format!("control {}", run.job),
+        },
         Action::Forget(run) => format!("forget {}", run.job),
         Action::Report(reports) => reports.iter().map(show_report).collect::<Vec<_>>().join(", "),
-        Action::Register => "register".into(),
+        Action::Register(other) => format!("replace {other}"),
     };
     assert_eq!(actions.iter().map(show).collect::<Vec<_>>().join(", "), expected);
 }
@@ -94,8 +97,9 @@ fn a_new_epoch_outranks_any_version() {
 #[test]
 fn another_incarnations_set_starts_and_kills_nothing() {
     let mut agent = agent(&[3]);
-    expect(agent.assigned(Assignment { incarnation: "other".into(), ..set(1, [new(7)]) }), "");
-    expect(agent.resend(), "register");
+    expect(agent.assigned(Assignment { incarnation: "other".into(), ..set(1, [new(7)]) }), "replace other");
+    expect(agent.assigned(Assignment { incarnation: "third".into(), ..set(2, []) }), "");
+    expect(agent.resend(), "replace third");
     expect(agent.assigned(set(2, [])), "kill 3");
     expect(agent.resend(), "");
 }
@@ -158,4 +162,31 @@ fn a_node_that_left_the_configuration_kills_its_runs() {
     expect(agent.removed(), "kill 7");
     expect(agent.observed(ended(7, EndCause::Exited)), "forget 7");
     expect(agent.assigned(set(9, [new(8)])), "record 8");
+}
+
+/// A set whose one run needs a lease of 40 s.
+fn leased(version: u64, confirmed_ms: u64, order: RunOrder) -> Assignment {
+    Assignment { confirmed_ms, ..set(version, [RunOrder { lease: 40, ..order }]) }
+}
+
+#[test]
+fn a_run_starts_only_under_a_lease_that_counts_from_the_heartbeats_sending() {
+    let mut agent = agent(&[]);
+    expect(agent.at(1_000).assigned(leased(1, 0, new(7))), "");
+    expect(agent.at(35_000).assigned(leased(1, 1_000, known(7))), "");
+    expect(agent.at(36_000).assigned(leased(1, 35_000, known(7))), "record 7");
+    expect(agent.at(80_000).observed(HostEvent::Recorded(id(7))), "");
+    expect(agent.at(81_000).assigned(leased(1, 80_000, known(7))), "spawn 7, control 7 until 120000");
+}
+
+#[test]
+fn only_a_current_set_that_wants_the_run_renews_its_lease() {
+    let mut agent = agent(&[7]);
+    expect(agent.assigned(leased(5, 0, known(7))), "control 7 until 0");
+    expect(agent.assigned(leased(5, 1_000, known(7))), "control 7 until 41000");
+    expect(agent.assigned(leased(6, 0, known(7))), "");
+    expect(agent.assigned(leased(4, 2_000, known(7))), "");
+    expect(agent.assigned(set(7, [known(7)])), "control 7");
+    expect(agent.assigned(leased(8, 3_000, RunOrder { written_off: true, ..stopped(known(7)) })), "kill 7");
+    expect(agent.observed(ended(7, EndCause::NodeFailure)), "report 7 NodeFailure");
 }

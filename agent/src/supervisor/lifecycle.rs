@@ -1,5 +1,5 @@
-//! When a run's processes get which signal: its time limit, suspension and ending. The time is
-//! passed in and the steps are returned, so nothing here touches a process.
+//! When a run's processes get which signal: its time limit, lease, suspension and ending. The time
+//! is passed in and the steps are returned, so nothing here touches a process.
 
 use std::time::{Duration, Instant};
 
@@ -16,10 +16,14 @@ const NOTICE_WAIT: Duration = Duration::from_millis(500);
 /// Between looks at processes that were told to stop or die.
 const RECHECK: Duration = Duration::from_millis(50);
 
+pub const LEASE_OVER: &str = "the node's lease ran out";
+
 #[derive(Debug, PartialEq)]
 pub enum Step {
     SignalAll(i32),
     SignalScript(i32),
+    /// SIGKILL for all but the process that is writing the notice.
+    KillJob,
     /// Say in the job's output why it is ending, then call `announced`.
     Announce(EndCause),
     /// Send SIGSTOP if `force`, or if nothing runs any more; call `stopped` once all have stopped.
@@ -37,6 +41,8 @@ enum Stage {
     Terminating(Instant),
     /// Repeats, since a process may fork between being listed and being killed.
     Killing(Instant),
+    /// As `Killing`, but the notice is spared until the second instant.
+    Fencing(Instant, Instant),
 }
 
 struct Suspension {
@@ -55,6 +61,9 @@ pub struct Lifecycle {
     suspension: Option<Suspension>,
     last_signal: u32,
     cause: EndCause,
+    /// By the boot clock.
+    lease_ends: Option<u64>,
+    fenced: bool,
 }
 
 impl Lifecycle {
@@ -67,12 +76,43 @@ impl Lifecycle {
             suspension: None,
             last_signal: 0,
             cause: EndCause::Exited,
+            lease_ends: None,
+            fenced: false,
         }
     }
 
     /// What to report once the processes have gone.
     pub fn cause(&self) -> EndCause {
         self.cause
+    }
+
+    /// Why it is a node failure, if it is one.
+    pub fn detail(&self) -> &'static str {
+        match self.cause {
+            EndCause::NodeFailure if self.fenced => LEASE_OVER,
+            EndCause::NodeFailure => "the run was ended on its node",
+            _ => "",
+        }
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.fenced
+    }
+
+    /// When to call `check_lease`, by the boot clock.
+    pub fn lease_ends(&self) -> Option<u64> {
+        self.lease_ends.filter(|_| !matches!(self.stage, Stage::Killing(_) | Stage::Fencing(..)))
+    }
+
+    /// Kills the run if its lease is over at `clock`, whether it is running, suspended or ending.
+    pub fn check_lease(&mut self, clock: u64, now: Instant) -> Vec<Step> {
+        if self.lease_ends().is_none_or(|end| clock < end) {
+            return Vec::new();
+        }
+        self.abandon(now);
+        (self.fenced, self.suspension) = (true, None);
+        self.stage = Stage::Fencing(now + RECHECK, now + NOTICE_WAIT);
+        vec![Step::SignalAll(SIGKILL), Step::Announce(EndCause::NodeFailure)]
     }
 
     /// The suspension that has taken effect.
@@ -89,6 +129,7 @@ impl Lifecycle {
         }
         let order = &control.order;
         self.kill_wait = seconds(control.kill_wait);
+        self.lease_ends = control.lease_ends.map(|end| end.max(self.lease_ends.unwrap_or(0)));
         self.time_limit = (!matches!(order.time_limit, 0 | UNLIMITED)).then(|| seconds(order.time_limit));
         self.deliver_signals(order, &mut steps);
         match (&order.stop, self.stage) {
@@ -109,7 +150,9 @@ impl Lifecycle {
 
     pub fn kill(&mut self, now: Instant) {
         self.suspension = None;
-        self.stage = Stage::Killing(now);
+        if !matches!(self.stage, Stage::Fencing(..)) {
+            self.stage = Stage::Killing(now);
+        }
     }
 
     pub fn announced(&mut self, now: Instant) {
@@ -130,7 +173,7 @@ impl Lifecycle {
         match self.stage {
             Stage::Running => self.suspension.as_ref().map_or(limit, |held| held.check_at),
             Stage::Grace(until, _) => Some(limit.map_or(until, |limit| limit.min(until))),
-            Stage::Announcing(at) | Stage::Terminating(at) | Stage::Killing(at) => Some(at),
+            Stage::Announcing(at) | Stage::Terminating(at) | Stage::Killing(at) | Stage::Fencing(at, _) => Some(at),
         }
     }
 
@@ -156,7 +199,11 @@ impl Lifecycle {
                 self.stage = Stage::Terminating(now + self.kill_wait);
                 vec![Step::SignalAll(SIGCONT), Step::SignalAll(SIGTERM)]
             }
-            (Stage::Terminating(_) | Stage::Killing(_), _) => {
+            (Stage::Fencing(_, spared_until), _) if now < spared_until => {
+                self.stage = Stage::Fencing(now + RECHECK, spared_until);
+                vec![Step::KillJob]
+            }
+            (Stage::Terminating(_) | Stage::Killing(_) | Stage::Fencing(..), _) => {
                 self.stage = Stage::Killing(now + RECHECK);
                 vec![Step::SignalAll(SIGKILL)]
             }
@@ -225,7 +272,7 @@ mod tests {
     use super::*;
 
     fn control(order: RunOrder) -> Control {
-        Control { order, kill_wait: 30, kill: false }
+        Control { order, kill_wait: 30, ..Control::default() }
     }
 
     #[test]
@@ -263,6 +310,23 @@ mod tests {
         run.obey(&stop(EndCause::Cancelled, 0), start + seconds(6));
         assert_eq!(run.advance(start + seconds(6)), [Announce(EndCause::Cancelled)]);
         assert_eq!(run.cause(), EndCause::Exited);
+    }
+
+    #[test]
+    fn a_lease_only_grows_and_its_end_kills_even_a_suspended_run() {
+        let now = Instant::now();
+        let until = |lease_ends| Control { lease_ends, ..control(RunOrder { suspension: 1, ..Default::default() }) };
+        let mut run = Lifecycle::new(now);
+        for (given, in_force) in [(Some(5), Some(5)), (None, None), (Some(9), Some(9)), (Some(0), Some(9))] {
+            run.obey(&until(given), now);
+            assert_eq!(run.lease_ends(), in_force);
+        }
+        assert_eq!(run.check_lease(8, now), []);
+        assert_eq!(run.check_lease(9, now), [SignalAll(SIGKILL), Announce(EndCause::NodeFailure)]);
+        assert_eq!(run.obey(&until(Some(99)), now), []);
+        assert_eq!(run.advance(now + RECHECK), [KillJob]);
+        assert_eq!(run.advance(now + NOTICE_WAIT), [SignalAll(SIGKILL)]);
+        assert_eq!((run.cause(), run.detail(), run.lease_ends()), (EndCause::NodeFailure, LEASE_OVER, None));
     }
 
     #[test]

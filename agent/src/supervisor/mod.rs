@@ -1,8 +1,8 @@
 //! The process that owns one run: `muster-agent supervise DIR`.
 //!
-//! It needs neither its agent nor a replica to enforce the time limit. As a subreaper it inherits
-//! every process that the script orphans, so the run is over exactly when it has no children. It has
-//! one thread, and sleeps until a signal, a message or a deadline.
+//! It needs neither its agent nor a replica to enforce the time limit and the lease. As a subreaper it
+//! inherits every process that the script orphans, so the run is over exactly when it has no children.
+//! It has one thread, and sleeps until a signal, a message or a deadline.
 
 mod agents;
 mod inheritance;
@@ -13,7 +13,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use muster_proto::pb::{EndCause, Exit, RunDone};
@@ -24,22 +24,31 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::{libc, unistd};
 
 use self::agents::Agents;
-use self::lifecycle::{Lifecycle, Step};
+use self::lifecycle::{LEASE_OVER, Lifecycle, Step};
 use self::script::{Launched, Script};
+use crate::boot_clock::{self, Alarm};
 use crate::processes::{self, Process};
-use crate::run::done;
+use crate::run::{Control, done};
 use crate::spool::RunDir;
+
+/// For the agent to say more, when the lease in a run's record is over.
+const RENEWAL_WAIT: Duration = Duration::from_secs(1);
 
 /// Runs the script recorded in `dir` to its end, and leaves the result there.
 pub fn supervise(dir: &Path) -> anyhow::Result<()> {
     inheritance::close_descriptors(|_| true);
     let mut agents = Agents::from_stdin().context("only an agent can start a supervisor")?;
     let dir = RunDir(dir.into());
-    let result = match Supervisor::start(&dir) {
-        Ok(supervisor) => supervisor.watch(&mut agents),
+    let result = match Supervisor::start(&dir, &mut agents) {
+        Ok(Some(supervisor)) => supervisor.watch(&mut agents),
+        Ok(None) => done(EndCause::NodeFailure, LEASE_OVER),
         Err(error) => done(EndCause::NodeCannotLaunch, format!("{error:#}")),
     };
     dir.write_result(&result).context("cannot write the run's result")
+}
+
+fn is_past_lease(control: &Control) -> bool {
+    control.lease_ends.is_some_and(|end| end <= boot_clock::now())
 }
 
 struct Supervisor {
@@ -47,6 +56,7 @@ struct Supervisor {
     launched: Launched,
     lifecycle: Lifecycle,
     signals: SignalFd,
+    lease_alarm: Alarm,
     /// The process that is writing the notice.
     announcer: Option<i32>,
     /// Set when the script's own process has ended.
@@ -54,7 +64,8 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn start(dir: &RunDir) -> anyhow::Result<Self> {
+    /// None if the lease ran out before the script could start.
+    fn start(dir: &RunDir, agents: &mut Agents) -> anyhow::Result<Option<Self>> {
         SigSet::all().thread_block()?;
         inheritance::default_dispositions();
         let watched = Signal::SIGCHLD | Signal::SIGTERM;
@@ -64,15 +75,34 @@ impl Supervisor {
         prctl::set_name(c"muster-run")?;
 
         let spec = dir.spec().context("cannot read the run's record")?;
-        let control = spec.control.clone();
+        let mut controls = vec![spec.control.clone()];
         let script = Script::new(dir.clone(), spec)?;
+        let lease_alarm = Alarm::new()?;
+        script.prepare()?;
+        // The record has the lease of its own time, and the disk may have been slow.
+        while controls.iter().all(is_past_lease) {
+            let mut watched: Vec<_> = agents.descriptors().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            if ppoll(&mut watched, Some(RENEWAL_WAIT.into()), None)? == 0 {
+                return Ok(None);
+            }
+            controls.extend(agents.receive());
+            if controls.iter().any(|control| control.kill) {
+                return Ok(None);
+            }
+        }
         let launched = script.launch()?;
         let now = Instant::now();
         let lifecycle = Lifecycle::new(now);
-        let mut supervisor = Self { script, launched, lifecycle, signals, announcer: None, result: None };
-        let steps = supervisor.lifecycle.obey(&control, now);
-        supervisor.perform(steps);
-        Ok(supervisor)
+        let mut supervisor = Self { script, launched, lifecycle, signals, lease_alarm, announcer: None, result: None };
+        supervisor.obey(controls);
+        Ok(Some(supervisor))
+    }
+
+    fn obey(&mut self, controls: Vec<Control>) {
+        for control in controls {
+            let steps = self.lifecycle.obey(&control, Instant::now());
+            self.perform(steps);
+        }
     }
 
     fn watch(mut self, agents: &mut Agents) -> RunDone {
@@ -88,10 +118,9 @@ impl Supervisor {
             {
                 return result;
             }
-            for control in agents.receive() {
-                let steps = self.lifecycle.obey(&control, Instant::now());
-                self.perform(steps);
-            }
+            self.obey(agents.receive());
+            let steps = self.lifecycle.check_lease(boot_clock::now(), Instant::now());
+            self.perform(steps);
             let steps = self.lifecycle.advance(Instant::now());
             self.perform(steps);
             if let Some(sequence) = self.lifecycle.suspended() {
@@ -101,7 +130,8 @@ impl Supervisor {
     }
 
     fn sleep(&self, agents: &Agents) {
-        let descriptors = agents.descriptors().chain([self.signals.as_fd()]);
+        self.lease_alarm.set(self.lifecycle.lease_ends());
+        let descriptors = agents.descriptors().chain([self.signals.as_fd(), self.lease_alarm.as_fd()]);
         let mut watched: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let timeout = self.lifecycle.wake_at().map(|at| at.saturating_duration_since(Instant::now()));
         // Waking early is harmless.
@@ -130,8 +160,7 @@ impl Supervisor {
 
     fn script_ended(&mut self, status: ExitStatus) {
         let exit = Exit { code: status.code().unwrap_or(0), signal: status.signal().unwrap_or(0) };
-        let cause = self.lifecycle.cause();
-        let detail = if cause == EndCause::NodeFailure { "the run was ended on its node" } else { "" };
+        let (cause, detail) = (self.lifecycle.cause(), self.lifecycle.detail());
         self.result = Some(self.launched.failure().unwrap_or(RunDone { exit: Some(exit), ..done(cause, detail) }));
         self.lifecycle.kill(Instant::now());
     }
@@ -145,7 +174,15 @@ impl Supervisor {
                         processes::signal(pid, number);
                     }
                 }
-                Step::Announce(cause) => self.announcer = self.script.announce(cause).ok().map(Into::into),
+                Step::KillJob => {
+                    let mut job = processes::descendants();
+                    job.retain(|process| Some(process.pid) != self.announcer);
+                    processes::signal_all(&job, libc::SIGKILL);
+                }
+                Step::Announce(cause) => {
+                    let lease_over = self.lifecycle.is_fenced();
+                    self.announcer = self.script.announce(cause, lease_over).ok().map(Into::into);
+                }
                 Step::Freeze { force } => self.freeze(force),
             }
         }

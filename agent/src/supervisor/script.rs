@@ -72,12 +72,16 @@ impl Script {
         Ok(Self { dir, spec, job, owner, request: job_spec.request.unwrap_or_default(), host })
     }
 
-    pub fn launch(&self) -> anyhow::Result<Launched> {
+    /// Writes what `launch` needs to the spool.
+    pub fn prepare(&self) -> anyhow::Result<()> {
         let session = Session::current(self.owner.uid)?;
         self.dir
             .write_session(&session)
             .and_then(|()| self.dir.write_script(&self.spec.launch.script, self.owner.uid))
-            .context("cannot write to the spool")?;
+            .context("cannot write to the spool")
+    }
+
+    pub fn launch(&self) -> anyhow::Result<Launched> {
         let (failure, mut report) = io::pipe()?;
         let pid = fork(move || {
             let Err(done) = self.exec();
@@ -87,11 +91,12 @@ impl Script {
     }
 
     /// Starts a process that says in the job's error file why the job is ending.
-    pub fn announce(&self, cause: EndCause) -> nix::Result<Pid> {
+    pub fn announce(&self, cause: EndCause, lease_over: bool) -> nix::Result<Pid> {
         let reason = match cause {
             EndCause::TimeLimit | EndCause::Deadline => " DUE TO TIME LIMIT",
             EndCause::Preempted => " DUE TO PREEMPTION",
             EndCause::Requeued => " DUE TO JOB REQUEUE",
+            EndCause::NodeFailure if lease_over => " DUE TO NODE FAILURE: THE NODE'S LEASE RAN OUT",
             EndCause::NodeFailure => " DUE TO NODE FAILURE",
             _ => "",
         };

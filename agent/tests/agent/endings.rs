@@ -8,7 +8,7 @@ use muster_proto::pb::{self, RunOrder, SignalScope};
 use nix::sys::signal::Signal::{SIGKILL, SIGUSR1};
 use nix::sys::stat::Mode;
 
-use crate::support::{AGENT, RUN, Site, outcome, signal, state, stop, until};
+use crate::support::{AGENT, Node, RUN, Site, outcome, signal, state, stop, until};
 
 const WAIT: &str = "echo $$ > script; while :; do sleep 100 & wait $!; done";
 /// Leaves the session, loses its parent and ignores SIGTERM.
@@ -56,7 +56,7 @@ async fn a_grace_time_begins_with_a_warning() {
 async fn the_time_limit_holds_without_an_agent() {
     let site = Site::new();
     let mut node = site.host();
-    let control = Control { order: limit(2), kill_wait: 100, kill: false };
+    let control = Control { order: limit(2), kill_wait: 100, ..Default::default() };
     let launch = site.launch(WAIT, |_, _| {});
     node.0.record(RunSpec { id: RUN, launch, control, ..Default::default() });
     node.event().await;
@@ -143,4 +143,42 @@ async fn end_runs_waits_for_the_processes() {
     assert!(Command::new(AGENT).args(["end-runs", "--spool"]).arg(site.spool()).status().unwrap().success());
     assert_eq!(pids.map(state), [None; 2]);
     assert_eq!(node.done().await.cause(), NodeFailure);
+}
+
+async fn spawn_with_lease(site: &Site, node: &mut Node, body: &str, lease_ends: u64) {
+    let control = Control { lease_ends: Some(lease_ends), kill_wait: 100, ..Default::default() };
+    node.0.record(RunSpec { id: RUN, launch: site.launch(body, |_, _| {}), control, ..Default::default() });
+    node.event().await;
+    node.0.spawn(RUN);
+}
+
+#[tokio::test]
+async fn a_lease_ends_a_suspended_run_and_its_daemon_without_an_agent() {
+    let site = Site::new();
+    let mut node = site.host();
+    let lease_ends = node.0.clock() + 4000;
+    spawn_with_lease(&site, &mut node, &format!("trap '' TERM; {DAEMON}; {WAIT}"), lease_ends).await;
+    let pids = [site.pid("script").await, site.pid("daemon").await];
+    let order = RunOrder { suspension: 1, ..Default::default() };
+    node.0.control(RUN, Control { order, lease_ends: Some(0), ..Default::default() });
+    assert_eq!(node.event().await, HostEvent::Suspended(RUN, 1));
+    drop(node);
+    until(|| pids.map(state) == [None; 2]).await;
+    let mut node = site.host();
+    assert!(node.0.clock() >= lease_ends);
+    node.0.adopt();
+    assert_eq!(outcome(&node.done().await), (NodeFailure, 0, 9));
+    assert!(site.output().contains("DUE TO NODE FAILURE: THE NODE'S LEASE RAN OUT ***"), "{}", site.output());
+}
+
+#[tokio::test]
+async fn a_script_does_not_start_past_its_lease_unless_that_is_renewed() {
+    for (renewal, cause) in [(None, NodeFailure), (Some(60_000), Exited)] {
+        let site = Site::new();
+        let mut node = site.host();
+        let now = node.0.clock();
+        spawn_with_lease(&site, &mut node, "touch ran", now).await;
+        node.0.control(RUN, Control { lease_ends: Some(now + renewal.unwrap_or(0)), ..Default::default() });
+        assert_eq!((node.done().await.cause(), site.path("ran").exists()), (cause, renewal.is_some()));
+    }
 }

@@ -141,7 +141,7 @@ impl Node {
     }
 
     pub fn order(&mut self, order: RunOrder, kill_wait: u32) {
-        self.0.control(RUN, Control { order, kill_wait, kill: false });
+        self.0.control(RUN, Control { order, kill_wait, ..Default::default() });
     }
 
     pub async fn event(&mut self) -> HostEvent {

@@ -2,7 +2,7 @@
 //! time, and does no I/O.
 //!
 //! Silence counts only while this leader was listening. After an election, a pause of its own or a
-//! change of the timeout, every node has a full timeout again.
+//! change of the timeout, every node has a full timeout again, and so it has when the brake lifts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,6 +21,8 @@ pub(super) struct Liveness {
     contacts: BTreeMap<String, Contact>,
     last_round: Instant,
     timeout: Option<Duration>,
+    /// The last round in which the brake held.
+    braked: Option<Instant>,
 }
 
 struct Contact {
@@ -42,7 +44,7 @@ impl Contact {
 
 impl Liveness {
     pub fn new(now: Instant) -> Self {
-        Self { contacts: BTreeMap::new(), last_round: now, timeout: None }
+        Self { contacts: BTreeMap::new(), last_round: now, timeout: None, braked: None }
     }
 
     fn contact(&mut self, node: &str, now: Instant) -> &mut Contact {
@@ -78,15 +80,23 @@ impl Liveness {
         self.contacts.get(node).map(|contact| contact.load.clone()).unwrap_or_default()
     }
 
-    /// What should change in `records`. A `timeout` of zero declares no node down.
+    /// No earlier than the last heartbeat of the node's that this or any earlier leader heard.
+    pub fn last_heard(&self, node: &str) -> Option<Instant> {
+        self.contacts.get(node).map(|contact| contact.since)
+    }
+
+    /// What should change in `records`. A `timeout` of zero declares no node down, nor does a `brake`.
     pub fn judge<'a>(
         &mut self,
         records: impl Iterator<Item = &'a pb::NodeRecord>,
         timeout: Duration,
+        brake: bool,
         now: Instant,
     ) -> pb::Liveness {
         let paused = now - std::mem::replace(&mut self.last_round, now) > PAUSE;
         let retimed = self.timeout.replace(timeout).is_some_and(|before| before != timeout);
+        self.braked = brake.then_some(now).or(self.braked);
+        let spare = self.braked.is_some_and(|at| now - at <= timeout);
         let mut verdict = pb::Liveness::default();
         // Rebuilt, so that a node which leaves the configuration and returns starts afresh.
         let mut before = std::mem::take(&mut self.contacts);
@@ -96,7 +106,7 @@ impl Liveness {
             if paused || retimed {
                 contact = Contact { load: contact.load, detached: contact.detached.map(|_| now), ..Contact::new(now) };
             }
-            contact.judge(record, timeout, now, &mut verdict);
+            contact.judge(record, timeout, spare, now, &mut verdict);
             (name, contact)
         });
         self.contacts = judged.collect();
@@ -105,10 +115,17 @@ impl Liveness {
 }
 
 impl Contact {
-    fn judge(&mut self, record: &pb::NodeRecord, timeout: Duration, now: Instant, verdict: &mut pb::Liveness) {
+    fn judge(
+        &mut self,
+        record: &pb::NodeRecord,
+        timeout: Duration,
+        spare: bool,
+        now: Instant,
+        verdict: &mut pb::Liveness,
+    ) {
         let overdue = |limit| !timeout.is_zero() && now - self.since > limit;
         let gone = self.detached.is_some_and(|at| now - at >= REATTACH);
-        if overdue(timeout) && record.down() == DownCause::NotDown {
+        if overdue(timeout) && !spare && record.down() == DownCause::NotDown {
             self.welcomed = false;
             verdict.down.push(record.name.clone());
         } else if gone || overdue(timeout / 2) {
@@ -135,6 +152,7 @@ mod tests {
         liveness: Liveness,
         record: pb::NodeRecord,
         timeout: Duration,
+        brake: bool,
         start: Instant,
         now: Instant,
     }
@@ -144,13 +162,13 @@ mod tests {
             let now = Instant::now();
             let record = pb::NodeRecord { name: "n1".into(), ..Default::default() };
             let timeout = Duration::from_secs(timeout);
-            let mut watch = Self { liveness: Liveness::new(now), record, timeout, start: now, now };
+            let mut watch = Self { liveness: Liveness::new(now), record, timeout, brake: false, start: now, now };
             watch.round();
             watch
         }
 
         fn beat(&mut self, replica: &str) {
-            let heard = vec![pb::NodeLoad { node: "n1".into(), cpu_load: 150, free_memory: 9 }];
+            let heard = vec![pb::NodeLoad { node: "n1".into(), cpu_load: 150, ..Default::default() }];
             self.liveness.hear(replica, pb::HeardNodes { heard, detached: vec![] }, self.now);
         }
 
@@ -159,7 +177,7 @@ mod tests {
         }
 
         fn round(&mut self) -> Option<&'static str> {
-            let verdict = self.liveness.judge([&self.record].into_iter(), self.timeout, self.now);
+            let verdict = self.liveness.judge([&self.record].into_iter(), self.timeout, self.brake, self.now);
             if !verdict.down.is_empty() {
                 self.record.set_down(DownCause::NotResponding);
                 self.record.silent = true;
@@ -248,6 +266,15 @@ mod tests {
         assert_eq!(watch.run(9), []);
         watch.timeout = Duration::from_secs(8);
         assert_eq!(watch.run(20), [(13, "silent"), (17, "down")]);
+    }
+
+    #[test]
+    fn the_brake_spares_a_silent_node_until_a_full_timeout_after_it_lifts() {
+        let mut watch = Watch::new(40);
+        watch.brake = true;
+        assert_eq!(watch.run(100), [(20, "silent")]);
+        watch.brake = false;
+        assert_eq!(watch.run(100), [(140, "down")]);
     }
 
     #[test]

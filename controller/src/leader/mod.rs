@@ -1,6 +1,8 @@
 //! What only the leader does. It all begins with the first applied entry of a term, when the state
 //! holds everything that earlier leaders committed, and is dropped with the leadership.
 
+mod judging;
+mod leases;
 mod liveness;
 mod planning;
 mod term;
@@ -9,11 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::pb::{self, command::Kind};
-use muster_slurm::hostlist;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use self::judging::is_current_term;
 pub(crate) use self::term::Term;
 use crate::context::Context;
 
@@ -55,7 +57,7 @@ async fn lead(context: &Arc<Context>, planner: &Handle, first: Option<&pb::Confi
             sleep(FAILURE_PAUSE).await;
         }
     };
-    tokio::join!(plan, keep_time(context, &term), judge_nodes(context, &term));
+    tokio::join!(plan, keep_time(context, &term), judging::run(context, &term));
 }
 
 async fn bootstrap(context: &Context, term: &Term, first: &pb::Configure) {
@@ -85,27 +87,5 @@ async fn keep_time(context: &Context, term: &Term) {
             }
             _ = context.feed.until(|now| now.state.next_tick() != due) => {}
         }
-    }
-}
-
-async fn judge_nodes(context: &Context, term: &Term) {
-    loop {
-        let verdict = {
-            let state = &context.feed.latest().state;
-            let in_use = |node: &&pb::NodeRecord| {
-                let config = state.site().node_named(&node.name);
-                config.is_some_and(|config| config.initial_state() != pb::InitialNodeState::Future)
-            };
-            let limit = Duration::from_secs(state.site().node_policy.timeout.into());
-            term.liveness.lock().judge(state.nodes().filter(in_use), limit, Instant::now())
-        };
-        if verdict != pb::Liveness::default() {
-            let found = [(&verdict.heard, "heard again"), (&verdict.silent, "silent"), (&verdict.down, "down")];
-            for (nodes, what) in found.into_iter().filter(|(nodes, _)| !nodes.is_empty()) {
-                tracing::warn!(nodes = hostlist::compress(nodes), "nodes are {what}");
-            }
-            term.commit(context, Kind::Liveness(verdict)).await.ok();
-        }
-        sleep(liveness::ROUND).await;
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use muster_proto::pb;
@@ -25,6 +26,8 @@ struct Agents {
 struct Agent {
     signals: Arc<Signals>,
     heartbeat: Option<(Instant, pb::NodeLoad)>,
+    /// The `sent_ms` of this stream's heartbeat in the latest batch that had one.
+    batched_ms: u64,
 }
 
 #[derive(Default)]
@@ -33,6 +36,8 @@ pub(super) struct Signals {
     pub changed: Notify,
     /// The stream is to end: the agent was shed, or has attached again.
     pub dismissed: CancellationToken,
+    /// The `sent_ms` of the stream's latest heartbeat that a leader with a quorum has heard.
+    pub confirmed_ms: AtomicU64,
 }
 
 /// One stream's place in the hub, until it is dropped.
@@ -45,7 +50,7 @@ pub(super) struct Seat {
 impl Hub {
     pub(super) fn seat(self: &Arc<Self>, node: Arc<str>) -> Seat {
         let signals = Arc::new(Signals::default());
-        let agent = Agent { signals: signals.clone(), heartbeat: None };
+        let agent = Agent { signals: signals.clone(), heartbeat: None, batched_ms: 0 };
         if let Some(earlier) = self.0.lock().attached.insert(node.clone(), agent) {
             earlier.signals.dismissed.cancel();
         }
@@ -95,13 +100,26 @@ impl Hub {
         let mut agents = self.0.lock();
         let mut batch = pb::HeardNodes::default();
         for node in std::mem::take(&mut agents.untold) {
-            match agents.attached.get(&node).map(|agent| &agent.heartbeat) {
-                Some(Some((at, load))) if at.elapsed() < fresh => batch.heard.push(load.clone()),
+            match agents.attached.get_mut(&node) {
+                Some(Agent { heartbeat: Some((at, load)), batched_ms, .. }) if at.elapsed() < fresh => {
+                    *batched_ms = load.sent_ms;
+                    batch.heard.push(load.clone());
+                }
                 Some(_) => {}
                 None => batch.detached.push(node.to_string()),
             }
         }
         batch
+    }
+
+    /// Tells the nodes of the latest batch that their heartbeats were heard. A stream that began since
+    /// gets nothing, for its node may have rebooted and so have another clock.
+    pub(super) fn confirm(&self, batch: &pb::HeardNodes) {
+        let agents = self.0.lock();
+        for agent in batch.heard.iter().filter_map(|load| agents.attached.get(load.node.as_str())) {
+            agent.signals.confirmed_ms.store(agent.batched_ms, Ordering::SeqCst);
+            agent.signals.changed.notify_one();
+        }
     }
 }
 
@@ -162,6 +180,20 @@ mod tests {
         new.heartbeat(pb::NodeLoad::default());
         drop(new);
         assert_eq!(hub.take_batch(FRESH), pb::HeardNodes { heard: vec![], detached: vec!["n1".into()] });
+    }
+
+    #[test]
+    fn only_the_heartbeat_that_was_passed_on_is_confirmed_and_only_on_its_stream() {
+        let hub = Arc::new(Hub::default());
+        let beat = |seat: &Seat, sent_ms| seat.heartbeat(pb::NodeLoad { sent_ms, ..Default::default() });
+        let (steady, old) = (hub.seat("n1".into()), hub.seat("n2".into()));
+        [&steady, &old].into_iter().for_each(|seat| beat(seat, 5));
+        let batch = hub.take_batch(FRESH);
+        let new = hub.seat("n2".into());
+        [&steady, &new].into_iter().for_each(|seat| beat(seat, 6));
+        hub.confirm(&batch);
+        assert_eq!([&steady, &new].map(|seat| seat.signals.confirmed_ms.load(Ordering::SeqCst)), [5, 0]);
+        assert!(is_woken(&steady));
     }
 
     #[test]

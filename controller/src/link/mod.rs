@@ -6,6 +6,7 @@ mod orders;
 pub(crate) mod relay;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -141,7 +142,9 @@ async fn commit_news(context: &Context, mut queued: mpsc::Receiver<pb::NodeNews>
 async fn assign(context: &Context, seat: &Seat, downlink: &Downlink) -> tonic::Result<()> {
     let mut orders = Orders::default();
     while let Ok(room) = downlink.reserve().await {
-        room.send(Ok(orders.next(context, &seat.node)?));
+        // Read first, so that the set of runs is no older than the confirmation.
+        let confirmed_ms = seat.signals.confirmed_ms.load(Ordering::SeqCst);
+        room.send(Ok(pb::Assignment { confirmed_ms, ..orders.next(context, &seat.node)? }));
         if !orders.incomplete {
             seat.signals.changed.notified().await;
         }

@@ -8,6 +8,7 @@ use muster_proto::pb;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::context::Context;
+use crate::leader::is_current_term;
 
 const BATCH_INTERVAL: Duration = Duration::from_millis(100);
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,12 +23,13 @@ pub(crate) async fn run(context: Arc<Context>) {
     loop {
         let muster_raft::Status { term, leader, .. } = context.replica.status();
         if let Some(leader) = &leader {
-            if informed.replace(term) != Some(term) {
+            let leasing = context.feed.latest().state.site().lease() > 0;
+            if informed.replace((term, leasing)) != Some((term, leasing)) {
                 hub.retell_all();
             }
             let batch = hub.take_batch(HEARTBEAT_LIFETIME);
-            let delivery = timeout(DELIVERY_TIMEOUT, context.tell(leader, batch.clone()));
-            if batch == pb::HeardNodes::default() || matches!(delivery.await, Ok(Ok(()))) {
+            let delivery = timeout(DELIVERY_TIMEOUT, deliver(&context, term, leader, &batch, leasing));
+            if batch == pb::HeardNodes::default() || delivery.await == Ok(true) {
                 last_contact = Instant::now();
             } else {
                 hub.retell(batch);
@@ -43,4 +45,19 @@ pub(crate) async fn run(context: Arc<Context>) {
         }
         sleep(BATCH_INTERVAL).await;
     }
+}
+
+/// While `leasing`, a batch has arrived only once its heartbeats are confirmed to their nodes. That
+/// takes no log entry; `leader::leases` says why it is enough.
+async fn deliver(context: &Context, term: u64, leader: &str, batch: &pb::HeardNodes, leasing: bool) -> bool {
+    if context.tell(leader, batch.clone()).await.is_err() {
+        return false;
+    }
+    if leasing {
+        if !is_current_term(context, term).await {
+            return false;
+        }
+        context.hub.confirm(batch);
+    }
+    true
 }

@@ -99,6 +99,27 @@ async fn a_node_whose_stream_closes_is_silent_until_it_attaches_elsewhere() {
 }
 
 #[tokio::test]
+async fn under_fencing_a_heartbeat_is_confirmed_without_a_log_entry_but_not_without_a_quorum() {
+    let mut cluster = Cluster::start(files("NodeLossPolicy=fence\n", None)).await;
+    let leader = cluster.leader().await;
+    let mut stream = Stream::open(cluster.channel(leader, Role::Node, "n1")).await.unwrap();
+    let beat = |stream: &Stream, sent_ms| stream.send(Kind::Heartbeat(pb::NodeLoad { sent_ms, ..Default::default() }));
+    let first = stream.next().await;
+    beat(&stream, 7);
+    let second = stream.next().await;
+    assert_eq!((first.confirmed_ms, second.confirmed_ms, second.version), (0, 7, first.version));
+
+    let _leader = cluster.replicas.remove(leader);
+    for follower in &cluster.replicas {
+        follower.replica().shutdown().await;
+    }
+    beat(&stream, 8);
+    while let Ok(Some(assignment)) = stream.down.message().await {
+        assert_eq!(assignment.confirmed_ms, 7);
+    }
+}
+
+#[tokio::test]
 async fn a_replica_without_a_leader_sheds_its_agents() {
     let mut cluster = Cluster::start(files("", None)).await;
     let mut stream = Stream::open(cluster.channel(0, Role::Node, "n1")).await.unwrap();

@@ -36,8 +36,8 @@ impl Machine {
         });
     }
 
-    /// Takes a node's word that nothing of the run is left on it.
-    pub(super) fn run_done(&mut self, id: JobId, share: usize, node: &str, done: pb::RunDone) {
+    /// Ends the run for what became of it on one node, unless it is ending already.
+    pub(super) fn end_on_node(&mut self, id: JobId, share: usize, node: &str, done: pb::RunDone) {
         let Some(job) = self.job(id) else { return };
         let cause = done.cause();
         let node_failed = matches!(cause, EndCause::NodeFailure | EndCause::NodeCannotLaunch);
@@ -62,22 +62,10 @@ impl Machine {
                 self.end(id, ending);
             }
         }
-        // With no other reference left, the edit below need not copy the record.
-        drop(job);
-        self.free_share(id, share, node);
-    }
-
-    /// Ends every run on the node without waiting for it.
-    pub(super) fn lose_runs(&mut self, node: &str, why: &str) {
-        let runs: Vec<(JobId, usize)> = self.state.runs_on(node).map(|(job, share)| (job.id(), share)).collect();
-        for (id, share) in runs {
-            let lost = pb::RunDone { cause: EndCause::NodeFailure.into(), exit: None, detail: why.to_owned() };
-            self.run_done(id, share, node, lost);
-        }
     }
 
     /// Bypasses `edit_job`, which would tell all of a wide job's nodes about each of the others.
-    fn free_share(&mut self, id: JobId, share: usize, node: &str) {
+    pub(super) fn free_share(&mut self, id: JobId, share: usize, node: &str) {
         let Some(record) = self.state.jobs.get_mut(&id).map(|job| &mut Arc::make_mut(job).record) else { return };
         let Some(placement) = record.run.as_mut().and_then(|run| run.placement.as_mut()) else { return };
         if let Some(share) = placement.shares.get_mut(share) {
@@ -88,10 +76,14 @@ impl Machine {
         self.state.index.remove_share(node, id);
         self.job_changed(id, JobEvent::Changed);
         self.events.push(Event::Node(node.into()));
-        if !self.state.index.shares.contains_key(node) {
-            let now = self.now();
-            self.edit_node(node, |node| node.last_busy = now);
-        }
+        let (now, idle) = (self.now(), !self.state.index.shares.contains_key(node));
+        self.edit_node(node, |node| {
+            node.written_off.retain(|run| run.job_id() != id);
+            node.unleased.retain(|run| run.job_id() != id);
+            if idle {
+                node.last_busy = now;
+            }
+        });
         match ending {
             Some(ending) if ending.requeue => self.requeue(id, ending),
             Some(ending) => self.finish(id, ending),

@@ -3,11 +3,29 @@
 use muster_proto::pb;
 
 use crate::job::Job;
+use crate::site::Site;
 use crate::state::State;
 
 const LONGEST_HEARTBEAT_MS: u32 = 10_000;
 
+impl Site {
+    /// The seconds for which a confirmed heartbeat lets a node run jobs. 0 if it needs no lease.
+    pub fn lease(&self) -> u32 {
+        if self.node_policy.fence { self.node_policy.timeout } else { 0 }
+    }
+}
+
 impl State {
+    /// The longest lease that a node may hold, under this configuration or an earlier one.
+    pub fn longest_lease(&self) -> u32 {
+        self.site.lease().max(self.cluster.earlier_lease)
+    }
+
+    /// While leases of an earlier configuration may be out: the longest, and the number of the latest change.
+    pub fn earlier_lease(&self) -> Option<(u32, u32)> {
+        (self.cluster.earlier_lease > 0).then_some((self.cluster.earlier_lease, self.cluster.lease_changes))
+    }
+
     pub(crate) fn gres_in_use(&self, node: &str) -> impl Iterator<Item = &pb::GresShare> + use<'_> {
         self.runs_on(node).filter_map(|(job, share)| job.placement()?.shares.get(share)).flat_map(|share| &share.gres)
     }
@@ -52,17 +70,19 @@ impl State {
         self.site.config().licenses.iter().map(view).collect()
     }
 
-    /// Without its version and launches, which depend on the stream. None for an unknown node.
+    /// Without its version, confirmation and launches, which depend on the stream. None for an unknown node.
     pub fn assignment(&self, name: &str) -> Option<pb::Assignment> {
         let config = self.site.config();
         let heartbeat_ms = match self.site.node_policy.timeout {
             0 => LONGEST_HEARTBEAT_MS,
             timeout => (timeout.saturating_mul(1000) / 4).min(LONGEST_HEARTBEAT_MS),
         };
+        let node = self.node(name)?;
+        let incarnation = node.report.as_ref().map(|report| report.incarnation.clone()).unwrap_or_default();
         Some(pb::Assignment {
             epoch: self.cluster.epoch,
             version: 0,
-            incarnation: self.node(name)?.report.as_ref().map(|report| report.incarnation.clone()).unwrap_or_default(),
+            confirmed_ms: 0,
             settings: Some(pb::NodeSettings {
                 cluster_name: config.cluster_name.clone(),
                 node: self.site.node_named(name).cloned(),
@@ -70,22 +90,30 @@ impl State {
                 heartbeat_ms,
                 controllers: config.controllers.clone(),
             }),
-            runs: self.runs_on(name).filter_map(|(job, share)| order(job, share)).collect(),
+            runs: self.runs_on(name).filter_map(|(job, share)| self.order(node, &incarnation, job, share)).collect(),
+            incarnation,
         })
     }
-}
 
-fn order(job: &Job, share: usize) -> Option<pb::RunOrder> {
-    let run = job.run()?;
-    let suspension = run.suspension.unwrap_or_default();
-    Some(pb::RunOrder {
-        id: run.id,
-        batch: share == 0,
-        launch: None,
-        time_limit: job.placement()?.time_limit,
-        stop: job.record.ending.as_deref().cloned(),
-        suspension: suspension.sequence,
-        suspension_confirmed: suspension.confirmed,
-        signals: run.signals.clone(),
-    })
+    fn order(&self, node: &pb::NodeRecord, incarnation: &str, job: &Job, share: usize) -> Option<pb::RunOrder> {
+        let (run, placement) = (job.run()?, job.placement()?);
+        let written_off = node.written_off.contains(&run.id?);
+        // An agent that lost its spool would report the run gone without having looked for it.
+        if written_off && placement.shares.get(share)?.incarnation != incarnation {
+            return None;
+        }
+        let suspension = run.suspension.unwrap_or_default();
+        Some(pb::RunOrder {
+            id: run.id,
+            batch: share == 0,
+            launch: None,
+            time_limit: placement.time_limit,
+            stop: job.record.ending.as_deref().cloned(),
+            suspension: suspension.sequence,
+            suspension_confirmed: suspension.confirmed,
+            signals: run.signals.clone(),
+            lease: if node.unleased.contains(&run.id?) { 0 } else { self.site.lease() },
+            written_off,
+        })
+    }
 }

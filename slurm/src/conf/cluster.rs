@@ -95,8 +95,21 @@ fn scheduler_parameter(settings: &Section, word: &'static str, least: u32) -> Re
 }
 
 pub fn node_policy(settings: &Section) -> Result<pb::NodePolicy, Error> {
+    let timeout = settings.number("SlurmdTimeout", 0..=SHORT)?.unwrap_or(300);
+    let fence = |policy: &Setting| match policy.choice(&[("requeue", false), ("fence", true)])? {
+        true if timeout == 0 => Err(policy.error("a lease lasts SlurmdTimeout, which cannot then be 0")),
+        fence => Ok(fence),
+    };
+    let percent = |brake: &Setting| {
+        let percent = size::parse_digits(brake.value.strip_suffix('%').unwrap_or(&brake.value));
+        let percent = percent.filter(|percent| (1..100).contains(percent)).or(brake.is("off").then_some(0));
+        percent.ok_or_else(|| brake.error("expected a share from 1% to 99%, or off"))
+    };
     Ok(pb::NodePolicy {
-        timeout: settings.number("SlurmdTimeout", 0..=SHORT)?.unwrap_or(300),
+        timeout,
+        fence: settings.read("NodeLossPolicy", fence)?.unwrap_or(false),
+        brake_percent: settings.read("NodeLossBrake", percent)?.unwrap_or(50),
+        brake_min_nodes: settings.number("NodeLossBrakeMinNodes", 1..=LONG)?.unwrap_or(5),
         return_to_service: settings.number("ReturnToService", 0..=2)?.unwrap_or(0),
     })
 }

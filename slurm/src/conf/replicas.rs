@@ -70,7 +70,7 @@ fn older_lines(settings: &Section) -> Vec<Section> {
     let line = |(name, address): (&str, &str)| {
         let name = settings.get(name)?;
         let value = format!("{}({})", name.value, settings.text(address).unwrap_or(&name.value));
-        Some(Section(vec![Setting { key: "SlurmctldHost", ..name.part(&value) }]))
+        Some(Section::from(Setting { key: "SlurmctldHost", ..name.part(&value) }))
     };
     [("ControlMachine", "ControlAddr"), ("BackupController", "BackupAddr")].into_iter().filter_map(line).collect()
 }

@@ -30,32 +30,49 @@ pub struct Setting {
     pub order: usize,
 }
 
-/// The settings of the cluster, or of one line and its defaults. Each key is there once.
+/// The settings of the cluster, or of one line and its defaults.
 #[derive(Clone, Default)]
-pub struct Section(pub Vec<Setting>);
+pub struct Section {
+    /// Each key is there once.
+    current: Vec<Setting>,
+    /// As in Slurm, a number or a flag must be well formed even if a later one replaces it.
+    replaced: Vec<Setting>,
+}
+
+impl From<Setting> for Section {
+    fn from(setting: Setting) -> Self {
+        Self { current: vec![setting], replaced: Vec::new() }
+    }
+}
 
 impl Section {
     /// Returns the setting that this one replaces.
     pub fn set(&mut self, setting: Setting) -> Option<Setting> {
-        match self.0.iter_mut().find(|old| old.key == setting.key) {
+        let old = self.overwrite(setting);
+        self.replaced.extend(old.clone());
+        old
+    }
+
+    fn overwrite(&mut self, setting: Setting) -> Option<Setting> {
+        match self.current.iter_mut().find(|old| old.key == setting.key) {
             Some(old) => Some(std::mem::replace(old, setting)),
             None => {
-                self.0.push(setting);
+                self.current.push(setting);
                 None
             }
         }
     }
 
     pub fn overlaid(&self, line: Self) -> Self {
-        let mut section = self.clone();
-        for setting in line.0 {
-            section.set(setting);
+        let mut section = Self { current: self.current.clone(), replaced: line.replaced };
+        for setting in line.current {
+            section.overwrite(setting);
         }
         section
     }
 
     pub fn get(&self, key: &str) -> Option<&Setting> {
-        self.0.iter().find(|setting| setting.key == key)
+        self.current.iter().find(|setting| setting.key == key)
     }
 
     /// Of keys that exclude each other: the one on the latest line, and there the first listed.
@@ -77,11 +94,20 @@ impl Section {
     }
 
     pub fn number<T: Number>(&self, key: &str, range: RangeInclusive<T>) -> Result<Option<T>, Error> {
+        // The range may follow from other keys, so it binds only the value in force.
+        if let Some(old) = self.replaced(key).find(|old| old.whole_number().is_none() && !old.is_unlimited()) {
+            old.number(range.clone())?;
+        }
         self.read(key, |setting| setting.number(range))
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>, Error> {
+        self.replaced(key).try_for_each(|old| old.flag().map(drop))?;
         self.read(key, Setting::flag)
+    }
+
+    fn replaced(&self, key: &str) -> impl Iterator<Item = &Setting> {
+        self.replaced.iter().filter(move |setting| setting.key == key)
     }
 
     /// The last `word` or `word=VALUE` in the list that `key` holds.
@@ -149,12 +175,15 @@ impl Setting {
         })
     }
 
-    pub fn number<T: Number>(&self, range: RangeInclusive<T>) -> Result<T, Error> {
-        let number = match self.value.strip_suffix(['k', 'K']) {
+    fn whole_number(&self) -> Option<u64> {
+        match self.value.strip_suffix(['k', 'K']) {
             Some(digits) => digits.parse::<u64>().ok().and_then(|number| number.checked_mul(1024)),
             None => self.value.parse().ok(),
-        };
-        number
+        }
+    }
+
+    pub fn number<T: Number>(&self, range: RangeInclusive<T>) -> Result<T, Error> {
+        self.whole_number()
             .and_then(|number| T::try_from(number).ok())
             .filter(|n| range.contains(n))
             .ok_or_else(|| self.error(format!("expected a whole number from {} to {}", range.start(), range.end())))

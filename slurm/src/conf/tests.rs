@@ -46,6 +46,15 @@ fn defaults_are_filled_in() {
 }
 
 #[test]
+fn node_loss_has_a_policy_and_a_brake() {
+    let read = |text| site(text).node_policy.map(|nodes| (nodes.fence, nodes.brake_percent, nodes.brake_min_nodes));
+    assert_eq!(read("SlurmdTimeout=0"), Some((false, 50, 5)));
+    assert_eq!(read("NodeLossPolicy=Fence\nNodeLossBrake=OFF"), Some((true, 0, 5)));
+    assert_eq!(read("NodeLossBrake=20%\nNodeLossBrakeMinNodes=2"), Some((false, 20, 2)));
+    assert_eq!(read("NodeLossBrake=20"), Some((false, 20, 5)));
+}
+
+#[test]
 fn a_file_as_people_type_it_reads_like_a_clean_one() {
     let clean = site(
         "KillWait=9\nNodeName=n[1-2] CPUs=2 Reason=\"a #1\"\nPartitionName=p Nodes= State=DOWN"
@@ -82,6 +91,13 @@ fn mistakes_have_a_file_a_line_and_a_cause() {
         ("JobSubmitPlugins=lua", 2, "no job_submit.lua"),
         ("SlurmctldHost=b(head)", 2, "port 7817 of head is used twice"),
         ("RaftHeartbeat=150", 2, "at least twice the heartbeat"),
+        ("NodeLossPolicy=kill", 2, "expected one of requeue, fence"),
+        ("SlurmdTimeout=0\nNodeLossPolicy=fence", 3, "which cannot then be 0"),
+        ("NodeLossBrake=0%", 2, "from 1% to 99%, or off"),
+        ("NodeLossBrake=100", 2, "from 1% to 99%, or off"),
+        ("NodeLossBrakeMinNodes=0", 2, "expected a whole number from 1"),
+        ("KillWait=soon\nKillWait=4\nKillWait=5", 2, "KillWait=soon: expected a whole number"),
+        ("JobRequeue=maybe\nJobRequeue=1", 2, "expected YES or NO"),
         ("ClusterName=\"a", 2, "not closed"),
         ("just words", 2, "expected KEY=VALUE"),
         ("Include slurm.conf", 2, "cycle"),

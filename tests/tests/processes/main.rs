@@ -5,6 +5,7 @@ mod commands;
 mod dev;
 mod examples;
 mod failover;
+mod fencing;
 mod nodes;
 mod reconfigure;
 mod rights;

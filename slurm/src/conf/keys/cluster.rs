@@ -27,6 +27,8 @@ pub const CLUSTER: Table = Table {
         honoured("MaxMemPerCPU MaxMemPerNode", "bounds a job's memory"),
         honoured("DefCpuPerGPU", "sets a job's default CPUs for each GPU"),
         honoured("SlurmdTimeout", "sets when a silent node is declared down"),
+        honoured("NodeLossPolicy", "sets whether a lost node's jobs must have ended before they are requeued"),
+        honoured("NodeLossBrake NodeLossBrakeMinNodes", "declares no node down while many are silent at once"),
         honoured("ReturnToService", "sets whether a down node returns by itself"),
         honoured(
             "PriorityWeightAge PriorityWeightJobSize PriorityWeightPartition PriorityWeightTRES",

@@ -1,5 +1,7 @@
 //! A node's life: registering, going silent or down, draining and returning.
 
+mod leases;
+
 use muster_proto::Timestamp;
 use muster_proto::pb::{self, Cause, DownCause, EndCause, NodeAction, run_report};
 
@@ -32,21 +34,32 @@ impl Machine {
                 }
                 let id = job.id();
                 drop(job);
-                self.run_done(id, share, node, done);
+                self.end_on_node(id, share, node, done);
+                self.free_share(id, share, node);
             }
             Some(run_report::Kind::Suspended(sequence)) if share == 0 => self.confirm_suspension(&job, sequence),
             _ => {}
         }
     }
 
-    fn register(&mut self, name: &str, report: pb::NodeReport) {
+    fn register(&mut self, name: &str, mut report: pb::NodeReport) {
         let (now, site) = (self.now(), self.state.site.clone());
         let old = self.state.node(name).and_then(|node| node.report.clone());
+        let replaces = report.replaces.take();
+        let on_record = old.as_ref().map(|old| &old.incarnation).filter(|&known| *known != report.incarnation);
+        if on_record.zip(replaces).is_some_and(|(known, replaced)| *known != replaced) {
+            // It may have been held up on its way. An agent that is alive sees who is on record, and tries again.
+            return;
+        }
         let changed =
             |field: fn(&pb::NodeReport) -> &String| old.as_ref().is_some_and(|old| field(old) != field(&report));
         let rebooted = changed(|report| &report.boot_id);
         if changed(|report| &report.incarnation) {
-            self.lose_runs(name, if rebooted { "it rebooted" } else { "its agent lost its spool" });
+            if rebooted {
+                self.give_up_runs(name, "it rebooted", false);
+            } else {
+                self.lose_runs(name, "its agent lost its spool");
+            }
         }
         // Agents register on every failover too, and that must not undo an administrator's word.
         let restarted = old.as_ref().is_none_or(|old| old.agent_started != report.agent_started) || rebooted;
@@ -70,10 +83,14 @@ impl Machine {
     pub(super) fn judge_nodes(&mut self, verdict: &pb::Liveness) {
         let (now, policy) = (self.now(), self.state.site.node_policy.return_to_service);
         verdict.heard.iter().for_each(|name| self.edit_node(name, |node| heard(node, policy)));
-        verdict.silent.iter().for_each(|name| self.edit_node(name, |node| node.silent = true));
+        verdict.silent.iter().chain(&verdict.down).for_each(|name| self.edit_node(name, |node| node.silent = true));
+        self.end_leases(verdict);
+        // The leader heeds the brake too, but this very verdict may have set it.
+        if self.state.brake().is_some() {
+            return;
+        }
         for name in &verdict.down {
             self.edit_node(name, |node| {
-                node.silent = true;
                 if node.down() == DownCause::NotDown {
                     set_down(node, DownCause::NotResponding, "Not responding".into(), system(), now);
                 }
