@@ -47,6 +47,7 @@ impl State {
     pub fn config_effect(&self, config: &pb::SiteConfig) -> Result<pb::ConfigEffect, pb::Refusal> {
         let next = Site::new(0, pb::ConfigVersion { site: Some(config.clone()), ..Default::default() });
         self.check_identity(&next)?;
+        self.check_leases(&next)?;
         Ok(self.effect_of(&next).0)
     }
 
@@ -126,6 +127,7 @@ impl Machine {
         };
         let site = Arc::new(Site::new(old.revision() + 1, version));
         self.state.check_identity(&site)?;
+        self.state.check_leases(&site)?;
         let (effect, uprooted) = self.state.effect_of(&site);
         if !uprooted.is_empty() && !next.force {
             return Err(needs_force(&effect, &uprooted));
@@ -151,6 +153,7 @@ impl Machine {
         cluster.next_job_id = cluster.next_job_id.max(site.jobs.first_job_id.clamp(1, u64::MAX / 2));
         put(&mut self.writes, keys::config(site.version().version), site.version());
         self.install(site.clone());
+        self.change_leases(&old);
         let now = self.now();
         for (_, config) in site.nodes() {
             match self.state.node(&config.name) {

@@ -14,6 +14,8 @@
 //! | `stubborn`, `unkillable` | From now on, scripts last until SIGKILL, or for ever. |
 //! | `hold planner`, `release planner` | Steps in between arrive before the same pass. |
 //! | `isolate`, `lose`, `reconnect`, `reboot`, `break NODE` | It goes silent, is declared down, returns, reboots, or fails every launch. |
+//! | `wipe NODE`, `late-report NODE` | Its agent loses its spool; its first agent's report arrives. |
+//! | `leases over`, `brake`, `orders NODE` | The leader has waited every lease out; show the brake, and what a node is told. |
 //! | `late-exit ID RUN NODE`, `failover` | An old run's report arrives; a new leader starts from the store. |
 
 use std::collections::BTreeMap;
@@ -155,7 +157,7 @@ fn control(world: &World, line: &str) -> Kind {
 fn happen(world: &mut World, verb: &str, rest: &str) -> Vec<String> {
     let args = rest.split(' ').collect_vec();
     let number = |at: usize| args.get(at).map_or(0, |word| word.parse::<u32>().unwrap());
-    let named = vec![rest.to_owned()];
+    let named = || hostlist::expand(rest).unwrap();
     match verb {
         "advance" => world.advance(rest.parse::<jiff::SignedDuration>().unwrap().as_secs()),
         "exit" => world.exit(JobId(number(0).into()), number(1) as i32),
@@ -166,12 +168,24 @@ fn happen(world: &mut World, verb: &str, rest: &str) -> Vec<String> {
         "stubborn" => world.stubborn = true,
         "unkillable" => world.unkillable = true,
         "failover" => world.fail_over(),
-        "break" => world.broken.extend(named),
+        "break" => world.broken.extend(named()),
         "isolate" | "lose" => {
-            world.silent.extend(named.clone());
-            let down = if verb == "lose" { named.clone() } else { Vec::new() };
-            world.apply(command::Kind::Liveness(pb::Liveness { silent: named, down, heard: Vec::new() }));
+            world.silent.extend(named());
+            let down = if verb == "lose" { named() } else { Vec::new() };
+            world.apply(command::Kind::Liveness(pb::Liveness { silent: named(), down, ..Default::default() }));
         }
+        "leases" => {
+            let expired = world.state().nodes().flat_map(|node| node.written_off.clone()).collect();
+            let earlier_leases_over = world.state().earlier_lease().map(|(_, change)| change);
+            world.apply(command::Kind::Liveness(pb::Liveness { expired, earlier_leases_over, ..Default::default() }));
+        }
+        "wipe" => world.register(rest, |report| {
+            report.replaces = Some(report.incarnation.clone());
+            report.incarnation.push('2');
+        }),
+        "late-report" => world.register(rest, |report| {
+            (report.incarnation, report.replaces) = ("1".into(), Some(String::new()));
+        }),
         "reconnect" => world.register(rest, |_| {}),
         "reboot" => world.register(rest, |report| {
             report.boot_id.push('1');
@@ -208,6 +222,10 @@ fn show(world: &World, verb: &str, rest: &str) -> Option<Vec<String>> {
             .map(|short| format!("{}: needs {}, {} of {} free", short.tres, short.needed, short.free, short.total))
             .collect(),
         "shares" => jobs.flat_map(|job| &job.placement().unwrap().shares).map(share_line).collect(),
+        "brake" => state.brake().map(|(silent, all)| format!("{silent} of {all} silent")).into_iter().collect(),
+        "orders" => (state.assignment(rest).unwrap().runs.iter())
+            .map(|order| format!("{} lease={} written_off={}", order.id.unwrap().job, order.lease, order.written_off))
+            .collect(),
         "licenses" => {
             state.license_views().iter().map(|l| format!("{}: {} of {} used", l.name, l.used, l.total)).collect()
         }
