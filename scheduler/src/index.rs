@@ -51,6 +51,7 @@ pub(crate) struct Indexes {
     pub licenses_used: OrdMap<String, u64>,
     pub license_holders: OrdMap<String, OrdSet<JobId>>,
     pub unfinished_tasks: u64,
+    pub claims: u64,
     /// For each node, the jobs that it is not done with and the position of their share. `add` and
     /// `remove` leave this alone, so that a small change to a wide job stays cheap.
     pub shares: OrdMap<Arc<str>, OrdMap<JobId, usize>>,
@@ -88,6 +89,7 @@ impl Indexes {
         } else {
             count(&mut self.unfinished_tasks, job.task_count());
         }
+        count(&mut self.claims, job.record.claim.is_some().into());
         for license in job.held_licenses().iter().filter(|license| license.count > 0) {
             let used = self.licenses_used.entry(license.name.clone()).or_default();
             count(used, license.count);

@@ -23,7 +23,7 @@ pub struct Job {
     pub fixed_priority: Option<u32>,
     /// The job must have ended by then.
     pub deadline: Option<Timestamp>,
-    /// The least time that it would run for, where that is known: with `deadline`, its last start.
+    /// The least time that it asked to run for, or 0: with `deadline`, its last start.
     pub(crate) least_time: Seconds,
     pub(crate) requeue: Option<bool>,
 }
@@ -32,7 +32,7 @@ impl Job {
     pub(crate) fn new(record: pb::JobRecord, spec: &pb::JobSpec, shape: Option<Arc<Shape>>) -> Self {
         let unset = pb::JobRequest::default();
         let request = spec.request.as_ref().unwrap_or(&unset);
-        let limit = request.time_min.or(shape.as_ref().map(|shape| shape.footprint().time_limit));
+        let limit = request.time_min.or(request.time_limit);
         Self {
             record,
             encoded_spec: spec.encode_to_vec().into(),
@@ -86,6 +86,11 @@ impl Job {
 
     pub fn placement(&self) -> Option<&pb::Placement> {
         self.run()?.placement.as_ref()
+    }
+
+    /// The placement that a claim holds for it.
+    pub fn claimed(&self) -> Option<&pb::Placement> {
+        self.record.claim.as_ref()?.placement.as_ref()
     }
 
     pub fn suspension(&self) -> Option<&pb::Suspension> {

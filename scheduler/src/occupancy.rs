@@ -137,6 +137,12 @@ impl Occupancy {
         node.gres.get(position).map_or(0, |gres| gres.count.saturating_sub(self.used_gres(position)))
     }
 
+    pub fn holds_all_but_cpus(&self, node: &pb::NodeConfig) -> bool {
+        self.memory <= usable_memory(node)
+            && node.gres.iter().enumerate().all(|(position, gres)| self.used_gres(position) <= gres.count)
+            && !(self.exclusive_user && self.users == Users::Several)
+    }
+
     /// Whether this user may join those who are here.
     pub fn admits(&self, uid: u32, exclusive_user: bool) -> bool {
         !(exclusive_user || self.exclusive_user) || self.is_empty() || self.users == Users::One(uid)

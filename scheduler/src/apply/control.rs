@@ -147,8 +147,8 @@ impl Machine {
         let &suspension = suspension.ok_or(Cause::JobNotSuspended)?;
         let lifted = pb::Suspension { until_lifted: false, ..suspension };
         self.edit_run(job.id(), JobEvent::Changed, |run| run.suspension = Some(lifted));
-        // A preemptor's CPUs may look free while it waits for another victim.
-        if suspension.by_job == 0 {
+        // What a claim holds may look free, so then that is for the planner too.
+        if self.state.index.claims == 0 {
             self.resume(job.id());
         }
         Ok(())

@@ -9,7 +9,7 @@ mod gres;
 use std::collections::BTreeMap;
 
 use muster_proto::pb::{self, Cause};
-use muster_proto::{Seconds, UNLIMITED};
+use muster_proto::{Seconds, Timestamp, UNLIMITED};
 
 pub use constraint::Alternative;
 pub use counts::Counts;
@@ -25,6 +25,7 @@ pub const MAX_TOTALS: usize = 8;
 pub struct Demand {
     pub time_limit: Option<Seconds>,
     pub time_min: Option<Seconds>,
+    pub deadline: Option<Timestamp>,
     pub memory: Option<Memory>,
     pub counts: Counts,
     pub cpus_per_task: Option<u32>,
@@ -109,6 +110,7 @@ impl Demand {
         let demand = Self {
             time_limit,
             time_min,
+            deadline: request.deadline.filter(|&deadline| deadline != 0),
             memory: request.memory.map(Memory::from),
             counts,
             cpus_per_task: positive(request.cpus_per_task),

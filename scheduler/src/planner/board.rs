@@ -131,6 +131,11 @@ impl<'a> Board<'a> {
         &self.licenses[name]
     }
 
+    /// None if the pass has booked nothing of it.
+    pub fn license_if_read(&self, name: &str) -> Option<&License> {
+        self.licenses.get(name)
+    }
+
     pub fn has_licenses(&self, licenses: &LicenseCounts, window: &Window) -> bool {
         licenses.iter().all(|(name, count)| {
             let license = self.license(name);
@@ -161,13 +166,17 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// Undoes the job's latest [`book`](Self::book), which was of this spot.
+    /// Undoes [`book`](Self::book).
     pub fn release(&mut self, job: JobId, spot: &Spot) {
-        fn remove<P>(stays: &mut Vec<Stay<P>>, job: JobId) {
-            stays.iter().rposition(|stay| stay.job == job).map(|at| stays.remove(at));
+        fn remove<P>(stays: &mut Vec<Stay<P>>, job: JobId, start: Timestamp) {
+            stays.iter().rposition(|stay| stay.job == job && stay.window.start == start).map(|at| stays.remove(at));
         }
-        spot.nodes().for_each(|node| self.nodes.change(node, self.now, |line| line.edit(|stays| remove(stays, job))));
-        spot.licenses.iter().for_each(|(name, _)| self.license_mut(name).edit(|stays| remove(stays, job)));
+        for node in spot.nodes() {
+            self.nodes.change(node, self.now, |line| line.edit(|stays| remove(stays, job, spot.start)));
+        }
+        for (name, _) in &spot.licenses {
+            self.license_mut(name).edit(|stays| remove(stays, job, spot.start));
+        }
     }
 
     /// Changes the stays that a job's run has on its nodes.

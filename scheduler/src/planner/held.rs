@@ -79,11 +79,20 @@ impl Board<'_> {
 
         // Whatever waits for its memory is booked from then on, and must not keep it from finishing.
         let horizon = Tenure::suspended(suspension.since, self.now).until;
+        let cap = self.site.partition(spot.partition).max_cpus_per_node;
         loop {
             let window = spot.start..needed_from(spot.start, spot.limit).end.min(horizon).max(spot.start + 1);
             let has_cpus = |Portion { node, booking, .. }: &Portion| {
                 let mut loads = self.nodes.timeline(*node).peaks(&window);
-                loads.all(|(_, load)| booking.cpus <= load.occupancy.free_cpus(self.site.node(*node), booking.ways))
+                loads.all(|(_, load)| {
+                    booking.cpus
+                        <= load.free_cpus(
+                            self.site.node(*node),
+                            spot.partition,
+                            cap.map(|cap| cap.max(booking.cpus)),
+                            booking.ways,
+                        )
+                })
             };
             if spot.portions.iter().all(has_cpus) && self.has_licenses(&spot.licenses, &window) {
                 self.set_tenure(job, Tenure { kind: Kind::Running, until: window.end });

@@ -11,6 +11,7 @@ mod forecast;
 mod held;
 mod nodes;
 mod pass;
+mod prey;
 mod queue;
 mod search;
 mod standing;
@@ -28,7 +29,7 @@ use muster_proto::{JobId, Timestamp, pb};
 use self::board::Board;
 pub use self::forecast::Forecast;
 use self::nodes::Nodes;
-use self::pass::{Outcome, Pass, Progress};
+use self::pass::{Hindsight, Outcome, Pass, Progress};
 use self::queue::Queue;
 use self::standing::{Kept, Standings, TaskId};
 use crate::event::Event;
@@ -154,16 +155,16 @@ impl Planner {
         subject: Option<JobId>,
         has_news: &mut dyn FnMut() -> bool,
     ) -> (Outcome, Board<'a>) {
-        let (mut chosen_places, mut rounds) = (BTreeMap::new(), 1);
+        let (mut hindsight, mut round) = (Hindsight::default(), 1);
         loop {
+            hindsight.is_final = round == MOST_ROUNDS;
             let board = Board::new(&standings.state, self.nodes.clone(), standings.now);
-            let (mut outcome, board) =
-                Pass::new(standings, &self.topology, board, subject, &chosen_places).run(has_news);
-            if outcome.better_places.is_empty() || rounds == MOST_ROUNDS {
+            let (outcome, board) = Pass::new(standings, &self.topology, board, subject, &hindsight).run(has_news);
+            if hindsight.is_final || outcome.hindsight == Hindsight::default() {
                 return (outcome, board);
             }
-            chosen_places.append(&mut outcome.better_places);
-            rounds += 1;
+            hindsight.add(outcome.hindsight);
+            round += 1;
         }
     }
 }

@@ -49,11 +49,15 @@ impl Load for NodeLoad {
 }
 
 impl NodeLoad {
+    /// The CPUs that this load leaves for a job of that partition, which shares them so many ways.
+    pub fn free_cpus(&self, node: &pb::NodeConfig, partition: PartitionIndex, cap: Option<u32>, ways: u32) -> u32 {
+        let taken = self.capped_cpus.iter().find(|(other, _)| *other == partition).map_or(0, |(_, cpus)| *cpus);
+        self.occupancy.free_cpus(node, ways).min(cap.map_or(u32::MAX, |cap| cap.saturating_sub(taken)))
+    }
+
     /// Narrows the room to what this load leaves for such a job. False if it leaves nothing.
     pub fn narrow(&self, room: &mut Room, node: &pb::NodeConfig, terms: &Terms, uid: u32) -> bool {
-        let taken = self.capped_cpus.iter().find(|(partition, _)| *partition == terms.partition).map_or(0, |c| c.1);
-        let allowed = terms.max_cpus_per_node.map_or(u32::MAX, |most| most.saturating_sub(taken));
-        room.cpus = room.cpus.min(self.occupancy.free_cpus(node, terms.ways)).min(allowed);
+        room.cpus = room.cpus.min(self.free_cpus(node, terms.partition, terms.max_cpus_per_node, terms.ways));
         room.memory = room.memory.min(self.occupancy.free_memory(node));
         for (position, free) in room.gres.iter_mut().enumerate() {
             *free = self.occupancy.free_gres(node, position).min(*free);

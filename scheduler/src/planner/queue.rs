@@ -94,7 +94,7 @@ pub struct Queue {
     pub suspended: OrdSet<JobId>,
     /// Jobs that have started or have a claim, by owner.
     started: OrdMap<u32, u64>,
-    /// Runs that a higher tier could evict, by their tier.
+    /// Runs and claims that a higher tier could evict, by their tier.
     preemptable: OrdMap<u32, u64>,
     /// Jobs that keep other users off their nodes, or would, by owner.
     exclusive_users: OrdMap<u32, u64>,
@@ -134,7 +134,11 @@ impl Queue {
         if is_alone && !job.state().is_finished() {
             count(&mut self.exclusive_users, job.uid, present);
         }
-        let partition = job.placement().filter(|_| runs).and_then(|run| state.site().partition_named(&run.partition));
+        let partition = job
+            .placement()
+            .filter(|_| runs)
+            .or(job.claimed())
+            .and_then(|run| state.site().partition_named(&run.partition));
         if let Some(partition) =
             partition.filter(|partition| state.site().preempt_mode(partition) != pb::PreemptMode::Off)
         {
@@ -163,9 +167,9 @@ impl Queue {
         self.started.get(&uid).copied().unwrap_or(0)
     }
 
-    /// Whether who owns a job can decide where it fits.
-    pub fn has_exclusive_users(&self) -> bool {
-        !self.exclusive_users.is_empty()
+    /// Whether this user's jobs may fit where the same jobs of others do not, or the reverse.
+    pub fn is_exclusive_user(&self, uid: u32) -> bool {
+        self.exclusive_users.contains_key(&uid)
     }
 
     pub fn has_prey_below(&self, tier: u32) -> bool {

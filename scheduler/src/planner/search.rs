@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use itertools::Itertools;
-use muster_proto::{Seconds, Timestamp};
+use muster_proto::{Seconds, Timestamp, UNLIMITED};
 
 use super::board::{Board, LicenseCounts, Spot};
 use super::nodes::Preference;
@@ -40,6 +40,20 @@ impl<'a> Search<'a> {
         self.demand.alternatives.iter().map(|alternative| Fit::new(self.board.site, self.demand, terms, alternative))
     }
 
+    /// The limit that the job would get if it started then: `limit`, cut short by its deadline. None if
+    /// that leaves less than it asked for.
+    pub fn limit_at(&self, start: Timestamp, limit: Seconds) -> Option<Seconds> {
+        let Some(deadline) = self.demand.deadline else { return Some(limit) };
+        let asked = self.demand.time_min.or(self.demand.time_limit).filter(|&asked| asked != UNLIMITED).unwrap_or(1);
+        let left = deadline.saturating_sub(start);
+        (left >= asked.into()).then(|| Seconds::try_from(left).map_or(limit, |left| left.min(limit)))
+    }
+
+    /// The most leaf switches that it would accept at that time, if it is still choosy then.
+    pub fn most_switches(&self, time: Timestamp) -> Option<usize> {
+        self.demand.switches.filter(|_| time < self.choosy_until).map(|(most, _)| most as usize)
+    }
+
     pub fn may_use(&self, fit: &Fit, node: NodeIndex) -> bool {
         self.board.nodes.is_available(node) && !fit.excludes(node) && fit.suits(self.board.site.node(node))
     }
@@ -51,7 +65,7 @@ impl<'a> Search<'a> {
         nodes.iter().copied().filter(|&node| self.may_use(fit, node))
     }
 
-    fn offer(&self, fit: &Fit, node: NodeIndex, window: &Window, room: &mut Room) -> Option<Offer> {
+    pub fn offer(&self, fit: &Fit, node: NodeIndex, window: &Window, room: &mut Room) -> Option<Offer> {
         let has_room = self.board.nodes.room(node, window, fit.terms, self.uid, room);
         (has_room && self.may_use(fit, node)).then(|| fit.offer(node, room))?
     }
@@ -63,6 +77,7 @@ impl<'a> Search<'a> {
     pub fn now(&self, terms: &Terms) -> Option<Spot> {
         let limits = [terms.time_limit, least_time(self.demand, terms)];
         let mut spot = limits.into_iter().dedup().find_map(|limit| {
+            let limit = self.limit_at(self.board.now, limit)?;
             let window = needed_from(self.board.now, limit);
             let licenses = self.licenses(&window)?;
             let mut spots = self.fits(terms).filter_map(|fit| {
@@ -107,9 +122,7 @@ impl<'a> Search<'a> {
             };
             chosen = closer.filter(suits).unwrap_or(chosen);
         }
-        if window.start < self.choosy_until
-            && self.demand.switches.is_some_and(|(most, _)| span(&chosen) > most as usize)
-        {
+        if self.most_switches(window.start).is_some_and(|most| span(&chosen) > most) {
             self.declined.set(true);
             return None;
         }
@@ -131,13 +144,13 @@ impl<'a> Search<'a> {
     /// Walks forward in time, looking at a node again only when its load changes. In between its offer
     /// can only shrink, so the tally errs on the hopeful side, and is corrected when it says yes.
     fn sweep(&self, fit: &Fit, starts: Window) -> Option<Spot> {
-        let limit = least_time(self.demand, fit.terms);
         let goal = fit.goal;
         let mut changes: BinaryHeap<_> = self.candidates(fit).map(|node| Reverse((starts.start, node))).collect();
         // Each with the time since which the node has had one.
         let mut offers = BTreeMap::<NodeIndex, (Offer, Timestamp)>::new();
         let (mut tally, mut room, mut time) = (Tally::default(), Room::default(), starts.start);
         while time < starts.end {
+            let limit = self.limit_at(time, least_time(self.demand, fit.terms))?;
             let window = needed_from(time, limit);
             let Some(licenses) = self.licenses(&window) else {
                 time = self.board.next_license_change(&self.demand.licenses, time)?;

@@ -67,6 +67,8 @@ pub struct Standings {
     places: BTreeMap<ShapeKey, Arc<[Place]>>,
     /// The first entry of each lane, by owner.
     lanes: Vec<Entry>,
+    /// By owner, the jobs that keep a better factor than the last, with that of their first task.
+    spared: BTreeMap<(u32, JobId), u32>,
     /// Of the jobs that have a better factor than the last.
     ranks: BTreeMap<JobId, u64>,
 }
@@ -87,6 +89,10 @@ impl Standings {
             }
         }
         this.lanes = lanes;
+        let last = priority::damping(this.damping_steps(), u64::MAX);
+        let spared = this.kept.iter().rev().filter(|(_, kept)| kept.damping > last);
+        this.spared =
+            spared.filter_map(|((id, _), kept)| Some(((this.state.job(*id)?.uid, *id), kept.damping))).collect();
         let special = priority::last_special_rank(this.damping_steps());
         let owners = this.lanes.iter().map(|lane| lane.uid).dedup().filter(|_| special > 0);
         this.ranks = owners.flat_map(|uid| this.ranks_of(uid).take_while(|&(_, rank)| rank <= special)).collect();
@@ -128,26 +134,34 @@ impl Standings {
         self.state.job(entry.seniority.job).expect("the queue follows the state")
     }
 
-    /// The user's waiting jobs in order, each with the rank of its first task.
+    /// The user's waiting jobs in order, each with the rank of its first task. Those that a reservation
+    /// has spared come first, or each new job could take the first rank and keep it.
     pub fn ranks_of(&self, uid: u32) -> impl Iterator<Item = (JobId, u64)> + '_ {
-        let own =
-            self.lanes[self.lanes.partition_point(|lane| lane.uid < uid)..].iter().take_while(|lane| lane.uid == uid);
-        let head = |entry| Some(Reverse((self.position_with(entry, self.places(entry).first()?, UNDAMPED), entry)));
-        let mut heads: BinaryHeap<_> = own.filter_map(head).collect();
-        let mut next_rank = self.queue.started_by(uid) + 1;
-        std::iter::from_fn(move || {
+        let own = &self.lanes[self.lanes.partition_point(|lane| lane.uid < uid)..];
+        let undamped = |entry: &Entry| Some(self.position_with(entry, self.places(entry).first()?, UNDAMPED));
+        let head = move |entry| Some(Reverse((undamped(entry)?, entry)));
+        let mut heads: BinaryHeap<_> = own.iter().take_while(|lane| lane.uid == uid).filter_map(head).collect();
+        let in_order = std::iter::from_fn(move || {
             let Reverse((_, entry)) = heads.pop()?;
             heads.extend(self.queue.next_in_lane(entry).and_then(head));
-            let (job, rank) = (self.job(entry), next_rank);
-            next_rank += job.task_count().min(self.state.array_room(job));
+            Some(self.job(entry))
+        });
+        let spared = self.spared.range((uid, JobId::MIN)..=(uid, JobId::MAX)).filter_map(|((_, id), &damping)| {
+            let job = self.state.job(*id)?;
+            Some(((Reverse(damping), undamped(&Entry::of(job, &self.state)?)?), job))
+        });
+        let spared = spared.sorted_by_key(|(order, _)| *order).map(|(_, job)| job);
+        let jobs = spared.chain(in_order.filter(move |job| !self.spared.contains_key(&(uid, job.id()))));
+        jobs.scan(self.queue.started_by(uid) + 1, |next, job| {
+            let rank = *next;
+            *next += job.task_count().min(self.state.array_room(job));
             Some((job.id(), rank))
         })
     }
 
     /// Jobs whose reservations have spared them some damping, and so may be out of their lanes' order.
     pub fn spared(&self) -> impl Iterator<Item = JobId> + '_ {
-        let last = priority::damping(self.damping_steps(), u64::MAX);
-        self.kept.iter().filter(move |(_, kept)| kept.damping > last).map(|((job, _), _)| *job).dedup()
+        self.spared.keys().map(|(_, job)| *job)
     }
 
     /// `nth` counts the record's tasks from 0.

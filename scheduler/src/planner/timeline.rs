@@ -37,6 +37,12 @@ pub enum Kind {
     Planned,
 }
 
+impl Kind {
+    pub fn is_preemptable(self) -> bool {
+        matches!(self, Self::Running | Self::Claimed)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Stay<P> {
     pub job: JobId,

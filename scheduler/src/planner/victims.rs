@@ -5,92 +5,20 @@
 //! without it. So no victim is left that could have been spared.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use muster_proto::pb::{self, PreemptMode};
-use muster_proto::{JobId, Timestamp};
+use muster_proto::pb::PreemptMode;
+use muster_proto::{JobId, Seconds, Timestamp};
 
-use super::board::{Board, LicenseCounts, Spot};
+use super::board::{LicenseCounts, Spot};
 use super::nodes::{NodeLoad, Preference};
+use super::prey::{Prey, Quarry, can_be_kept_waiting};
 use super::search::{Search, least_time};
 use super::tenure::needed_from;
 use super::timeline::{Kind, Load, Window};
 use crate::fit::{Fit, Goal, Offer, Room, Tally, Terms};
-use crate::job::Job;
 use crate::site::NodeIndex;
-
-/// A run that a higher tier may evict. Those that sort first are the least loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Prey {
-    tier: u32,
-    /// Its nodes and CPUs, unless the site evicts the youngest first.
-    size: (usize, u64),
-    youth: Reverse<(Timestamp, JobId)>,
-    pub mode: PreemptMode,
-    exempt_until: Timestamp,
-}
-
-impl Prey {
-    fn of(job: &Job, board: &Board) -> Option<Self> {
-        let (site, run, placement) = (board.site, job.run()?, job.placement()?);
-        let partition = site.partition_named(&placement.partition)?;
-        let mode = site.preempt_mode(partition);
-        let is_silent = |share: &pb::Share| board.state.node(&share.node).is_none_or(|node| node.silent);
-        // A silent node would not hear of the eviction.
-        let futile = job.is_ending() || placement.shares.iter().any(is_silent);
-        if futile || mode == PreemptMode::Off || (mode == PreemptMode::Suspend && job.suspension().is_some()) {
-            return None;
-        }
-        let size = (placement.shares.len(), placement.shares.iter().map(|share| u64::from(share.cpus)).sum());
-        Some(Self {
-            tier: partition.priority_tier,
-            size: if site.preemption.youngest_first { (0, 0) } else { size },
-            youth: Reverse((run.started, job.id())),
-            mode,
-            exempt_until: run.started + i64::from(site.preemption.exempt_time),
-        })
-    }
-
-    pub fn job(&self) -> JobId {
-        self.youth.0.1
-    }
-}
-
-/// What one pass has found out about the runs.
-#[derive(Default)]
-pub struct Quarry {
-    known: BTreeMap<JobId, Option<Prey>>,
-    taken: BTreeSet<JobId>,
-    /// When the first run that was passed over for its youth may be evicted.
-    pub next_exemption_ends: Option<Timestamp>,
-}
-
-impl Quarry {
-    /// The run has been evicted, and is no longer there to be had.
-    pub fn take(&mut self, prey: &Prey) {
-        self.known.insert(prey.job(), None);
-        self.taken.insert(prey.job());
-    }
-
-    pub fn was_taken(&self, job: JobId) -> bool {
-        self.taken.contains(&job)
-    }
-
-    /// In the order to evict them.
-    fn among(&mut self, runs: impl Iterator<Item = JobId>, below_tier: u32, board: &Board) -> Vec<Prey> {
-        let prey = runs.filter_map(|id| {
-            let prey = *self.known.entry(id).or_insert_with(|| Prey::of(board.state.job(id)?, board));
-            let prey = prey.filter(|prey| prey.tier < below_tier)?;
-            if prey.exempt_until > board.now {
-                self.next_exemption_ends = self.next_exemption_ends.into_iter().chain([prey.exempt_until]).min();
-            }
-            (prey.exempt_until <= board.now).then_some(prey)
-        });
-        prey.sorted_unstable().collect()
-    }
-}
 
 type Victims = BTreeMap<JobId, Prey>;
 
@@ -121,6 +49,8 @@ impl Deficit {
 struct Way<'a> {
     search: &'a Search<'a>,
     fit: Fit<'a>,
+    limit: Seconds,
+    /// From now until the job would end, if its victims took as long as they may.
     window: Window,
     /// The nodes that would be of use with all their prey gone, and their offers with the victims gone.
     offers: BTreeMap<NodeIndex, Option<Offer>>,
@@ -133,12 +63,14 @@ impl<'a> Way<'a> {
     fn new(
         search: &'a Search,
         fit: Fit<'a>,
-        window: Window,
+        ready: Timestamp,
         quarry: &mut Quarry,
         doomed: &mut Victims,
     ) -> Option<Self> {
-        let mut way =
-            Self { search, fit, window, offers: BTreeMap::new(), tally: Tally::default(), licenses: Vec::new() };
+        let limit = search.limit_at(ready, least_time(search.demand, fit.terms))?;
+        let window = search.board.now..needed_from(ready, limit).end;
+        let (offers, tally, licenses) = Default::default();
+        let mut way = Self { search, fit, limit, window, offers, tally, licenses };
         let mut needed = Victims::new();
         for licenses in search.demand.license_options() {
             let deficits = licenses.iter().map(|(name, count)| way.deficit(name, *count, quarry));
@@ -167,7 +99,7 @@ impl<'a> Way<'a> {
             |time| i128::from(license.timeline.settled_at(time)) + i128::from(count) - i128::from(license.total);
         let peaks = license.timeline.arrivals(&self.window).map(|time| (time, short(time))).collect();
         let holders =
-            || license.timeline.stays().iter().filter(|stay| stay.kind == Kind::Running && config.reclaim_licenses);
+            || license.timeline.stays().iter().filter(|stay| stay.kind.is_preemptable() && config.reclaim_licenses);
         let mut prey = quarry.among(holders().map(|stay| stay.job), self.tier(), board);
         prey.retain(|prey| prey.mode != PreemptMode::Suspend || config.suspend_releases_licenses);
         let useful = victims_of(&prey);
@@ -187,24 +119,50 @@ impl<'a> Way<'a> {
         Some((deficit, enough))
     }
 
+    /// The nodes that might do. It takes no note of reservations where there is prey, and is cheap.
+    fn prospects(&self, quarry: &mut Quarry) -> Vec<Offer> {
+        let (search, fit, mut room) = (self.search, &self.fit, Room::default());
+        let (site, partition) = (search.board.site, fit.terms.partition);
+        let ground = quarry.ground(partition, search.board);
+        let mut offers = Vec::new();
+        for (&index, load) in ground.iter().filter(|(node, _)| search.may_use(fit, **node)) {
+            room.reset(site.node(index));
+            if load.narrow(&mut room, site.node(index), fit.terms, search.uid) {
+                offers.extend(fit.offer(index, &room));
+            }
+        }
+        let others = search.board.nodes.open(partition).filter(|node| !ground.contains_key(node));
+        offers.extend(others.filter_map(|node| search.offer(fit, node, &self.window, &mut room)));
+        offers
+    }
+
     fn cheapest_nodes(&mut self, quarry: &mut Quarry) -> Option<Victims> {
         let board = self.search.board;
+        let prospects = self.prospects(quarry);
+        let mut tally = Tally::default();
+        prospects.iter().for_each(|offer| tally.add(&self.fit.goal, &offer.amounts, 1));
+        if !tally.reaches(&self.fit.goal) {
+            return None;
+        }
         let mut options = Vec::new();
-        for node in self.search.candidates(&self.fit) {
-            let runs = board.nodes.stays(node).iter().filter(|stay| stay.kind == Kind::Running).map(|stay| stay.job);
-            let prey = quarry.among(runs, self.tier(), board);
+        for Offer { node, .. } in prospects {
+            let holders = board.nodes.stays(node).iter().filter(|stay| stay.kind.is_preemptable());
+            let prey = quarry.among(holders.map(|stay| stay.job), self.tier(), board);
             let without_first = |count: usize| self.offer(node, &victims_of(&prey[..count]));
             let Some(offer) = without_first(prey.len()) else { continue };
             let count = (0..prey.len()).collect_vec().partition_point(|&count| without_first(count) != Some(offer));
             let dearest = prey[..count].last().copied();
-            options.push(((dearest.map(|prey| prey.tier), count, dearest), offer, prey));
+            options.push(((dearest.map(|prey| prey.tier), count, dearest, node), offer, prey));
         }
         options.sort_by_key(|(cost, ..)| *cost);
-        let by_node: BTreeMap<_, _> = options.iter().map(|(_, offer, prey)| (offer.node, (*offer, prey))).collect();
+        self.offers = options.iter().map(|(_, offer, _)| (offer.node, Some(*offer))).collect();
         let fewest = Goal { wanted_nodes: self.fit.goal.min_nodes, ..self.fit.goal };
-        let chosen = fewest.choose(|node| Some(by_node.get(&node)?.0), options.iter().map(|(_, offer, _)| *offer))?;
-        self.offers = by_node.keys().map(|&node| (node, None)).collect();
-        Some(victims_of(chosen.iter().flat_map(|offer| by_node[&offer.node].1)))
+        let chosen = self.choose(&fewest, &options.iter().map(|(_, offer, _)| *offer).collect_vec())?;
+        self.offers.values_mut().for_each(|offer| *offer = None);
+        let chosen: BTreeSet<_> = chosen.iter().map(|offer| offer.node).collect();
+        Some(victims_of(
+            options.iter().filter(|(_, offer, _)| chosen.contains(&offer.node)).flat_map(|option| &option.2),
+        ))
     }
 
     /// What would be free on the node throughout the window, once the victims and the leavers have gone.
@@ -249,29 +207,38 @@ impl<'a> Way<'a> {
         self.licenses.iter().find(|(_, deficits)| deficits.iter().all(Deficit::is_covered)).map(|option| option.0)
     }
 
-    fn choose(&self, offers: impl Iterator<Item = Offer>) -> Option<Vec<Offer>> {
-        self.fit.goal.choose(|node| *self.offers.get(&node)?, offers)
+    /// The earliest of `offers` that will do, within as few switches as the job insists on.
+    fn choose(&self, goal: &Goal, offers: &[Offer]) -> Option<Vec<Offer>> {
+        let topology = self.search.topology;
+        let chosen = goal.choose(|node| *self.offers.get(&node)?, offers.iter().copied())?;
+        let most = self.search.most_switches(self.window.start).unwrap_or(usize::MAX);
+        let is_close = |chosen: &Vec<Offer>| topology.span(chosen.iter().map(|offer| offer.node)) <= most;
+        if is_close(&chosen) { Some(chosen) } else { topology.choose(goal, offers).filter(is_close) }
     }
 
     fn is_open(&self) -> bool {
         let goal = &self.fit.goal;
-        let tally_decides = goal.is_simple() && goal.required.is_empty();
+        let is_choosy = self.search.most_switches(self.window.start).is_some();
+        let tally_decides = goal.is_simple() && goal.required.is_empty() && !is_choosy;
         self.free_licenses().is_some()
             && self.tally.reaches(goal)
-            && (tally_decides || self.choose(self.offers.values().flatten().copied()).is_some())
+            && (tally_decides || self.choose(goal, &self.offers.values().flatten().copied().collect_vec()).is_some())
     }
 
     fn spot(&self, victims: &Victims) -> Option<Spot> {
-        let Search { board, demand, uid, topology, .. } = *self.search;
+        let Search { board, uid, topology, .. } = *self.search;
         let mut offers = self.offers.values().flatten().copied().collect_vec();
         offers.sort_by_cached_key(|offer| {
             Preference::new(board.site.node(offer.node), &board.nodes.timeline(offer.node).at(board.now).occupancy)
         });
-        let chosen = topology.choose(&self.fit.goal, &offers).or_else(|| self.choose(offers.iter().copied()))?;
+        let mut chosen = self.choose(&self.fit.goal, &offers)?;
+        let span = |chosen: &[Offer]| topology.span(chosen.iter().map(|offer| offer.node));
+        chosen =
+            topology.choose(&self.fit.goal, &offers).filter(|closer| span(closer) < span(&chosen)).unwrap_or(chosen);
         Some(Spot {
             partition: self.fit.terms.partition,
             start: board.now,
-            limit: least_time(demand, self.fit.terms),
+            limit: self.limit,
             portions: self.fit.lay_out(&chosen, uid, |node| self.room(node, victims))?,
             licenses: self.free_licenses()?.to_vec(),
         })
@@ -282,19 +249,31 @@ impl<'a> Way<'a> {
 /// There are no victims if it only has to wait for runs that are leaving.
 pub fn find(search: &Search, routes: &[Terms], quarry: &mut Quarry) -> Option<(Spot, Vec<Prey>)> {
     let board = search.board;
+    // The job runs from when its victims have gone, and even then must meet its deadline and delay no
+    // reservation. How long they may take is known only once they have been chosen.
+    let mut grace = 0;
+    loop {
+        let ready = board.now + i64::from(grace) + i64::from(board.site.jobs.kill_wait);
+        let (spot, victims) = find_for(search, routes, ready, quarry)?;
+        match victims.iter().map(|prey| prey.grace).max().filter(|&longest| longest > grace) {
+            Some(longest) => grace = longest,
+            None => return can_be_kept_waiting(&victims, board).then_some((spot, victims)),
+        }
+    }
+}
+
+fn find_for(search: &Search, routes: &[Terms], ready: Timestamp, quarry: &mut Quarry) -> Option<(Spot, Vec<Prey>)> {
+    let board = search.board;
     let mut victims = Victims::new();
-    // The job runs from when its victims have gone, and must not delay a reservation even then.
-    let graces = board.site.partitions().map(|(_, partition)| partition.grace_time);
-    let latest = board.now + i64::from(graces.max().unwrap_or(0)) + i64::from(board.site.jobs.kill_wait);
-    let window = |fit: &Fit| board.now..needed_from(latest, least_time(search.demand, fit.terms)).end;
     let fits = routes.iter().flat_map(|terms| search.fits(terms));
-    let mut ways = fits.filter_map(|fit| Way::new(search, fit, window(&fit), quarry, &mut victims)).collect_vec();
+    let mut ways = fits.filter_map(|fit| Way::new(search, fit, ready, quarry, &mut victims)).collect_vec();
     for way in &mut ways {
         way.offers.keys().copied().collect_vec().into_iter().for_each(|node| way.revise(node, &victims));
         victims.keys().for_each(|&job| way.set_licenses(job, true));
     }
     for prey in victims.values().copied().sorted_unstable().rev() {
-        let shares = board.state.job(prey.job())?.placement()?.shares.iter();
+        let job = board.state.job(prey.job())?;
+        let shares = job.placement().or(job.claimed())?.shares.iter();
         let nodes: BTreeSet<_> = shares.filter_map(|share| board.site.node_index(&share.node)).collect();
         let revise = |ways: &mut [Way], victims: &Victims| {
             for way in ways {

@@ -2,6 +2,7 @@
 //! what `apply` promises whatever the planner does.
 
 mod audit;
+mod mixed;
 mod properties;
 mod reference;
 mod replicated;

@@ -68,14 +68,14 @@ fn run(path: &Path) -> bool {
 }
 
 #[derive(Default)]
-struct Scenario {
-    files: BTreeMap<String, String>,
-    world: Option<World>,
+pub struct Scenario {
+    pub files: BTreeMap<String, String>,
+    pub world: Option<World>,
     planner_held: bool,
 }
 
 impl Scenario {
-    fn step(&mut self, step: &str) -> Vec<String> {
+    pub fn step(&mut self, step: &str) -> Vec<String> {
         if step == "new cluster" {
             *self = Self::default();
             return Vec::new();

@@ -1,23 +1,27 @@
 //! One walk down the queue. Each job in turn starts if that delays nobody ahead of it, or else preempts
 //! if it may, or else reserves its earliest start.
 
+mod quota;
+mod start;
+
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use itertools::Itertools;
 use muster_proto::pb::{self, decision};
 use muster_proto::{JobId, Timestamp};
 
+use self::quota::{Quota, Ticket};
+use self::start::Attempt;
 use super::board::{Board, Spot};
 use super::held::Fate;
+use super::prey::Quarry;
 use super::queue::ShapeKey;
 use super::search::{Search, least_time};
 use super::standing::{Kept, Place, Standings, TaskId, task_id};
 use super::tenure::needed_from;
 use super::turns::{Turn, Turns};
-use super::victims::{self, Prey, Quarry};
 use crate::fit::{Terms, Topology};
 use crate::job::Job;
 use crate::site::PartitionIndex;
@@ -48,8 +52,40 @@ pub struct Outcome {
     pub wake_at: Option<Timestamp>,
     /// Whether it reached the end of the queue.
     pub complete: bool,
-    /// Jobs that reserved at one place, and can start sooner at this later one.
-    pub better_places: BTreeMap<JobId, usize>,
+    /// What it has learnt that would make it go differently.
+    pub hindsight: Hindsight,
+}
+
+/// About jobs that have several places in the queue.
+#[derive(Default, PartialEq, Eq)]
+pub struct Hindsight {
+    /// They reserved at one place, and can start sooner at this later one.
+    places: BTreeMap<JobId, usize>,
+    /// They held off from evicting for the sake of a later place, and then could not start there.
+    evictors: BTreeSet<JobId>,
+    /// There will be no further pass, so only those may hold off that are known to start later in it.
+    pub is_final: bool,
+}
+
+impl Hindsight {
+    fn may_hold_off(&self, job: JobId) -> bool {
+        !self.evictors.contains(&job) && (!self.is_final || self.places.contains_key(&job))
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.places.extend(more.places);
+        self.evictors.extend(more.evictors);
+    }
+}
+
+/// Jobs that can start if, and only if, the others can.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Peers {
+    shape: ShapeKey,
+    place: usize,
+    /// If that matters.
+    uid: Option<u32>,
+    is_choosy: bool,
 }
 
 enum Next {
@@ -66,13 +102,13 @@ pub struct Pass<'a, 'p> {
     board: Board<'a>,
     /// Gets a reservation, however deep in the queue it is.
     subject: Option<JobId>,
-    /// An earlier pass's `better_places`.
-    chosen_places: &'p BTreeMap<JobId, usize>,
+    /// From the earlier tries at this pass.
+    hindsight: &'p Hindsight,
     quarry: Quarry,
-    /// Shapes and places for which nothing more can start in this pass; for this owner, if that matters.
-    exhausted: BTreeSet<(ShapeKey, usize, Option<u32>)>,
+    /// Of these, nothing more can start in this pass.
+    exhausted: BTreeSet<Peers>,
     array_starts: BTreeMap<JobId, u64>,
-    reservations: Vec<u32>,
+    quota: Quota,
     /// Partitions with a node that a job waits for.
     contested: BTreeSet<PartitionIndex>,
     shares: usize,
@@ -86,15 +122,15 @@ impl<'a, 'p> Pass<'a, 'p> {
         topology: &'p Topology,
         board: Board<'a>,
         subject: Option<JobId>,
-        chosen_places: &'p BTreeMap<JobId, usize>,
+        hindsight: &'p Hindsight,
     ) -> Self {
         Self {
-            reservations: vec![0; board.site.partitions().len()],
+            quota: Quota::new(board.site),
             standings,
             topology,
             board,
             subject,
-            chosen_places,
+            hindsight,
             quarry: Quarry::default(),
             exhausted: BTreeSet::new(),
             array_starts: BTreeMap::new(),
@@ -186,7 +222,7 @@ impl<'a, 'p> Pass<'a, 'p> {
         self.contested.extend(spot.nodes().flat_map(|node| self.board.site.partitions_of(node)));
     }
 
-    fn take(&mut self, turn: &Turn, job: &Arc<Job>) -> Next {
+    fn take(&mut self, turn: &Turn, job: &Job) -> Next {
         let progress = self.outcome.progress.get(&job.id());
         let (started, reserved) =
             progress.map_or((0, 0), |progress| (progress.started, progress.reserved.len() as u64));
@@ -201,38 +237,37 @@ impl<'a, 'p> Pass<'a, 'p> {
             return if is_elsewhere { self.try_later_place(turn, job) } else { Next::Job };
         }
 
-        let is_personal = self.standings.queue.has_exclusive_users();
-        let key = (turn.entry.shape.clone(), turn.place, is_personal.then_some(job.uid));
-        let is_special = self.subject == Some(job.id()) || self.chosen_places.get(&job.id()) == Some(&turn.place);
-        let mut is_imminent = false;
-        if !self.exhausted.contains(&key) {
-            match self.try_start(turn, job) {
-                Attempt::Started => return Next::Task,
-                Attempt::Imminent => is_imminent = true,
-                Attempt::Declined => {}
-                Attempt::Failed => drop(self.exhausted.insert(key)),
-            }
+        let is_choosy = self.search(turn, job).most_switches(self.board.now).is_some();
+        let uid = Some(job.uid).filter(|&uid| self.standings.queue.is_exclusive_user(uid));
+        let peers = Peers { shape: turn.entry.shape.clone(), place: turn.place, uid, is_choosy };
+        let attempt = if self.exhausted.contains(&peers) { Attempt::Failed } else { self.try_start(turn, job) };
+        match attempt {
+            Attempt::Started => return Next::Task,
+            Attempt::TookOver => return Next::Lane,
+            Attempt::Failed => drop(self.exhausted.insert(peers)),
+            Attempt::Imminent | Attempt::HeldOff => {}
         }
         self.note_if_first(turn, job);
-        if self.chosen_places.get(&job.id()).is_some_and(|&chosen| chosen != turn.place) {
+        let chosen_place = self.hindsight.places.get(&job.id());
+        if chosen_place.is_some_and(|&chosen| chosen != turn.place) {
             return Next::Job;
         }
-        let quota = self.partition_with_quota(self.place(turn));
-        if quota.is_none() && !is_special && !is_imminent {
-            return Next::Lane;
-        }
-        let earliest = self.search(turn, job).earliest(&self.place(turn).routes, self.board.now + 1..Timestamp::MAX);
-        match earliest {
-            Some(spot) if job.last_start().is_none_or(|last| spot.start <= last) => {
-                self.reserve(turn, job, spot, quota)
-            }
-            // It would hold nodes for a start that comes too late. Each search counts, to bound them.
-            Some(_) => {
-                quota.inspect(|partition| self.reservations[partition.0 as usize] += 1);
-                Next::Job
-            }
+        let ticket = self.ticket(turn, job);
+        let is_owed = attempt == Attempt::Imminent || chosen_place.is_some() || self.subject == Some(job.id());
+        let starts = self.board.now + 1..Timestamp::MAX;
+        let earliest = || self.search(turn, job).earliest(&self.place(turn).routes, starts);
+        match (ticket.is_some() || is_owed).then(earliest).flatten() {
+            Some(spot) => self.reserve(turn, job, spot, ticket),
+            // One behind it may have waited long enough to take any switches.
+            None if is_choosy => Next::Job,
             None => Next::Lane,
         }
+    }
+
+    /// The job's right to a reservation at this place.
+    fn ticket(&self, turn: &Turn, job: &Job) -> Option<Ticket> {
+        let lacks_licenses = self.search(turn, job).licenses(&(self.board.now..self.board.now + 1)).is_none();
+        self.quota.ticket(&self.place(turn).routes, lacks_licenses)
     }
 
     fn place(&self, turn: &Turn) -> &'a Place {
@@ -252,15 +287,6 @@ impl<'a, 'p> Pass<'a, 'p> {
         }
     }
 
-    fn partition_with_quota(&self, place: &Place) -> Option<PartitionIndex> {
-        let depth = self.board.site.planner.reserve_depth;
-        place
-            .routes
-            .iter()
-            .map(|terms| terms.partition)
-            .find(|partition| self.reservations[partition.0 as usize] < depth)
-    }
-
     fn note_if_first(&mut self, turn: &Turn, job: &Job) {
         let search = self.search(turn, job);
         let is_free = |terms: &Terms| {
@@ -272,12 +298,9 @@ impl<'a, 'p> Pass<'a, 'p> {
         }
     }
 
-    fn reserve(&mut self, turn: &Turn, job: &Job, spot: Spot, quota: Option<PartitionIndex>) -> Next {
+    fn reserve(&mut self, turn: &Turn, job: &Job, spot: Spot, ticket: Option<Ticket>) -> Next {
         let (site, now) = (self.board.site, self.board.now);
-        if let Some(fallback) = quota {
-            let has_own = self.reservations[spot.partition.0 as usize] < site.planner.reserve_depth;
-            self.reservations[if has_own { spot.partition } else { fallback }.0 as usize] += 1;
-        }
+        ticket.inspect(|&ticket| self.quota.spend(ticket, spot.partition));
         if !site.planner.backfill && self.board.has_licenses(&spot.licenses, &(now..now + 1)) {
             site.nodes_of(spot.partition).iter().for_each(|&node| self.board.nodes.close(node, now));
         }
@@ -296,11 +319,11 @@ impl<'a, 'p> Pass<'a, 'p> {
         self.board.release(job.id(), &held);
         let started = self.try_start(turn, job) == Attempt::Started;
         let is_sooner_here = || {
-            self.partition_with_quota(self.place(turn)).is_some()
+            self.ticket(turn, job).is_some()
                 && self.search(turn, job).earliest(&self.place(turn).routes, self.board.now + 1..held.start).is_some()
         };
         if job.task_count() == 1 && (started || is_sooner_here()) {
-            self.outcome.better_places.insert(job.id(), turn.place);
+            self.outcome.hindsight.places.insert(job.id(), turn.place);
         }
         if started {
             return Next::Task;
@@ -309,73 +332,4 @@ impl<'a, 'p> Pass<'a, 'p> {
         self.progress(job).reserved.push((place, held));
         Next::Job
     }
-
-    fn try_start(&mut self, turn: &Turn, job: &Job) -> Attempt {
-        let (place, mut quarry) = (self.place(turn), std::mem::take(&mut self.quarry));
-        let search = self.search(turn, job);
-        let start_at =
-            |place: &Place| place.routes.iter().find_map(|terms| search.now(terms)).map(|spot| (spot, Vec::new()));
-        let mut found = start_at(place);
-        let (declined, relents) = (search.declined.get(), search.choosy_until);
-        let mut otherwise = if declined { Attempt::Declined } else { Attempt::Failed };
-        if found.is_none() && !declined && self.standings.queue.has_prey_below(place.tier) {
-            match victims::find(&search, &place.routes, &mut quarry) {
-                Some((_, victims)) if victims.is_empty() => otherwise = Attempt::Imminent,
-                // Going out of turn in a lesser partition does less harm than an eviction.
-                Some(eviction) => {
-                    let lesser = &self.standings.places(&turn.entry)[turn.place + 1..];
-                    found = lesser.iter().find_map(start_at).or(Some(eviction));
-                }
-                None => {}
-            }
-        }
-        self.quarry = quarry;
-        let Some((spot, victims)) = found else {
-            if declined {
-                self.progress(job).waits_for_switches = true;
-                self.wake_at(Some(relents));
-            }
-            return otherwise;
-        };
-        self.start(turn, job, spot, &victims);
-        Attempt::Started
-    }
-
-    fn start(&mut self, turn: &Turn, job: &Job, mut spot: Spot, victims: &[Prey]) {
-        let (state, site) = (self.board.state, self.board.site);
-        let mut evicted = Vec::new();
-        for (prey, victim) in victims.iter().filter_map(|prey| Some((prey, state.job(prey.job())?))) {
-            spot.start = spot.start.max(self.board.evict(victim, prey.mode));
-            self.quarry.take(prey);
-            evicted.push(pb::Victim { run: victim.run_id(), mode: prey.mode.into() });
-        }
-        if let Some(terms) = self.place(turn).routes.iter().find(|terms| terms.partition == spot.partition) {
-            self.board.stretch(&mut spot, terms);
-        }
-        let backfilled = self.contested.contains(&spot.partition);
-        let placement = pb::Placement { backfilled, priority: turn.position.priority(), ..spot.placement(site) };
-        if evicted.is_empty() {
-            self.board.book(job.id(), &spot);
-            self.decide(job, decision::Kind::Start(placement));
-        } else {
-            self.board.claim(job.id(), &spot);
-            self.decide(job, decision::Kind::Preempt(pb::Preemption { placement: Some(placement), victims: evicted }));
-            self.preemptions += 1;
-        }
-        self.shares += spot.portions.len();
-        self.progress(job).started += 1;
-        if let Some(array) = job.array_id() {
-            *self.array_starts.entry(array).or_default() += 1;
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Attempt {
-    Started,
-    /// It will fit once the runs that are ending have gone.
-    Imminent,
-    /// It would fit, but on too many switches.
-    Declined,
-    Failed,
 }

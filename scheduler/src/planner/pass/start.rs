@@ -1,0 +1,94 @@
+//! Starting a job in its turn, with victims if need be.
+
+use muster_proto::pb::{self, decision};
+
+use super::Pass;
+use crate::job::Job;
+use crate::planner::board::Spot;
+use crate::planner::prey::Prey;
+use crate::planner::standing::Place;
+use crate::planner::turns::Turn;
+use crate::planner::victims;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attempt {
+    Started,
+    /// It will fit once the runs that are ending have gone.
+    Imminent,
+    /// It could evict, but may fit in a lesser partition when its turn comes there.
+    HeldOff,
+    /// Lower tiers' claims were in its way. They are dropped, and the next pass does the rest.
+    TookOver,
+    Failed,
+}
+
+impl Pass<'_, '_> {
+    pub(super) fn try_start(&mut self, turn: &Turn, job: &Job) -> Attempt {
+        let (place, mut quarry) = (self.place(turn), std::mem::take(&mut self.quarry));
+        let search = self.search(turn, job);
+        let start_at = |place: &Place| place.routes.iter().find_map(|terms| search.now(terms));
+        let free = start_at(place);
+        let (declined, relents) = (search.declined.get(), search.choosy_until);
+        let may_evict = free.is_none() && !declined && self.standings.queue.has_prey_below(place.tier);
+        let eviction = may_evict.then(|| victims::find(&search, &place.routes, &mut quarry)).flatten();
+        let holds_off = eviction.is_some()
+            && self.hindsight.may_hold_off(job.id())
+            && self.standings.places(&turn.entry)[turn.place + 1..].iter().any(|lesser| start_at(lesser).is_some());
+        self.quarry = quarry;
+
+        match (free, eviction) {
+            (Some(spot), _) => self.start(turn, job, spot, &[]),
+            (_, Some((_, victims))) if victims.is_empty() => Attempt::Imminent,
+            _ if holds_off => {
+                self.outcome.hindsight.evictors.insert(job.id());
+                Attempt::HeldOff
+            }
+            (_, Some((_, victims))) if victims.iter().any(|prey| !prey.has_run) => self.take_over(&victims),
+            (_, Some((spot, victims))) => self.start(turn, job, spot, &victims),
+            (None, None) => {
+                if declined {
+                    self.progress(job).waits_for_switches = true;
+                }
+                self.wake_at(Some(relents).filter(|&time| time > self.board.now));
+                Attempt::Failed
+            }
+        }
+    }
+
+    fn take_over(&mut self, victims: &[Prey]) -> Attempt {
+        for prey in victims.iter().filter(|prey| !prey.has_run) {
+            self.quarry.take(prey);
+            self.board.state.job(prey.job()).inspect(|job| self.decide(job, decision::Kind::DropClaim(pb::Empty {})));
+        }
+        Attempt::TookOver
+    }
+
+    fn start(&mut self, turn: &Turn, job: &Job, mut spot: Spot, victims: &[Prey]) -> Attempt {
+        let (state, site) = (self.board.state, self.board.site);
+        let mut evicted = Vec::new();
+        for (prey, victim) in victims.iter().filter_map(|prey| Some((prey, state.job(prey.job())?))) {
+            spot.start = spot.start.max(self.board.evict(victim, prey.mode));
+            self.quarry.take(prey);
+            evicted.push(pb::Victim { run: victim.run_id(), mode: prey.mode.into() });
+        }
+        let terms = self.place(turn).routes.iter().find(|terms| terms.partition == spot.partition);
+        terms.inspect(|terms| self.board.stretch(&mut spot, terms));
+        let backfilled = self.contested.contains(&spot.partition);
+        let placement = pb::Placement { backfilled, priority: turn.position.priority(), ..spot.placement(site) };
+        if evicted.is_empty() {
+            self.board.book(job.id(), &spot);
+            self.decide(job, decision::Kind::Start(placement));
+        } else {
+            self.board.claim(job.id(), &spot);
+            self.decide(job, decision::Kind::Preempt(pb::Preemption { placement: Some(placement), victims: evicted }));
+            self.preemptions += 1;
+        }
+        self.shares += spot.portions.len();
+        self.progress(job).started += 1;
+        self.outcome.hindsight.evictors.remove(&job.id());
+        if let Some(array) = job.array_id() {
+            *self.array_starts.entry(array).or_default() += 1;
+        }
+        Attempt::Started
+    }
+}

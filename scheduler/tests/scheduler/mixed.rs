@@ -1,0 +1,149 @@
+//! Seeded workloads with every feature mixed. Nothing may panic, `apply` must take every decision, and
+//! every job must end. A failure prints its steps as a scenario file. `SEEDS=FROM..TO` widens the search.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use muster_proto::pb::JobState;
+
+use crate::scenario::Scenario;
+
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    /// One of the choices between semicolons.
+    fn pick(&mut self, choices: &str) -> String {
+        let choices: Vec<_> = choices.split(';').collect();
+        choices[self.below(choices.len())].to_owned()
+    }
+
+    fn each(&mut self, lists: &[&str], separator: &str) -> String {
+        lists.iter().map(|list| self.pick(list)).filter(|s| !s.is_empty()).collect::<Vec<_>>().join(separator)
+    }
+}
+
+fn conf(dice: &mut Dice) -> String {
+    let mut conf = dice.each(
+        &[
+            "GresTypes=gpu\nLicenses=a:3,b:2\nTopologyPlugin=topology/tree\nPreemptType=preempt/partition_prio",
+            "PreemptMode=REQUEUE;PreemptMode=CANCEL;PreemptMode=SUSPEND,GANG",
+            ";PreemptParameters=suspend_releases_licenses;PreemptParameters=youngest_first",
+            ";;PreemptExemptTime=2",
+            ";PriorityUserDamping=1,0.55,0.5",
+            ";PriorityType=priority/multifactor\nPriorityWeightAge=1000\nPriorityMaxAge=30\nPriorityWeightJobSize=500",
+            ";SchedulerParameters=reserve_depth=1;SchedulerParameters=reserve_depth=3",
+            ";;;;SchedulerType=sched/builtin",
+            ";;SelectTypeParameters=CR_CPU",
+            "NodeName=n[1-2] CPUs=4 RealMemory=4000 Gres=gpu:2 Feature=x\nNodeName=n[3-4] CPUs=4 RealMemory=8000 Feature=y",
+        ],
+        "\n",
+    );
+    for name in ["p", "q", "r"] {
+        let options = [
+            "Nodes=ALL;Nodes=ALL;Nodes=n[1-3];Nodes=n[2-4]",
+            "PriorityTier=1;PriorityTier=2;PriorityTier=3",
+            ";;PreemptMode=SUSPEND;PreemptMode=REQUEUE;PreemptMode=OFF",
+            ";GraceTime=45",
+            ";;;OverSubscribe=FORCE:2;OverSubscribe=YES:3",
+            ";;;;MaxCPUsPerNode=3",
+        ];
+        conf += &format!("\nPartitionName={name} {}", dice.each(&options, " "));
+    }
+    conf + "\n"
+}
+
+fn step(dice: &mut Dice, jobs: usize) -> String {
+    let (job, node) = (1 + dice.below(jobs + 1), 1 + dice.below(4));
+    let options = [
+        "alice$ sbatch;bob$ sbatch",
+        "-p p;-p q;-p r;-p p,q;-p q,r;-p p,q,r",
+        ";-c 2;-c 4;-N 2 -c 2;-N 1-3;-n 6;-N 3 -c 3;-N 2 -c 2 --switches=1@2",
+        "-t 1;-t 5;-t 20;-t 30 --time-min=2",
+        ";;--mem=3000",
+        ";;;--gres=gpu:1;--gpus=3",
+        ";;-L a;-L a:2,b;-L a|b:2",
+        ";;;;;--exclusive;--exclusive=user;--oversubscribe",
+        ";;;;-a 1-4;-a 1-5%2",
+        ";;;;;;;-d afterany:JOB;-d after:JOB+1;-d singleton;-d aftercorr:JOB --kill-on-invalid-dep=yes",
+        ";;;;;;;--deadline=now+40minutes;--begin=now+5minutes;-C x|y;--nice=50",
+    ];
+    let other = "scancel JOB;scontrol requeue JOB;scontrol suspend JOB;scontrol resume JOB;scontrol hold JOB;\
+        scontrol release JOB;scontrol update JobId=JOB TimeLimit=9;scontrol update JobId=JOB Partition=r;failover;\
+        scontrol update LicenseName=a Total=1;scontrol update LicenseName=a Total=3;isolate NODE;lose NODE;\
+        reconnect NODE;reconnect NODE;scontrol update NodeName=NODE State=RESUME;stubborn;hold planner;\
+        release planner;scontrol update PartitionName=p PriorityTier=4;scontrol update PartitionName=p PriorityTier=1;\
+        scontrol update PartitionName=q State=DOWN;scontrol update PartitionName=q State=UP;reconfigure";
+    let step = match dice.below(10) {
+        0..5 => dice.each(&options, " "),
+        5..8 => dice.pick("advance 5s;advance 31s;advance 70s;advance 4m"),
+        _ => dice.pick(other),
+    };
+    step.replace("JOB", &job.to_string()).replace("NODE", &format!("n{node}"))
+}
+
+fn run(seed: u64, log: &mut Vec<String>) {
+    let (mut dice, mut scenario) = (Dice(seed), Scenario::default());
+    let topology = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-4]\nSwitchName=t Switches=a,b\n";
+    for (name, text) in [("slurm.conf", conf(&mut dice)), ("topology.conf", topology.into())] {
+        log.push(format!("{name}\n  {}", text.trim().replace('\n', "\n  ")));
+        scenario.files.insert(name.into(), text);
+    }
+    let mut take = |scenario: &mut Scenario, step: String| {
+        log.push(step.clone());
+        scenario.step(&step);
+        let world = scenario.world.as_ref().unwrap();
+        let explain =
+            |job: &std::sync::Arc<muster_scheduler::Job>| drop(world.forecast.as_ref().unwrap().explain(job.id()));
+        let left = || world.state().jobs().filter(|job| !job.state().is_finished());
+        left().for_each(explain);
+        left().map(|job| (job.id().0, job.state())).collect::<Vec<_>>()
+    };
+    let mut left = take(&mut scenario, "advance 1s".into());
+    for _ in 0..50 {
+        left = take(&mut scenario, step(&mut dice, left.last().map_or(0, |job| job.0 as usize)));
+    }
+    let mut mend =
+        vec!["release planner".to_owned(), "reconfigure".into(), "scontrol update LicenseName=a Total=3".into()];
+    mend.extend(
+        (1..=4).flat_map(|n| [format!("reconnect n{n}"), format!("scontrol update NodeName=n{n} State=RESUME")]),
+    );
+    mend.into_iter().for_each(|step| left = take(&mut scenario, step));
+    for (id, state) in left.clone() {
+        take(&mut scenario, format!("scontrol release {id}"));
+        if state == JobState::Suspended {
+            take(&mut scenario, format!("scontrol resume {id}"));
+        }
+    }
+    for _ in 0..40 {
+        left = take(&mut scenario, "advance 1h".into());
+        let world = scenario.world.as_ref().unwrap();
+        left.retain(|&(id, _)| {
+            let job = world.state().job(muster_proto::JobId(id)).unwrap();
+            job.shape.as_ref().is_some_and(|shape| shape.can_ever_run()) && job.record.dependencies.is_none()
+        });
+        if left.is_empty() {
+            return;
+        }
+    }
+    panic!("these never end: {left:?}");
+}
+
+#[test]
+fn every_feature_at_once() {
+    let seeds = std::env::var("SEEDS").unwrap_or("0..15".into());
+    let (from, to) = seeds.split_once("..").unwrap();
+    let fails = |&seed: &u64| {
+        let mut log = Vec::new();
+        let failed = catch_unwind(AssertUnwindSafe(|| run(seed, &mut log))).is_err();
+        if failed {
+            println!("# seed {seed}\n{}\n# end", log.join("\n"));
+        }
+        failed
+    };
+    let failed: Vec<u64> = (from.parse().unwrap()..to.parse().unwrap()).filter(fails).collect();
+    assert!(failed.is_empty(), "seeds {failed:?}");
+}
