@@ -72,7 +72,7 @@ pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
     Ok(pb::JobConfig {
         first_job_id: settings.number("FirstJobId", 1..=u64::from(LONG))?.unwrap_or(1),
         max_array_size: settings.number("MaxArraySize", 0..=limits::ARRAY_INDEX + 1)?.unwrap_or(1001),
-        max_job_count: settings.read("MaxJobCount", |count| count.limit(u64::MAX))?.flatten(),
+        max_job_count: settings.limit("MaxJobCount", u64::MAX)?.flatten(),
         min_job_age: settings.number("MinJobAge", 0..=LONG)?.unwrap_or(300),
         requeue: settings.flag("JobRequeue")?.unwrap_or(true),
         max_requeues: settings.number("MaxBatchRequeue", 0..=LONG)?.unwrap_or(5),
@@ -82,8 +82,8 @@ pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
         enforce_partition_limits: enforcement.unwrap_or(No).into(),
         default_memory: settings.memory("DefMem")?.flatten(),
         max_memory: settings.memory("MaxMem")?.flatten(),
-        default_cpus_per_gpu: settings.read("DefCpuPerGPU", |cpus| cpus.limit(SHORT))?.flatten(),
-        default_memory_per_gpu: settings.read("DefMemPerGPU", |memory| memory.limit(MEBIBYTES))?.flatten(),
+        default_cpus_per_gpu: settings.limit("DefCpuPerGPU", SHORT)?.flatten(),
+        default_memory_per_gpu: settings.limit("DefMemPerGPU", MEBIBYTES)?.flatten(),
         kill_invalid_dependencies: ["SchedulerParameters", "DependencyParameters"]
             .iter()
             .any(|key| settings.has(key, "kill_invalid_depend")),

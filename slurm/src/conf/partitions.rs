@@ -108,8 +108,8 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     assign(&mut partition.max_cpus_per_node, line.read("MaxCPUsPerNode", ceiling)?);
     assign(&mut partition.default_memory, line.memory("DefMem")?);
     assign(&mut partition.max_memory, line.memory("MaxMem")?);
-    assign(&mut partition.default_cpus_per_gpu, line.read("DefCpuPerGPU", |cpus| cpus.limit(SHORT))?);
-    assign(&mut partition.default_memory_per_gpu, line.read("DefMemPerGPU", |memory| memory.limit(MEBIBYTES))?);
+    assign(&mut partition.default_cpus_per_gpu, line.limit("DefCpuPerGPU", SHORT)?);
+    assign(&mut partition.default_memory_per_gpu, line.limit("DefMemPerGPU", MEBIBYTES)?);
     assign(&mut partition.priority_tier, priority("PriorityTier")?);
     assign(&mut partition.priority_job_factor, priority("PriorityJobFactor")?);
     assign(&mut partition.preempt_mode, line.one_of("PreemptMode", &PREEMPT_MODES)?.map(|mode| Some(mode.into())));

@@ -101,6 +101,12 @@ impl Section {
         self.read(key, |setting| setting.number(range))
     }
 
+    /// The inner `None` lifts the limit.
+    pub fn limit<T: Number>(&self, key: &str, most: T) -> Result<Option<Option<T>>, Error> {
+        self.replaced(key).try_for_each(|old| old.limit(most).map(drop))?;
+        self.read(key, |setting| setting.limit(most))
+    }
+
     pub fn flag(&self, key: &str) -> Result<Option<bool>, Error> {
         self.replaced(key).try_for_each(|old| old.flag().map(drop))?;
         self.read(key, Setting::flag)
@@ -141,7 +147,7 @@ impl Section {
         };
         let per = if setting.key == per_cpu { pb::MemoryScope::Cpu } else { pb::MemoryScope::Node };
         let amount = |mebibytes| pb::MemoryAmount { mebibytes, per: per.into() };
-        Ok(Some(setting.limit(MEBIBYTES)?.map(amount)))
+        Ok(self.limit(setting.key, MEBIBYTES)?.map(|limit| limit.map(amount)))
     }
 }
 

@@ -97,6 +97,7 @@ fn mistakes_have_a_file_a_line_and_a_cause() {
         ("NodeLossBrake=100", 2, "from 1% to 99%, or off"),
         ("NodeLossBrakeMinNodes=0", 2, "expected a whole number from 1"),
         ("KillWait=soon\nKillWait=4\nKillWait=5", 2, "KillWait=soon: expected a whole number"),
+        ("DefMemPerCPU=x\nDefMemPerCPU=1", 2, "expected a whole number"),
         ("JobRequeue=maybe\nJobRequeue=1", 2, "expected YES or NO"),
         ("ClusterName=\"a", 2, "not closed"),
         ("just words", 2, "expected KEY=VALUE"),
@@ -285,7 +286,7 @@ fn honoured(table: &Table) -> impl Iterator<Item = &'static str> {
 /// A key or word is honoured only if the site can differ because of it.
 #[test]
 fn every_honoured_key_reaches_the_site() {
-    const VALUES: [&str; 9] = ["1", "0", "7", "700", "/dir", "DOWN", "cpu=1", "accept", "FORCE"];
+    const VALUES: [&str; 10] = ["1", "0", "7", "700", "/dir", "DOWN", "cpu=1", "accept", "FORCE", "fence"];
     let read = |text: &str| {
         let mut files = files("", &[("job_submit.lua", ""), ("topology.conf", "SwitchName=s Nodes=n")]);
         files.files[0].content = text.to_owned().into();
