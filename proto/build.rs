@@ -1,6 +1,6 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=schema");
-    let schema = protox::compile(["log.proto", "policy.proto"], ["schema"])?;
+    let schema = protox::compile(["identity.proto", "log.proto", "policy.proto"], ["schema"])?;
     let net = std::env::var_os("CARGO_FEATURE_NET").is_some();
     // A million queued jobs have none of these, so each should cost them only a pointer.
     let rare = ["run", "ending", "previous_ending", "claim"];

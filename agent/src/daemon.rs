@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Parser, Subcommand};
-use muster_proto::net::{Identity, Peer, ReplicaAddress, Role, Tcp};
+use muster_proto::net::{self, Identity, Peer, ReplicaAddress, Role, Tcp};
 use muster_slurm::conf;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -124,11 +125,17 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         conf: absolute(&options.conf)?,
     };
     let host = (peer.role == Role::Node).then(|| LocalHost::open(paths)).transpose()?;
+    // Each command takes a file descriptor. On a node, jobs would inherit the raised limit.
+    if host.is_none() {
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most).context("cannot raise the limit on open files")?;
+    }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = socket::bind(&socket).await.with_context(|| format!("cannot listen on {}", socket.display()))?;
     tracing::info!("{peer} is serving {}", socket.display());
 
-    let agent = Agent::new(Arc::new(Tcp), identity, replicas, rand::random());
+    let agent = Agent::new(Arc::new(Tcp), identity.clone(), replicas, rand::random());
+    let replicas = || agent.replicas().channels().into_iter().map(|(replica, _)| replica).collect();
     let node = async {
         match host {
             Some(host) => agent.run_node(host).await,
@@ -137,6 +144,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     };
     tokio::select! {
         never = node => match never {},
+        never = net::keep_current(identity, Arc::new(Tcp), replicas) => match never {},
         served = socket::serve(listener, agent.clone()) => return served,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

@@ -1,8 +1,11 @@
 //! The Unix socket that commands call. The kernel says who is calling, and the agent vouches for that.
 
+mod crowd;
+
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
-use std::io::ErrorKind;
+use std::future::ready;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -10,21 +13,23 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures_util::StreamExt;
-use muster_proto::limits::MESSAGE_BYTES;
 use muster_proto::net::Pieces;
-use muster_proto::pb::muster_server::{Muster, MusterServer};
+use muster_proto::net::admission::{Capacity, Intake, Pass};
+use muster_proto::pb::muster_server::Muster;
+use muster_proto::pb::query_request::Query;
 use muster_proto::pb::{Caller, ChangeRequest, Outcome, QueryRequest};
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
+use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
-use tonic::transport::server::UdsConnectInfo;
 use tonic::{Extensions, Request, Response, Status};
 
+use self::crowd::Crowd;
 use crate::agent::Agent;
 use crate::spool::create_passable;
 use crate::users;
@@ -33,6 +38,12 @@ use crate::users;
 const CACHE_LIFE: Duration = Duration::from_secs(10);
 /// After a failed accept, which most likely ran out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// More than a replica takes, so that it is the replica that judges who is heaviest in the cluster.
+const CHANGES: Capacity = Capacity { requests: 1024, bytes: 48 << 20 };
+const QUERIES: Capacity = Capacity { requests: 512, bytes: 32 << 20 };
+/// How much of a request is taken in before its turn. A command makes one call on a connection.
+const WINDOW: u32 = 64 << 10;
+const STREAMS_PER_CONNECTION: u32 = 16;
 
 /// Replaces a dead agent's socket, and nothing else.
 pub async fn bind(path: &Path) -> anyhow::Result<UnixListener> {
@@ -50,15 +61,19 @@ pub async fn bind(path: &Path) -> anyhow::Result<UnixListener> {
 }
 
 pub async fn serve(listener: UnixListener, agent: Agent) -> anyhow::Result<()> {
-    let service = MusterServer::new(Socket { agent, callers: Mutex::default() });
-    let incoming = UnixListenerStream::new(listener).then(|accepted| async {
+    let socket = Socket { agent, callers: Mutex::default() };
+    let service = Intake::new(socket, CHANGES, QUERIES, |request| request.extensions.get().map(UCred::uid));
+    let mut crowd = Crowd::new()?;
+    let accepted = UnixListenerStream::new(listener).filter_map(async |accepted| {
         if let Err(error) = &accepted {
             tracing::warn!(%error, "cannot accept a command's connection");
             sleep(ACCEPT_PAUSE).await;
         }
-        accepted
+        accepted.ok()
     });
-    Ok(Server::builder().serve_with_incoming(service.max_decoding_message_size(MESSAGE_BYTES), incoming).await?)
+    let incoming = accepted.filter_map(|stream| ready(crowd.let_in(stream).map(io::Result::Ok)));
+    let server = Server::builder().initial_stream_window_size(WINDOW).max_concurrent_streams(STREAMS_PER_CONNECTION);
+    Ok(server.serve_with_incoming(service, incoming).await?)
 }
 
 /// Calls that come together share one look-up.
@@ -75,7 +90,7 @@ struct Socket {
 
 impl Socket {
     async fn identify(&self, connection: &Extensions) -> Result<Caller, Status> {
-        let peer = connection.get::<UdsConnectInfo>().and_then(|info| info.peer_cred);
+        let peer = connection.get::<UCred>();
         let peer = peer.ok_or_else(|| Status::unauthenticated("the kernel did not name the caller"))?;
         let (uid, gid, own) = (peer.uid(), peer.gid(), geteuid());
         if !own.is_root() && uid != own.as_raw() {
@@ -98,13 +113,20 @@ impl Socket {
 impl Muster for Socket {
     type QueryStream = Pieces;
 
-    async fn change(&self, request: Request<ChangeRequest>) -> Result<Response<Outcome>, Status> {
+    async fn change(&self, mut request: Request<ChangeRequest>) -> Result<Response<Outcome>, Status> {
+        let _pass = Pass::of(&mut request)?;
         let caller = self.identify(request.extensions()).await?;
         self.agent.change(caller, request.into_inner()).await.map(Response::new)
     }
 
-    async fn query(&self, request: Request<QueryRequest>) -> Result<Response<Pieces>, Status> {
+    async fn query(&self, mut request: Request<QueryRequest>) -> Result<Response<Pieces>, Status> {
+        // Waiting for a job to end is no work, and any number of commands may do it.
+        let pass = Some(Pass::of(&mut request)?).filter(|_| !matches!(request.get_ref().query, Some(Query::End(_))));
         let caller = self.identify(request.extensions()).await?;
-        self.agent.query(caller, request.into_inner()).await.map(Response::new)
+        let pieces = self.agent.query(caller, request.into_inner()).await?;
+        Ok(Response::new(match pass {
+            Some(pass) => pass.keep_for(pieces),
+            None => pieces,
+        }))
     }
 }

@@ -1,13 +1,15 @@
 //! Calls to the local agent over its Unix socket. The agent vouches for the user and retries across
-//! replicas; this side only rides out a restart of the agent itself.
+//! replicas; this side rides out a restart of the agent itself, and an overload.
 
 use std::error::Error as _;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
 use muster_proto::limits;
+use muster_proto::net::admission::Pushback;
 use muster_proto::pb::muster_client::MusterClient;
 use muster_proto::pb::{self, change_request::Change, query_request::Query};
 use muster_slurm::errors::NO_CONTROLLER;
@@ -23,6 +25,7 @@ pub const DEFAULT_SOCKET: &str = "/run/muster/agent.sock";
 const RESTART_WAIT: Duration = Duration::from_millis(1500);
 const RETRY_WAIT: Duration = Duration::from_secs(limits::RETRY_SECONDS);
 const PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 
 /// Why there is no answer. It prints as Slurm's text, then a line with the cause.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +36,8 @@ pub enum Error {
     Unavailable(String),
     #[error("{NO_CONTROLLER}\nthe outcome is unknown, so check before repeating the command: {0}")]
     OutcomeUnknown(String),
+    #[error("{NO_CONTROLLER}\nthe controller stayed busy, and did not take the request; try again later")]
+    Busy,
     /// Repeating the call would not help.
     #[error("{0}")]
     Failed(String),
@@ -41,6 +46,8 @@ pub enum Error {
 pub struct Client {
     socket: PathBuf,
     runtime: Runtime,
+    /// How long a call is repeated.
+    patience: Duration,
 }
 
 /// How one attempt at a call failed.
@@ -50,6 +57,7 @@ enum Failure {
     Broken(String),
     /// The agent gave up on the replicas, or said nothing in time.
     Unavailable(String),
+    Busy(Pushback),
     Final(String),
 }
 
@@ -59,6 +67,7 @@ impl From<Status> for Failure {
         match status.code() {
             // Only a status made on this side has a source.
             _ if status.source().is_some() => Self::Broken(format!("lost the connection to the agent: {message}")),
+            _ if let Some(pushback) = Pushback::from_status(&status) => Self::Busy(pushback),
             Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => Self::Unavailable(message),
             _ => Self::Final(message),
         }
@@ -72,7 +81,8 @@ impl Client {
 
     pub fn at(socket: impl Into<PathBuf>) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        Self { socket: socket.into(), runtime: runtime.expect("a runtime needs only a few file descriptors") }
+        let runtime = runtime.expect("a runtime needs only a few file descriptors");
+        Self { socket: socket.into(), runtime, patience: RETRY_WAIT }
     }
 
     /// Makes a change, at most once however often it has to be sent.
@@ -83,18 +93,27 @@ impl Client {
         let mut doubt = None;
         loop {
             let call = async { Ok(self.connect().await?.change(request.clone()).await?.into_inner()) };
-            match self.within(RETRY_WAIT.saturating_sub(started.elapsed()), call) {
+            match self.within(self.patience.saturating_sub(started.elapsed()), call) {
                 Ok(outcome) => return Ok(outcome),
                 Err(Failure::Connect(cause)) if doubt.is_none() => self.allow_restart(started, cause)?,
                 Err(Failure::Connect(_)) => {}
                 Err(Failure::Broken(cause) | Failure::Unavailable(cause)) => doubt = Some(cause),
+                Err(Failure::Busy(pushback)) => {
+                    if pushback.in_doubt {
+                        doubt = Some("the controller stayed busy".into());
+                    }
+                    if !self.back_off(started, pushback) {
+                        return Err(doubt.map_or(Error::Busy, Error::OutcomeUnknown));
+                    }
+                    continue;
+                }
                 Err(Failure::Final(cause)) if doubt.is_none() => return Err(Error::Failed(cause)),
                 Err(Failure::Final(cause)) => return Err(Error::OutcomeUnknown(cause)),
             }
-            if let Some(cause) = doubt.take_if(|_| started.elapsed() + PAUSE >= RETRY_WAIT) {
+            if let Some(cause) = doubt.take_if(|_| started.elapsed() + pause(started) >= self.patience) {
                 return Err(Error::OutcomeUnknown(cause));
             }
-            std::thread::sleep(PAUSE);
+            std::thread::sleep(pause(started));
         }
     }
 
@@ -137,7 +156,7 @@ impl Client {
         let started = Instant::now();
         let mut reached = false;
         loop {
-            let in_time = || started.elapsed() < RETRY_WAIT;
+            let in_time = || started.elapsed() < self.patience;
             match attempt() {
                 Ok(answer) => return Ok(answer),
                 Err(Failure::Connect(_)) if reached && in_time() => {}
@@ -146,10 +165,30 @@ impl Client {
                 Err(Failure::Broken(cause) | Failure::Unavailable(cause)) => {
                     return Err(Error::Unavailable(cause));
                 }
+                Err(Failure::Busy(pushback)) if self.back_off(started, pushback) => continue,
+                Err(Failure::Busy(_)) => return Err(Error::Busy),
                 Err(Failure::Final(cause)) => return Err(Error::Failed(cause)),
             }
-            std::thread::sleep(PAUSE);
+            std::thread::sleep(pause(started));
         }
+    }
+
+    /// Waits out a pushback, for longer as the overload lasts. False if too little time would be left
+    /// for an answer: to be cut short would leave a change's outcome unknown.
+    fn back_off(&self, started: Instant, pushback: Pushback) -> bool {
+        static NOTICE: Once = Once::new();
+        let pause =
+            pushback.pause.max(started.elapsed() / 4).min(LONGEST_BACKOFF).mul_f64(rand::random_range(1.0..1.5));
+        if started.elapsed() + pause > self.patience - self.patience / 6 {
+            return false;
+        }
+        NOTICE.call_once(|| {
+            let called = std::env::args_os().next().unwrap_or_default();
+            let program = Path::new(&called).file_name().unwrap_or("muster".as_ref());
+            eprintln!("{}: the controller is busy; retrying", program.display());
+        });
+        std::thread::sleep(pause);
+        true
     }
 
     fn read_pieces(&self, request: &pb::QueryRequest, mut each: impl FnMut(pb::QueryReply)) -> Result<(), Failure> {
@@ -187,9 +226,13 @@ impl Client {
     }
 }
 
+/// Before another try at the agent: a small share of the time so far, so that a crowd spares it.
+fn pause(started: Instant) -> Duration {
+    PAUSE.max(started.elapsed() / 20)
+}
+
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
     use std::sync::mpsc;
 
     use muster_proto::pb::muster_server::{Muster, MusterServer};
@@ -198,7 +241,7 @@ mod tests {
 
     use super::*;
 
-    /// Tells the test of each change, and answers it or hangs.
+    /// Tells the test of each change, and answers it or hangs. It pushes back changes to nodes.
     struct Agent {
         seen: mpsc::Sender<bytes::Bytes>,
         answers: bool,
@@ -209,7 +252,11 @@ mod tests {
         type QueryStream = tokio_stream::Iter<std::vec::IntoIter<Result<pb::QueryReply, Status>>>;
 
         async fn change(&self, request: Request<pb::ChangeRequest>) -> Result<Response<pb::Outcome>, Status> {
-            self.seen.send(request.into_inner().request_id).unwrap();
+            let request = request.into_inner();
+            self.seen.send(request.request_id).unwrap();
+            if let Some(Change::Nodes(change)) = request.change {
+                return Err(Pushback { pause: PAUSE, in_doubt: change.reason == "doubt" }.into());
+            }
             if !self.answers {
                 std::future::pending::<()>().await;
             }
@@ -248,6 +295,22 @@ mod tests {
         let _restarted = serve(&socket, Agent { seen, answers: true });
         assert_eq!(call.join().unwrap().unwrap().job_id, 7);
         assert_eq!((first.len(), ids.recv().unwrap()), (limits::REQUEST_ID_BYTES, first));
+    }
+
+    #[test]
+    fn a_change_that_is_pushed_back_keeps_its_id_and_fails_clearly_in_the_end() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("agent.sock");
+        let (seen, ids) = mpsc::channel();
+        let _agent = serve(&socket, Agent { seen, answers: true });
+        let client = Client { patience: Duration::from_secs(3), ..Client::at(&socket) };
+        for (reason, verdict) in [("", "did not take the request"), ("doubt", "the outcome is unknown")] {
+            let error = client.change(Change::Nodes(pb::NodeChange { reason: reason.into(), ..Default::default() }));
+            let error = error.unwrap_err().to_string();
+            assert!(error.contains(verdict) && error.contains("stayed busy"), "{error}");
+            let ids: Vec<_> = ids.try_iter().collect();
+            assert!((2..20).contains(&ids.len()) && ids.iter().all(|id| *id == ids[0]), "{ids:?}");
+        }
     }
 
     #[test]

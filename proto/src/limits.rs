@@ -6,6 +6,8 @@ pub const ENVIRONMENT_BYTES: usize = 2 << 20;
 pub const REQUEST_BYTES: usize = 1 << 20;
 /// All the files of a configuration together.
 pub const CONFIG_BYTES: usize = 16 << 20;
+/// Any one request of a command.
+pub const CALL_BYTES: usize = 20 << 20;
 /// Any one gRPC message.
 pub const MESSAGE_BYTES: usize = 60 << 20;
 pub const ARRAY_INDEX: u32 = 4_000_000;

@@ -1,13 +1,15 @@
-//! `muster cert`: makes a cluster's CA, and the certificates of its daemons.
+//! `muster cert`: makes a cluster's CA, and issues, renews and revokes its daemons' certificates.
+
+mod revoke;
 
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use jiff::Timestamp;
-use muster_proto::net::{Authority, Certificate, Identity, Role};
+use muster_proto::net::{Authority, Certificate, Credentials, Identity, Peer, Role};
 use muster_slurm::hostlist;
 use serde::Serialize;
 
@@ -47,6 +49,23 @@ enum Action {
         #[arg(long)]
         days: Option<NonZeroU16>,
     },
+    /// Replace the certificate in identity directories; running daemons take it up by themselves
+    Renew {
+        #[arg(required = true)]
+        dirs: Vec<PathBuf>,
+        /// The directory that `muster cert init` wrote
+        #[arg(long, value_name = "DIR")]
+        ca: PathBuf,
+        /// How long the certificates last [default: as long as before]
+        #[arg(long)]
+        days: Option<NonZeroU16>,
+    },
+    /// Shut out every certificate that has been issued so far for a role and name
+    Revoke {
+        /// controller, login or node
+        role: Role,
+        name: String,
+    },
     /// Describe a certificate, and check that an identity directory is usable
     Show {
         /// A PEM file, an identity directory or the CA's directory
@@ -61,6 +80,7 @@ struct Description {
     name: String,
     issuer: String,
     serial: String,
+    first_issued: String,
     not_before: String,
     not_after: String,
 }
@@ -74,6 +94,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Issue { role, names, ca, out, days } => {
             let days = days.map_or(Authority::DEFAULT_DAYS, NonZeroU16::get);
             issue(&Authority::load(ca)?, *role, &hostlist::expand(&names.join(","))?, out, days)?
+        }
+        Action::Renew { dirs, ca, days } => {
+            renew(ca, dirs, *days)?;
+            dirs.clone()
+        }
+        Action::Revoke { role, name } => {
+            let holder = Peer { role: *role, name: name.clone() };
+            let before = revoke::revoke(&holder)?.to_string();
+            if args.json {
+                println!("{:#}", serde_json::json!({ "role": role.as_str(), "name": name, "issued_before": before }));
+            } else {
+                println!("Revoked the certificates of {holder} that were issued before {before}");
+            }
+            return Ok(ExitCode::SUCCESS);
         }
         Action::Show { path } => vec![path.clone()],
     };
@@ -110,9 +144,23 @@ fn issue(authority: &Authority, role: Role, names: &[String], out: &Path, days: 
     issued.into_iter().map(|(dir, credentials)| Ok(credentials.save(&dir).map(|()| dir)?)).collect()
 }
 
+/// Checks every directory before it writes to one.
+fn renew(ca: &Path, dirs: &[PathBuf], days: Option<NonZeroU16>) -> Result<()> {
+    let authority = Authority::load(ca)?;
+    let mut renewed = Vec::new();
+    for dir in dirs {
+        let old = Certificate::load(&dir.join("cert.pem"))?;
+        let life = days.map_or(old.lifetime(), |days| Authority::DAY * days.get().into());
+        let credentials = Credentials { certificate: authority.renew(&old, life)?, ..Credentials::load(dir)? };
+        Identity::new(&credentials).with_context(|| format!("{} cannot be renewed by this CA", dir.display()))?;
+        renewed.push((dir, credentials));
+    }
+    renewed.into_iter().try_for_each(|(dir, credentials)| Ok(credentials.save_certificate(dir)?))
+}
+
 fn describe(path: &Path) -> Result<Description> {
     let inside = ["cert.pem", "ca.pem"].into_iter().map(|name| path.join(name)).find(|file| file.exists());
-    let Certificate { peer, issuer, serial, not_before, not_after } =
+    let Certificate { peer, issuer, serial, issued, not_before, not_after, .. } =
         Certificate::load(inside.as_deref().unwrap_or(path))?;
     let (role, name) = peer.map_or(("authority", issuer.clone()), |peer| (peer.role.as_str(), peer.name));
     Ok(Description {
@@ -121,6 +169,7 @@ fn describe(path: &Path) -> Result<Description> {
         name,
         issuer,
         serial,
+        first_issued: Timestamp::from_second(issued)?.to_string(),
         not_before: Timestamp::from_second(not_before)?.to_string(),
         not_after: Timestamp::from_second(not_after)?.to_string(),
     })

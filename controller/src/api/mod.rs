@@ -1,6 +1,8 @@
 //! The services on a replica's API port, and who may call each.
 
+mod certificates;
 mod change;
+mod commands;
 mod listing;
 mod peer;
 mod prepare;
@@ -13,12 +15,13 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use muster_proto::limits::MESSAGE_BYTES;
-use muster_proto::net::{self, Connection, Peer, Role};
+use muster_proto::net::{self, Certificate, Connection, Peer, Role};
 use muster_proto::pb;
+use muster_proto::pb::certificates_server::CertificatesServer;
 use muster_proto::pb::link_server::LinkServer;
-use muster_proto::pb::muster_server::{Muster, MusterServer};
 use muster_proto::pb::peer_server::PeerServer;
-use tonic::{Request, Response, Status};
+use tonic::service::interceptor::InterceptedService;
+use tonic::{Request, Status};
 
 use crate::context::Context;
 use crate::link::LinkService;
@@ -26,18 +29,30 @@ use crate::link::LinkService;
 type Pieces = BoxStream<'static, Result<pb::QueryReply, Status>>;
 
 pub(crate) async fn serve(context: Arc<Context>, connections: BoxStream<'static, Connection>) {
+    let peers = PeerServer::new(peer::PeerService(context.clone())).max_decoding_message_size(MESSAGE_BYTES);
+    // Before the body is read, which passes no gate.
+    let replicas_only = |request| peer_with_role(&request, Role::Controller).map(|_| request);
     let served = net::server()
-        .add_service(MusterServer::new(Commands(context.clone())).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(PeerServer::new(peer::PeerService(context.clone())).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(LinkServer::new(LinkService(context)))
+        .add_service(commands::Commands::service(context.clone()))
+        .add_service(InterceptedService::new(peers, replicas_only))
+        .add_service(LinkServer::new(LinkService(context.clone())))
+        .add_service(CertificatesServer::new(certificates::Renewals(context.clone())))
         .serve_with_incoming(connections.map(Ok::<_, Infallible>));
-    if let Err(error) = served.await {
-        tracing::error!("cannot serve the API: {error}");
+    tokio::select! {
+        // The revocations are in force before the first connection is taken.
+        biased;
+        () = certificates::follow_revocations(&context) => {}
+        () = certificates::keep_current(&context) => {}
+        served = served => served.unwrap_or_else(|error| tracing::error!("cannot serve the API: {error}")),
     }
 }
 
+fn certificate<T>(request: &Request<T>) -> tonic::Result<&Arc<Certificate>> {
+    request.extensions().get().ok_or_else(|| Status::unauthenticated("no certificate was shown"))
+}
+
 fn peer<T>(request: &Request<T>) -> tonic::Result<Peer> {
-    request.extensions().get().cloned().ok_or_else(|| Status::unauthenticated("no certificate was shown"))
+    certificate(request)?.peer.clone().ok_or_else(|| Status::unauthenticated("the certificate names no role"))
 }
 
 pub(crate) fn peer_with_role<T>(request: &Request<T>, role: Role) -> tonic::Result<Peer> {
@@ -46,28 +61,4 @@ pub(crate) fn peer_with_role<T>(request: &Request<T>, role: Role) -> tonic::Resu
         return Err(Status::permission_denied(format!("this needs a {role} certificate, not that of {peer}")));
     }
     Ok(peer)
-}
-
-/// The caller as `agent` vouches for it. Only the certificate says what kind of agent that is.
-fn vouched(agent: Peer, caller: Option<pb::Caller>) -> pb::Caller {
-    pb::Caller { via_node: (agent.role == Role::Node).then_some(agent.name), ..caller.unwrap_or_default() }
-}
-
-struct Commands(Arc<Context>);
-
-#[tonic::async_trait]
-impl Muster for Commands {
-    type QueryStream = Pieces;
-
-    async fn change(&self, request: Request<pb::ChangeRequest>) -> tonic::Result<Response<pb::Outcome>> {
-        let (agent, request) = (peer(&request)?, request.into_inner());
-        let caller = vouched(agent, request.caller);
-        change::make(&self.0, request.request_id, caller, request.change).await.map(Response::new)
-    }
-
-    async fn query(&self, request: Request<pb::QueryRequest>) -> tonic::Result<Response<Pieces>> {
-        let (agent, request) = (peer(&request)?, request.into_inner());
-        let caller = vouched(agent, request.caller);
-        query::answer(self.0.clone(), caller, request.stale, request.query).await.map(Response::new)
-    }
 }

@@ -1,26 +1,28 @@
 //! The cluster's certificate authority.
 //!
 //! A certificate carries its role as the subject's organizational unit and its name as the common
-//! name. Keys are Ed25519, so certificates and handshakes have a fixed length, which keeps the
-//! simulation deterministic.
+//! name. The subject's qualifier is the time of the first issue, in Unix seconds. Keys are Ed25519,
+//! so certificates and handshakes have a fixed length, which keeps the simulation deterministic.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PKCS_ED25519, SanType,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, PKCS_ED25519, PublicKeyData, SanType, SubjectPublicKeyInfo,
 };
-use time::{Duration, OffsetDateTime};
+use time::OffsetDateTime;
 
-use super::identity::{CA_FILE, PUBLIC, SECRET, read, write_new};
+use super::certificate::{CLOCK_SKEW, now};
+use super::files::{CA_FILE, PUBLIC, SECRET, read, write_new};
 use super::tls::CONTROLLER_DOMAIN;
-use super::{Credentials, Identity, IdentityError, Role};
+use super::{Certificate, Credentials, Identity, IdentityError, Peer, Role};
+use crate::Timestamp;
 
 const KEY_FILE: &str = "ca-key.pem";
-const AUTHORITY_DAYS: u16 = 7305;
+const AUTHORITY_DAYS: u32 = 7305;
 const NAME_BYTES: usize = 253;
-/// How far a host's clock may be behind the issuer's.
-const CLOCK_SKEW: Duration = Duration::DAY;
+const DN_QUALIFIER: [u64; 4] = [2, 5, 4, 46];
 
 impl From<rcgen::Error> for IdentityError {
     fn from(error: rcgen::Error) -> Self {
@@ -36,11 +38,12 @@ pub struct Authority {
 impl Authority {
     /// How long a certificate lasts unless the administrator says otherwise.
     pub const DEFAULT_DAYS: u16 = 3653;
+    pub const DAY: Duration = Duration::from_hours(24);
 
     /// Makes a new authority, in memory only.
     pub fn create(cluster: &str) -> Result<Self, IdentityError> {
         let key = KeyPair::generate_for(&PKCS_ED25519)?;
-        let mut params = params(&format!("Muster CA of {cluster}"), &key, AUTHORITY_DAYS);
+        let mut params = params(&format!("Muster CA of {cluster}"), &key, Self::DAY * AUTHORITY_DAYS);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
@@ -68,26 +71,48 @@ impl Authority {
 
     /// Makes a key and its certificate.
     pub fn credentials(&self, role: Role, name: &str, days: u16) -> Result<Credentials, IdentityError> {
-        check_name(name)?;
+        self.credentials_lasting(role, name, Self::DAY * days.into())
+    }
+
+    pub fn credentials_lasting(&self, role: Role, name: &str, life: Duration) -> Result<Credentials, IdentityError> {
         let key = KeyPair::generate_for(&PKCS_ED25519)?;
-        let mut params = params(name, &key, days);
-        params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
+        Ok(Credentials {
+            ca: self.certificate.clone(),
+            certificate: self.sign(&Peer { role, name: name.into() }, &key, now(), life)?,
+            key: key.serialize_pem(),
+        })
+    }
+
+    /// The successor of a certificate, as PEM. The caller answers for `old` being genuine.
+    pub fn renew(&self, old: &Certificate, life: Duration) -> Result<String, IdentityError> {
+        let peer = old.peer.as_ref().ok_or_else(|| IdentityError::Invalid("the certificate names no role".into()))?;
+        self.sign(peer, &SubjectPublicKeyInfo::from_der(&old.public_key)?, old.issued, life)
+    }
+
+    fn sign(
+        &self,
+        peer: &Peer,
+        key: &impl PublicKeyData,
+        issued: Timestamp,
+        life: Duration,
+    ) -> Result<String, IdentityError> {
+        check_name(&peer.name)?;
+        let mut params = params(&peer.name, key, life);
+        params.distinguished_name.push(DnType::OrganizationalUnitName, peer.role.as_str());
+        let issued = DnValue::PrintableString(issued.to_string().try_into()?);
+        params.distinguished_name.push(DnType::from_oid(&DN_QUALIFIER), issued);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        if role == Role::Controller {
+        if peer.role == Role::Controller {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
             params.subject_alt_names = vec![SanType::DnsName(CONTROLLER_DOMAIN.try_into()?)];
         }
-        Ok(Credentials {
-            ca: self.certificate.clone(),
-            certificate: params.signed_by(&key, &self.issuer)?.pem(),
-            key: key.serialize_pem(),
-        })
+        Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }
 
 /// Names end up in logs and in paths.
-fn check_name(name: &str) -> Result<(), IdentityError> {
+pub fn check_name(name: &str) -> Result<(), IdentityError> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     if (1..=NAME_BYTES).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('.') {
         return Ok(());
@@ -97,14 +122,15 @@ fn check_name(name: &str) -> Result<(), IdentityError> {
     )))
 }
 
-fn params(common_name: &str, key: &KeyPair, days: u16) -> CertificateParams {
+fn params(common_name: &str, key: &impl PublicKeyData, life: Duration) -> CertificateParams {
     let now = OffsetDateTime::now_utc();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    params.not_before = now - CLOCK_SKEW;
-    params.not_after = now + Duration::days(days.into());
-    // The leading byte keeps the number's encoding at one length.
-    params.serial_number = Some([&[1], &key.public_key_raw()[..15]].concat().into());
+    params.not_before = now - time::Duration::seconds(CLOCK_SKEW);
+    params.not_after = now + life;
+    // The leading byte keeps the number's encoding at one length, and the time tells renewals apart.
+    let nanoseconds = (now.unix_timestamp_nanos() as u64).to_be_bytes();
+    params.serial_number = Some([&[1], &key.der_bytes()[..7], &nanoseconds].concat().into());
     params
 }

@@ -8,6 +8,7 @@ use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Code, Status};
 
+use super::admission::UPLOAD_WINDOW;
 use super::{Identity, Network, connect};
 use crate::limits::MESSAGE_BYTES;
 use crate::pb::muster_client::MusterClient;
@@ -16,8 +17,8 @@ use crate::pb::muster_client::MusterClient;
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const STREAM_WINDOW: u32 = 1 << 20;
-/// All of a host's users share one connection, so answers that nobody reads (`squeue | less`) must
-/// not use up its window.
+/// All of a host's users share one connection, so answers that nobody reads (`squeue | less`) and
+/// requests that wait for their turn must not use up its window.
 const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 
 /// A channel to one controller, which connects on first use and again after a failure.
@@ -51,6 +52,11 @@ pub fn server() -> Server {
     Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .initial_stream_window_size(UPLOAD_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        // The rest of a request that was pushed back counts as an error, and must not cost the others
+        // their connection.
+        .http2_max_local_error_reset_streams(None)
         // Clients reset the losers of hedged requests, many at once after a stall.
         .http2_max_pending_accept_reset_streams(Some(4096))
 }

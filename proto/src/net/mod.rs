@@ -2,22 +2,31 @@
 //! that rides out a failover. There is no unauthenticated mode.
 //!
 //! Everything here runs under the simulation too, so it uses only tokio's clock, no threads, and
-//! seeded randomness.
+//! seeded randomness. The exception is the care of certificates' files, of which a simulation has none.
 
+pub mod admission;
 mod authority;
+mod certificate;
+mod connection;
+mod files;
 mod grpc;
 mod identity;
 mod network;
 mod peer;
+mod renewal;
 mod replicas;
 #[cfg(test)]
 mod tests;
 mod tls;
 
-pub use authority::Authority;
+pub use authority::{Authority, check_name};
+pub use certificate::{Certificate, Revocations};
+pub use connection::Connection;
+pub use files::{Credentials, IdentityError};
 pub use grpc::{channel, client, describe, is_transient, server};
-pub use identity::{Certificate, Credentials, Identity, IdentityError};
+pub use identity::Identity;
 pub use network::{BoxIo, Io, Listener, Network, Tcp, host_port};
 pub use peer::{Peer, Role};
+pub use renewal::keep_current;
 pub use replicas::{Pieces, ReplicaAddress, Replicas};
-pub use tls::{CertificateProblem, Connection, accept, connect};
+pub use tls::{CertificateProblem, accept, connect};

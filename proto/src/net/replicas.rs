@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
+use super::admission::{Pushback, on_behalf};
 use super::{CertificateProblem, Identity, Network, channel, client, describe, host_port, is_transient};
 use crate::limits::RETRY_SECONDS;
 use crate::pb;
@@ -54,12 +55,16 @@ struct Shared {
     channels: BTreeMap<ReplicaAddress, Channel>,
     /// Where a call starts: the replica that answered last.
     preferred: Option<ReplicaAddress>,
+    /// When each replica last showed that it is neither frozen nor cut off.
+    served: BTreeMap<ReplicaAddress, Instant>,
     random: StdRng,
 }
 
 struct Patience {
     hedge_after: Duration,
     give_up_after: Duration,
+    /// Whether only a replica in touch with a quorum can answer.
+    needs_quorum: bool,
 }
 
 impl Replicas {
@@ -71,7 +76,7 @@ impl Replicas {
         seed: u64,
     ) -> Self {
         let random = StdRng::seed_from_u64(seed);
-        let shared = Shared { channels: BTreeMap::new(), preferred: None, random };
+        let shared = Shared { channels: BTreeMap::new(), preferred: None, served: BTreeMap::new(), random };
         let this = Self { network, identity: identity.clone(), shared: Arc::new(Mutex::new(shared)) };
         this.replace(replicas);
         this
@@ -82,6 +87,7 @@ impl Replicas {
         let shared = &mut *self.shared.lock();
         let replicas: BTreeSet<_> = replicas.into_iter().collect();
         shared.channels.retain(|replica, _| replicas.contains(replica));
+        shared.served.retain(|replica, _| replicas.contains(replica));
         if !shared.preferred.as_ref().is_some_and(|preferred| replicas.contains(preferred)) {
             let index = shared.random.random_range(0..replicas.len().max(1));
             shared.preferred = replicas.iter().nth(index).cloned();
@@ -104,11 +110,11 @@ impl Replicas {
     }
 
     /// Repeats a change under its request id until a replica answers. After `UNAVAILABLE` the change
-    /// may or may not have happened.
+    /// may or may not have happened. A [`Pushback`] is returned, for the command to wait it out.
     pub async fn change(&self, request: pb::ChangeRequest) -> Result<pb::Outcome, Status> {
         let give_up_after = Duration::from_secs(RETRY_SECONDS);
-        self.call(Patience { hedge_after: HEDGE_AFTER, give_up_after }, |channel| {
-            let request = request.clone();
+        self.call(Patience { hedge_after: HEDGE_AFTER, give_up_after, needs_quorum: true }, |channel| {
+            let request = on_behalf(request.caller.as_ref(), request.clone());
             async move { Ok(client(channel).change(request).await?.into_inner()) }
         })
         .await
@@ -121,9 +127,11 @@ impl Replicas {
             Some(pb::query_request::Query::End(_)) => END_WAIT,
             _ => Duration::ZERO,
         };
-        let patience = Patience { hedge_after: wait + HEDGE_AFTER, give_up_after: wait + QUERY_PATIENCE };
+        let needs_quorum =
+            !request.stale && wait.is_zero() && !matches!(request.query, Some(pb::query_request::Query::Status(_)));
+        let patience = Patience { hedge_after: wait + HEDGE_AFTER, give_up_after: wait + QUERY_PATIENCE, needs_quorum };
         self.call(patience, |channel| {
-            let request = request.clone();
+            let request = on_behalf(request.caller.as_ref(), request.clone());
             async move {
                 let mut pieces = client(channel).query(request).await?.into_inner();
                 let first = pieces.message().await?;
@@ -135,6 +143,9 @@ impl Replicas {
     }
 
     /// Goes round the replicas, with at most one attempt in flight on each. The first answer wins.
+    ///
+    /// Asking a second replica would only add to an overload, so a busy replica is waited for, and
+    /// its pushback is not taken elsewhere.
     async fn call<T, F>(&self, patience: Patience, attempt: impl Fn(Channel) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
@@ -154,8 +165,19 @@ impl Replicas {
                         }
                         next_attempt = next_attempt.min(Instant::now() + self.backoff(started.elapsed()));
                     }
+                    Err(status) if let Some(pushback) = Pushback::from_status(&status) => {
+                        if in_flight.is_empty() {
+                            return Err(Pushback { in_doubt: attempts.may_have_arrived, ..pushback }.into());
+                        }
+                        attempts.failed(replica, &status);
+                        next_attempt = next_attempt.max(Instant::now() + pushback.pause);
+                    }
                     answer => {
-                        self.shared.lock().preferred = Some(replica);
+                        let mut shared = self.shared.lock();
+                        if patience.needs_quorum && answer.is_ok() {
+                            shared.served.insert(replica.clone(), Instant::now());
+                        }
+                        shared.preferred = Some(replica);
                         return answer;
                     }
                 },
@@ -164,6 +186,11 @@ impl Replicas {
                 }
                 // A timer would round even the first attempt up to the next millisecond.
                 () = async { if next_attempt > started { sleep_until(next_attempt).await } } => {
+                    let trusted_until = self.last_served(attempts.awaited()).map(|served| served + HEDGE_AFTER);
+                    if let Some(later) = trusted_until.filter(|&until| until > Instant::now()) {
+                        next_attempt = later;
+                        continue;
+                    }
                     if let Some((replica, channel)) = attempts.begin(self.channels()) {
                         in_flight.push(attempt(channel).map(|result| (replica, result)));
                     }
@@ -171,6 +198,11 @@ impl Replicas {
                 }
             }
         }
+    }
+
+    fn last_served<'a>(&self, replicas: impl Iterator<Item = &'a ReplicaAddress>) -> Option<Instant> {
+        let shared = self.shared.lock();
+        replicas.filter_map(|replica| shared.served.get(replica).copied()).max()
     }
 
     /// A small share of the time waited so far, so it adds little to a failover and still spares
@@ -212,6 +244,10 @@ impl Attempts {
         let attempt = self.by_replica.entry(replica.clone()).or_default();
         (attempt.number, attempt.in_flight) = (self.count, true);
         Some((replica, channel))
+    }
+
+    fn awaited(&self) -> impl Iterator<Item = &ReplicaAddress> {
+        self.by_replica.iter().filter(|(_, attempt)| attempt.in_flight).map(|(replica, _)| replica)
     }
 
     fn failed(&mut self, replica: ReplicaAddress, status: &Status) {

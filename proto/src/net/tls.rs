@@ -1,26 +1,24 @@
-//! Mutual TLS over a byte stream, giving a connection that knows who is at its other end.
+//! Mutual TLS over a byte stream, with a cause for each refusal.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::io;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
-use tonic::transport::server::Connected;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{BoxIo, Certificate, Identity, Listener, Network, Peer, Role};
+use super::{BoxIo, Connection, Identity, Listener, Network, Role};
 
 /// The DNS name in every controller's certificate, and in no other.
 pub(super) const CONTROLLER_DOMAIN: &str = "controller.muster.invalid";
 /// In TLS 1.3 a client finishes before the server has judged its certificate. Waiting for this byte
 /// makes a refusal an error of `connect`, with its cause, instead of a broken stream later.
 const WELCOME: u8 = 1;
+const REVOKED: u8 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONCURRENT_HANDSHAKES: usize = 4096;
@@ -31,7 +29,7 @@ const CONCURRENT_HANDSHAKES: usize = 4096;
 pub struct CertificateProblem(String);
 
 impl CertificateProblem {
-    fn error(cause: String) -> io::Error {
+    pub(super) fn error(cause: String) -> io::Error {
         io::Error::new(io::ErrorKind::PermissionDenied, Self(cause))
     }
 
@@ -39,27 +37,6 @@ impl CertificateProblem {
     pub fn find<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Self> {
         std::iter::successors(Some(error), |error| error.source())
             .find_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
-    }
-}
-
-/// An authenticated stream. Under tonic, each request carries its [`Peer`] as an extension.
-pub struct Connection {
-    stream: TlsStream<BoxIo>,
-    peer: Peer,
-}
-
-impl Connection {
-    fn new(stream: TlsStream<BoxIo>) -> io::Result<Self> {
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let peer = certificate
-            .and_then(|der| Certificate::from_der(der)?.peer)
-            .ok_or_else(|| CertificateProblem::error("its certificate names no role".into()))?;
-        Ok(Self { stream, peer })
-    }
-
-    /// Who is at the other end.
-    pub fn peer(&self) -> &Peer {
-        &self.peer
     }
 }
 
@@ -73,15 +50,17 @@ pub async fn connect(
     let attempt = async {
         let domain = ServerName::try_from(CONTROLLER_DOMAIN).map_err(io::Error::other)?;
         let io = network.connect(address).await?;
-        let stream = TlsConnector::from(identity.client.clone()).connect(domain, io).await?;
-        let mut connection = Connection::new(stream.into())?;
+        let stream = TlsConnector::from(identity.current().client.clone()).connect(domain, io).await?;
+        let mut connection = Connection::new(stream.into(), identity)?;
         let peer = connection.peer();
         if peer.role != Role::Controller || peer.name != controller {
             let cause = format!("its certificate is for {peer}, not for controller {controller}");
             return Err(CertificateProblem::error(cause));
         }
+        connection.check_revocation()?;
         match connection.read_u8().await? {
             WELCOME => Ok(connection),
+            REVOKED => Err(CertificateProblem::error("it refused our certificate as revoked".into())),
             _ => Err(io::Error::other("it speaks another version of the protocol")),
         }
     };
@@ -90,20 +69,22 @@ pub async fn connect(
 
 /// The connections that complete a handshake, in any role. A slow or bad one delays no other.
 pub fn accept(listener: Listener, identity: &Identity) -> BoxStream<'static, Connection> {
-    let acceptor = TlsAcceptor::from(identity.server.clone());
+    let identity = identity.clone();
     listener
-        .map(move |io| tokio::spawn(welcome(acceptor.clone(), io)))
+        .map(move |io| tokio::spawn(welcome(identity.clone(), io)))
         .buffer_unordered(CONCURRENT_HANDSHAKES)
         .filter_map(|handshake| async { handshake.ok().flatten() })
         .boxed()
 }
 
-async fn welcome(acceptor: TlsAcceptor, io: BoxIo) -> Option<Connection> {
+async fn welcome(identity: Identity, io: BoxIo) -> Option<Connection> {
     let handshake = async {
-        let mut connection = Connection::new(acceptor.accept(io).await?.into())?;
-        connection.write_u8(WELCOME).await?;
+        let acceptor = TlsAcceptor::from(identity.current().server.clone());
+        let mut connection = Connection::new(acceptor.accept(io).await?.into(), &identity)?;
+        let standing = connection.check_revocation();
+        connection.write_u8(if standing.is_ok() { WELCOME } else { REVOKED }).await?;
         connection.flush().await?;
-        Ok(connection)
+        standing.map(|()| connection)
     };
     let result = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.map_err(name_cause);
     result
@@ -152,44 +133,4 @@ pub(super) fn explain(error: &rustls::Error) -> String {
         _ => return error.to_string(),
     };
     text.into()
-}
-
-impl Connected for Connection {
-    type ConnectInfo = Peer;
-
-    fn connect_info(&self) -> Peer {
-        self.peer.clone()
-    }
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
 }

@@ -11,9 +11,10 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::Memory;
-use crate::net::identity::{provider, roots};
+use crate::net::identity::{Checked, provider, roots};
 use crate::net::{
-    Authority, CertificateProblem, Credentials, Identity, IdentityError, Network, Peer, Role, accept, connect,
+    Authority, Certificate, CertificateProblem, Credentials, Identity, IdentityError, Network, Peer, Revocations, Role,
+    accept, connect,
 };
 
 /// A listener at `head:1`, and the peers that it has let in.
@@ -88,14 +89,39 @@ async fn a_server_refuses_a_foreign_or_missing_certificate() {
 
     let mut foreign = credentials(&Authority::create("other").unwrap());
     foreign.ca += &credentials(&ca).ca;
-    let mut client = Identity::new(&foreign).unwrap();
+    let client = Identity::new(&foreign).unwrap();
     assert_eq!(server.refusal(&client).await, "it refused our certificate as signed by another CA");
 
     let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let config = config.unwrap().with_root_certificates(roots(&foreign.ca).unwrap());
-    client.client = Arc::new(config.with_no_client_auth());
+    client.adopt(Checked { client: Arc::new(config.with_no_client_auth()), ..client.check(&foreign).unwrap() });
     assert_eq!(server.refusal(&client).await, "it refused our certificate (CertificateRequired)");
     assert!(server.admitted.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revocation_covers_renewals_and_nothing_issued_later() {
+    let ca = authority();
+    let (head, first) = (ca.issue(Role::Controller, "head").unwrap(), credentials(&ca));
+    let node = Identity::new(&first).unwrap();
+    let old = Certificate { issued: 1_000_000_000, ..node.current().certificate.clone() };
+    let renewed = Credentials { certificate: ca.renew(&old, old.lifetime()).unwrap(), ..first };
+    let renewed = Identity::new(&renewed).unwrap();
+    assert_eq!(renewed.current().certificate.lifetime(), Authority::DAY);
+    let mut server = Listening::new(&head).await;
+
+    let revoke = |until| head.distrust(Revocations([(node.peer().clone(), until)].into()));
+    revoke(old.issued - 1);
+    connect(&*server.network, &renewed, "head:1", "head").await.unwrap();
+    revoke(old.issued);
+    assert_eq!(server.refusal(&renewed).await, "it refused our certificate as revoked");
+    connect(&*server.network, &node, "head:1", "head").await.unwrap();
+
+    // Backdating does not count as an earlier issue.
+    revoke(node.current().certificate.issued - 1);
+    connect(&*server.network, &node, "head:1", "head").await.unwrap();
+    node.distrust(Revocations([(head.peer().clone(), i64::MAX)].into()));
+    assert_eq!(server.refusal(&node).await, "the certificate of controller head is revoked");
 }
 
 #[test]

@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep};
 use tonic::{Code, Request, Response, Status};
 
 use super::Memory;
-use crate::net::{Authority, Network, Peer, Pieces, ReplicaAddress, Replicas, Role, accept, server};
+use crate::net::admission::Pushback;
+use crate::net::{Authority, Certificate, Network, Pieces, ReplicaAddress, Replicas, Role, accept, server};
 use crate::pb::muster_server::{Muster, MusterServer};
 use crate::pb::{self, query_request::Query};
 
@@ -22,6 +23,7 @@ enum Script {
     AnswerAfter(Duration),
     FailUntil(Instant),
     Fail(Code),
+    PushBack,
     /// A query's stream fails after this many pieces.
     BreakAfter(usize),
 }
@@ -47,6 +49,7 @@ impl Scripted {
                 return Err(Status::unavailable("no leader"));
             }
             Script::Fail(code) => return Err(Status::new(code, "scripted")),
+            Script::PushBack => return Err(Pushback { pause: SECOND, in_doubt: false }.into()),
             Script::FailUntil(_) | Script::BreakAfter(_) => {}
         }
         Ok(())
@@ -58,7 +61,7 @@ impl Muster for Scripted {
     type QueryStream = Pieces;
 
     async fn change(&self, request: Request<pb::ChangeRequest>) -> Result<Response<pb::Outcome>, Status> {
-        let notes = vec![request.extensions().get::<Peer>().unwrap().to_string()];
+        let notes = vec![request.extensions().get::<Arc<Certificate>>().unwrap().peer.as_ref().unwrap().to_string()];
         self.play(request.into_inner().request_id).await?;
         Ok(Response::new(pb::Outcome { job_id: self.number, notes, ..Default::default() }))
     }
@@ -229,4 +232,26 @@ async fn unread_answers_do_not_hold_up_other_calls() {
         sleep(SECOND).await;
     }
     bench.change().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pushback_is_not_taken_to_another_replica() {
+    for (first, in_doubt, asked) in [(Script::PushBack, false, 1), (Script::Fail(Code::Unavailable), true, 2)] {
+        let bench = Bench::new(&[Some(first), Some(Script::PushBack), Some(ANSWER)]).await;
+        let pushback = Pushback::from_status(&bench.change().await.unwrap_err());
+        assert_eq!((pushback, bench.asked().len()), (Some(Pushback { pause: SECOND, in_doubt }), asked));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_replica_that_keeps_answering_is_not_hedged() {
+    let bench = Bench::new(&[Some(Script::AnswerAfter(3 * SECOND)), Some(FREEZE)]).await;
+    let calls = (0..20).map(async |number| {
+        sleep(number * SECOND / 2).await;
+        bench.change().await.unwrap()
+    });
+    futures_util::future::join_all(calls).await;
+    // Those whose second ran out before the first answer of all.
+    let hedged = bench.asked().iter().filter(|&&replica| replica == 1).count();
+    assert!((4..=5).contains(&hedged), "{hedged}");
 }

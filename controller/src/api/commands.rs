@@ -1,0 +1,99 @@
+//! The commands' API, and how much of it a replica works on at once. Agents' links, other replicas
+//! and Raft pass none of these gates.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use muster_proto::net::admission::{Capacity, Gate, Intake, Pass, stated_user};
+use muster_proto::net::{Peer, Role};
+use muster_proto::pb::muster_server::Muster;
+use muster_proto::pb::{self, query_request::Query};
+use tonic::{Request, Response};
+
+use super::change::Attempt;
+use super::{Pieces, peer, query};
+use crate::context::Context;
+
+/// Enough to fill a log entry, and so few bytes that the log never keeps a heartbeat waiting.
+const CHANGES: Capacity = Capacity { requests: 256, bytes: 32 << 20 };
+/// Counted until the answer has been read.
+const QUERIES: Capacity = Capacity { requests: 256, bytes: 32 << 20 };
+/// Queries that walk the queue or the nodes, counted only while a piece is being made.
+const LISTINGS: Capacity = Capacity::of(16);
+/// The submit policy's workers serve in order of arrival, so few may wait there.
+const POLICY_CALLS: Capacity = Capacity::of(8);
+
+pub(super) struct Commands {
+    context: Arc<Context>,
+    listings: Gate,
+    policy_calls: Gate,
+}
+
+impl Commands {
+    pub fn service(context: Arc<Context>) -> Intake<Self> {
+        let commands = Self { context, listings: Gate::new(LISTINGS), policy_calls: Gate::new(POLICY_CALLS) };
+        Intake::new(commands, CHANGES, QUERIES, stated_user)
+    }
+
+    async fn list(&self, caller: pb::Caller, stale: bool, query: Option<Query>) -> tonic::Result<Pieces> {
+        // Waiting for a leader is no work, and must not keep stale listings out.
+        if !stale && !self.context.replica.status().in_touch {
+            self.context.current().await?;
+        }
+        let (gate, user) = (self.listings.clone(), uid(&caller));
+        let turn = gate.enter(user, 0).await?;
+        let pieces = query::answer(self.context.clone(), caller, stale, query).await?;
+        drop(turn);
+        let in_turns = stream::unfold((gate, pieces), move |(gate, mut pieces)| async move {
+            let _turn = gate.resume(user).await;
+            Some((pieces.next().await?, (gate, pieces)))
+        });
+        Ok(in_turns.boxed())
+    }
+}
+
+pub(super) fn uid(caller: &pb::Caller) -> u32 {
+    caller.user.as_ref().map_or(u32::MAX, |user| user.uid)
+}
+
+/// The caller as `agent` vouches for it. Only the certificate says what kind of agent that is.
+fn vouched(agent: &Peer, caller: Option<pb::Caller>) -> pb::Caller {
+    pb::Caller { via_node: (agent.role == Role::Node).then(|| agent.name.clone()), ..caller.unwrap_or_default() }
+}
+
+fn is_listing(query: &Query) -> bool {
+    match query {
+        Query::Jobs(_) | Query::Why(_) | Query::Trial(_) | Query::ConfigEffect(_) => true,
+        // An agent looks up its own node before its first report.
+        Query::Nodes(named) => named.names.len() != 1,
+        _ => false,
+    }
+}
+
+#[tonic::async_trait]
+impl Muster for Commands {
+    type QueryStream = Pieces;
+
+    async fn change(&self, mut request: Request<pb::ChangeRequest>) -> tonic::Result<Response<pb::Outcome>> {
+        let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
+        let caller = vouched(&agent, request.caller);
+        let attempt = Attempt { context: &self.context, policy_calls: &self.policy_calls, pass, agent, caller };
+        attempt.make(request.request_id, request.change).await.map(Response::new)
+    }
+
+    async fn query(&self, mut request: Request<pb::QueryRequest>) -> tonic::Result<Response<Pieces>> {
+        let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
+        let pb::QueryRequest { caller, stale, query } = request;
+        let caller = vouched(&agent, caller);
+        let pieces = if query.as_ref().is_some_and(is_listing) {
+            self.list(caller, stale, query).await?
+        } else if let Some(Query::End(_)) = query {
+            // It sleeps until the job ends.
+            drop(pass);
+            return query::answer(self.context.clone(), caller, stale, query).await.map(Response::new);
+        } else {
+            query::answer(self.context.clone(), caller, stale, query).await?
+        };
+        Ok(Response::new(pass.keep_for(pieces)))
+    }
+}
