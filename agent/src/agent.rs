@@ -10,7 +10,7 @@ use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::query_request::Query;
 use muster_proto::pb::{self, NodeConfig, NodeReport, NodeSettings, RunReports};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
 use tonic::Status;
 
 use crate::host::{Host, HostEvent};
@@ -19,7 +19,7 @@ use crate::reconcile::{Action, Reconciler};
 
 const RESEND_INTERVAL: Duration = Duration::from_secs(3);
 /// Between a login agent's looks at the list of replicas, and after one that failed.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 const REFRESH_RETRY: Duration = Duration::from_secs(1);
 
 /// A query for the agent's own use. Root may read the cluster's description under either role.
@@ -57,7 +57,13 @@ impl Agent {
 
     /// Vouches for `caller`, whoever the request names.
     pub async fn change(&self, caller: pb::Caller, request: pb::ChangeRequest) -> Result<pb::Outcome, Status> {
-        self.replicas.change(pb::ChangeRequest { caller: Some(caller), ..request }).await
+        let is_of_cluster = matches!(request.change, Some(pb::change_request::Change::Cluster(_)));
+        let outcome = self.replicas.change(pb::ChangeRequest { caller: Some(caller), ..request }).await?;
+        if is_of_cluster && outcome.refusal.is_none() {
+            // The next command may remove every replica that was known until now.
+            timeout(REFRESH_RETRY, self.refresh()).await.ok();
+        }
+        Ok(outcome)
     }
 
     /// Vouches for `caller`, whoever the request names.
@@ -68,13 +74,18 @@ impl Agent {
     /// Follows the committed list of replicas until it is dropped. A node gets that list on its link.
     pub async fn run_login(&self) -> Infallible {
         loop {
-            let committed = self.committed_replicas().await.filter(|replicas| !replicas.is_empty());
-            if let Some(replicas) = &committed {
-                self.replicas.replace(replicas.iter().map(ReplicaAddress::from));
-                tracing::debug!(replicas = replicas.len(), "following the committed list of replicas");
-            }
-            sleep(if committed.is_some() { REFRESH_INTERVAL } else { REFRESH_RETRY }).await;
+            sleep(if self.refresh().await { REFRESH_INTERVAL } else { REFRESH_RETRY }).await;
         }
+    }
+
+    /// Says whether it got the list.
+    async fn refresh(&self) -> bool {
+        let committed = self.committed_replicas().await.filter(|replicas| !replicas.is_empty());
+        if let Some(replicas) = &committed {
+            self.replicas.replace(replicas.iter().map(ReplicaAddress::from));
+            tracing::debug!(replicas = replicas.len(), "following the committed list of replicas");
+        }
+        committed.is_some()
     }
 
     async fn committed_replicas(&self) -> Option<Vec<pb::ControllerConfig>> {
@@ -85,10 +96,12 @@ impl Agent {
     /// Runs this node's jobs on `host` until it is dropped.
     pub async fn run_node(&self, host: impl Host) -> Infallible {
         let (events, inbox) = mpsc::channel(1);
-        let link = Link::new(self.network.clone(), self.identity.clone(), self.replicas.clone(), self.seed);
+        let node = Node::new(host);
+        let epoch = node.reconciler.epoch();
+        let link = Link::new(self.network.clone(), self.identity.clone(), self.replicas.clone(), epoch, self.seed);
         tokio::select! {
             never = link.run(events) => never,
-            never = Node::new(host).run(inbox) => never,
+            never = node.run(inbox) => never,
         }
     }
 }

@@ -23,10 +23,8 @@ pub trait Host: Send + 'static {
     fn load(&mut self) -> NodeLoad;
 
     /// Milliseconds on the clock that leases run on, which never stops or goes back within a boot.
-    /// A host that keeps none gets no lease.
-    fn clock(&mut self) -> u64 {
-        0
-    }
+    /// It is above 0.
+    fn clock(&mut self) -> u64;
 
     /// Called once, first. Lists the runs on record, each of which then ends in `Done` as a spawned
     /// one does: with `NODE_FAILURE` if it has neither a supervisor nor a result.

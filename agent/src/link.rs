@@ -82,6 +82,8 @@ pub struct Link {
     heartbeat: Duration,
     silence: Duration,
     has_settings: bool,
+    /// A replica of an earlier one belongs to the cluster that a restore has replaced.
+    epoch: u32,
     patience: Duration,
     /// The start of the current outage.
     last_heard: Instant,
@@ -89,7 +91,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(network: Arc<dyn Network>, identity: Identity, replicas: Replicas, seed: u64) -> Self {
+    pub fn new(network: Arc<dyn Network>, identity: Identity, replicas: Replicas, epoch: u32, seed: u64) -> Self {
         Self {
             network,
             identity,
@@ -98,6 +100,7 @@ impl Link {
             heartbeat: DEFAULT_HEARTBEAT,
             silence: LONGEST_SILENCE,
             has_settings: false,
+            epoch,
             patience: ASSIGNMENT_PATIENCE,
             last_heard: Instant::now(),
             complained: None,
@@ -155,6 +158,8 @@ impl Link {
         });
         let first = first.await.inspect_err(|_| self.patience = MOST_PATIENCE.min(self.patience + ASSIGNMENT_PATIENCE));
         let (mut assignment, mut stream) = first.context("it sent no assignment")??;
+        anyhow::ensure!(assignment.epoch >= self.epoch, "it is from before the cluster was restored");
+        self.epoch = assignment.epoch;
         tracing::info!("attached to {}", replica.name);
         (self.patience, self.complained) = (ASSIGNMENT_PATIENCE, None);
         loop {

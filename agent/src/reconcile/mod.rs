@@ -13,10 +13,10 @@ mod tests;
 use std::collections::BTreeMap;
 
 use muster_proto::pb::run_report::Kind;
-use muster_proto::pb::{Assignment, Launch, NodeSettings, RunDone, RunId, RunOrder, RunReport};
+use muster_proto::pb::{Assignment, EndCause, Launch, NodeSettings, RunDone, RunId, RunOrder, RunReport};
 
 use crate::host::HostEvent;
-use crate::run::{Control, RunSpec};
+use crate::run::{Control, RunSpec, done};
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
@@ -63,9 +63,10 @@ pub struct Reconciler {
 
 impl Reconciler {
     pub fn new(incarnation: String, adopted: impl IntoIterator<Item = RunId>) -> Self {
+        let runs: BTreeMap<_, _> = adopted.into_iter().map(|id| (id, Phase::STARTED)).collect();
         Self {
             incarnation,
-            version: (0, 0),
+            version: (runs.keys().map(|id| id.epoch).max().unwrap_or(0), 0),
             displaced: None,
             has_claimed: false,
             confirmed: 0,
@@ -73,9 +74,14 @@ impl Reconciler {
             settings: NodeSettings::default(),
             orders: None,
             launches: BTreeMap::new(),
-            runs: adopted.into_iter().map(|id| (id, Phase::STARTED)).collect(),
+            runs,
             sent: BTreeMap::new(),
         }
+    }
+
+    /// The cluster is known to have reached this epoch.
+    pub fn epoch(&self) -> u32 {
+        self.version.0
     }
 
     /// Call it with the host's clock before each of the others.
@@ -194,7 +200,7 @@ impl Reconciler {
             Control { order: order.clone(), kill_wait: self.settings.kill_wait, kill: false, lease_ends }
         };
         match self.runs.get_mut(&id) {
-            None if may_start => {
+            None if may_start && id.epoch >= self.version.0 => {
                 // Large launches follow in later assignments.
                 let Some(launch) = self.launches.remove(&id) else {
                     return;
@@ -222,6 +228,11 @@ impl Reconciler {
             Some(Phase::Done(done)) => return Some(Kind::Done(done.clone())),
             Some(Phase::Live { suspended, .. }) => *suspended == order.suspension,
             _ if order.stop.is_some() => return Some(Kind::Done(RunDone::default())),
+            // A restored state may list a run that this node has finished and forgotten.
+            None if order.batch && id.epoch < self.version.0 => {
+                let detail = "its outcome was lost when the cluster was restored";
+                return Some(Kind::Done(done(EndCause::NodeFailure, detail)));
+            }
             _ => order.batch,
         };
         let unconfirmed = order.suspension != 0 && !order.suspension_confirmed;

@@ -90,8 +90,16 @@ fn a_launch_may_follow_its_order() {
 fn a_new_epoch_outranks_any_version() {
     let mut agent = agent(&[]);
     expect(agent.assigned(set(50, [])), "");
-    expect(agent.assigned(Assignment { epoch: 2, ..set(1, [new(7)]) }), "record 7");
+    let order = RunOrder { id: Some(RunId { epoch: 2, ..id(7) }), ..new(7) };
+    expect(agent.assigned(Assignment { epoch: 2, ..set(1, [order]) }), "record 7");
     expect(agent.assigned(set(51, [new(8)])), "");
+}
+
+#[test]
+fn a_run_of_an_earlier_epoch_is_adopted_or_lost_but_never_started() {
+    let mut agent = agent(&[6]);
+    expect(agent.assigned(Assignment { epoch: 0, ..set(99, []) }), "");
+    expect(agent.assigned(Assignment { epoch: 2, ..set(1, [new(6), new(7)]) }), "control 6, report 7 NodeFailure");
 }
 
 #[test]

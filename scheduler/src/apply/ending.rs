@@ -53,8 +53,10 @@ impl Machine {
             }
             None => {
                 let never_ran = cause == EndCause::NodeCannotLaunch;
+                // A run from before a restore may have completed since, and must not run twice.
+                let is_restored = job.run_id().is_some_and(|run| run.epoch < self.state.cluster.epoch);
                 let ending = pb::Ending {
-                    requeue: never_ran || self.may_requeue(&job),
+                    requeue: !is_restored && (never_ran || self.may_requeue(&job)),
                     node: node.to_owned(),
                     detail: done.detail,
                     ..self.ending(if never_ran { cause } else { EndCause::NodeFailure })
