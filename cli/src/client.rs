@@ -185,7 +185,9 @@ impl Client {
         NOTICE.call_once(|| {
             let called = std::env::args_os().next().unwrap_or_default();
             let program = Path::new(&called).file_name().unwrap_or("muster".as_ref());
-            eprintln!("{}: the controller is busy; retrying", program.display());
+            // In one write, since a flood's commands often share a standard error.
+            let line = format!("{}: the controller is busy; retrying\n", program.display());
+            eprint!("{line}");
         });
         std::thread::sleep(pause);
         true
