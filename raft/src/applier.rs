@@ -16,6 +16,7 @@ use crate::machine::{BoxError, StateMachine, StateView};
 use crate::runtime::blocking;
 use crate::snapshot::{Outgoing, SnapshotData};
 use crate::state::{Applied, State};
+use crate::status::Role;
 use crate::store::synced;
 use crate::types::{Entry, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
 
@@ -49,7 +50,16 @@ impl Applier {
         let (context, applied) = (&self.context, self.state.applied());
         context.witness.raise_own(0, applied.index());
         context.hearsay.lock().note_digest(applied.index(), applied.digest);
-        context.status.send_modify(|status| status.applied = applied.index());
+        context.status.send_modify(|status| {
+            status.applied = applied.index();
+            // The monitor may be a moment behind, and whoever sees this entry must not trust an older term.
+            if let Some(term) = applied.last.map(|last| last.leader_id.term).filter(|&term| term > status.term) {
+                (status.term, status.leader, status.leading) = (term, None, false);
+                if status.role == Role::Leader {
+                    status.role = Role::Follower;
+                }
+            }
+        });
         if applied.removed.contains(&context.identity.member) {
             context.fail(Failure::Removed);
         }

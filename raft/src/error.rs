@@ -52,7 +52,7 @@ pub enum StartError {
     /// The store is damaged, or remembers why it must not be used again.
     #[error(transparent)]
     Failed(#[from] Failure),
-    #[error("cannot use the store: {0}")]
+    #[error("cannot use the store: {0}; if the disk is full, make room and start this replica again")]
     Store(io::Error),
 }
 

@@ -8,8 +8,6 @@ use crate::wire::{Retirement, retirement::Cause};
 
 const RETIRED_KEY: &[u8] = b"retired";
 
-const REPLACE: &str = "move its state directory aside, start it again and run `muster cluster replace`";
-
 /// Why a replica stopped, or will not start. The first three are final: the store remembers them,
 /// and only [`recover`](crate::recover) will read it again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,13 +16,13 @@ pub enum Failure {
     Removed,
     #[error(
         "the store lacks log entries or votes that this replica has acknowledged, so it was cut short or put back \
-         from an old copy, and cannot safely vote again; {REPLACE}"
+         from an old copy, and cannot safely vote again; the replica must be replaced"
     )]
     RolledBack,
-    #[error("the store is damaged ({0}); {REPLACE}")]
+    #[error("the store is damaged ({0}); the replica must be replaced")]
     Damaged(String),
     /// Nothing acknowledged is lost, so the store may be used again.
-    #[error("the disk is full or failing ({0}); make room and start this replica again, or else {REPLACE}")]
+    #[error("the disk is full or failing ({0}); make room and start this replica again, or else replace it")]
     Disk(String),
     #[error("{0}")]
     Internal(String),

@@ -56,6 +56,10 @@ fn refresh(raft: &Raft, context: &Context, metrics: &Metrics) -> bool {
 
     let next = status_of(context, metrics, in_touch);
     context.status.send_if_modified(|status| {
+        // The applier has seen a later term than these metrics.
+        if next.term < status.term {
+            return false;
+        }
         let next = Status { applied: status.applied, ..next };
         if next.leader != status.leader {
             let leader = next.leader.as_deref().unwrap_or("none");
@@ -75,7 +79,7 @@ fn refresh(raft: &Raft, context: &Context, metrics: &Metrics) -> bool {
 fn note_quorum(context: &Context, metrics: &Metrics) {
     let just_elected = {
         let status = context.status.borrow();
-        (status.role, status.term) != (Role::Leader, metrics.current_term)
+        status.term <= metrics.current_term && (status.role, status.term) != (Role::Leader, metrics.current_term)
     };
     let mut voters = metrics.membership_config.voter_ids();
     if just_elected || voters.all(|id| id == metrics.id) {

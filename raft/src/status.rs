@@ -22,6 +22,7 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     pub role: Role,
+    /// Never below that of the entry at `applied`.
     pub term: u64,
     /// The leader's name, while this replica is in touch with it.
     pub leader: Option<String>,
@@ -54,16 +55,13 @@ pub enum Waiting {
          waiting for {}", .missing.join(", ")
     )]
     Founders { missing: Vec<String> },
-    #[error("the store is empty, and this replica is not a member; waiting for `muster cluster add`")]
+    #[error("the store is empty, and this replica is not a member; waiting to be added")]
     Admission,
-    #[error(
-        "the store is empty, but the cluster knows this replica with one, so it must be replaced; waiting for \
-         `muster cluster replace`"
-    )]
+    #[error("the store is empty, but the cluster knows this replica with one; waiting to be replaced")]
     Replacement,
     #[error(
         "{by} belongs to another cluster; if that was restored or recovered from this one, move this replica's \
-         state directory aside, start it again and run `muster cluster add`"
+         state directory aside, start it again and add it"
     )]
     ShutOut { by: String },
 }

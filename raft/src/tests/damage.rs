@@ -73,7 +73,7 @@ async fn a_leader_stops_rather_than_send_a_damaged_log_or_snapshot() {
 
         let failure = eventually("it stops", || cluster.replica(leader).failure()).await;
         assert!(matches!(&failure, Failure::Damaged(why) if why.contains(expected)), "{failure}");
-        assert!(failure.to_string().contains("muster cluster replace"));
+        assert!(failure.to_string().contains("must be replaced"));
         cluster.assert_stays_stopped(leader, failure).await;
         cluster.assert_agreement().await;
         assert_eq!(cluster.value(lagging, "a").unwrap(), "precious");
@@ -162,7 +162,7 @@ fn assert_damaged(dir: &Path, case: &str) {
     for _ in 0..2 {
         let error = RocksStore::open(dir).err().unwrap_or_else(|| panic!("{case} went unnoticed"));
         assert!(matches!(Failure::from(&error), Failure::Damaged(_)), "{case}: {error}");
-        assert!(error.to_string().contains("muster cluster replace"));
+        assert!(error.to_string().contains("must be replaced"));
     }
 }
 
