@@ -30,6 +30,12 @@ impl Archive {
         self.message(&keys::config(version))
     }
 
+    /// The outcome of a request that is still remembered.
+    pub fn outcome(&self, uid: u32, request_id: &[u8]) -> Result<Option<pb::Outcome>, Status> {
+        let record: Option<pb::RequestRecord> = self.message(&keys::request(uid, request_id))?;
+        record.map(|record| pb::Outcome::decode(record.outcome)).transpose().map_err(unreadable)
+    }
+
     /// Oldest first, without their files and sites.
     pub fn config_history(&self) -> Result<Vec<pb::ConfigVersion>, Status> {
         let versions = self.0.scan(keys::CONFIGS).map(|record| {
@@ -46,7 +52,7 @@ impl Archive {
 }
 
 /// Unavailable, since another replica's store may be sound.
-fn unreadable(error: impl Display) -> Status {
+pub(crate) fn unreadable(error: impl Display) -> Status {
     tracing::error!("cannot read the store: {error}");
     Status::unavailable(format!("this replica cannot read its store: {error}"))
 }

@@ -17,6 +17,7 @@ use crate::clock::ClusterClock;
 use crate::feed::{Feed, Snapshot};
 use crate::leader::Term;
 use crate::link::Hub;
+use crate::membership::Underway;
 use crate::peers::Peers;
 use crate::policy::Policy;
 
@@ -29,12 +30,15 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 pub(crate) struct Context {
     /// This replica, as its own files describe it.
     pub own: pb::ControllerConfig,
+    /// The highest that this replica supports.
+    pub feature_level: u32,
     pub replica: Replica,
     pub feed: Arc<Feed>,
     pub hub: Arc<Hub>,
     pub peers: Peers,
     pub clock: ClusterClock,
     pub policy: Policy,
+    pub underway: Underway,
     /// Set while this replica leads.
     pub term: watch::Sender<Option<Arc<Term>>>,
 }

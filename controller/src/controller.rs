@@ -9,8 +9,10 @@ use futures_util::StreamExt;
 use futures_util::future::ready;
 use muster_proto::net::{self, Identity, Network, Role, host_port};
 use muster_proto::pb;
-use muster_raft::{BoxIo, Member, Replica, Settings, StartError, Store};
+use muster_raft::{BoxIo, Replica, Settings, StartError, Store};
+use muster_scheduler::FEATURE_LEVEL;
 use muster_slurm::conf;
+use prost::Message;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -21,9 +23,9 @@ use crate::context::Context;
 use crate::feed::Feed;
 use crate::link::{self, Hub};
 use crate::machine::Replicated;
-use crate::peers::{Dialer, Peers};
+use crate::peers::{Dialer, Peers, member};
 use crate::policy::Policy;
-use crate::{api, leader};
+use crate::{alarms, api, leader, membership};
 
 pub struct Seams {
     pub store: Arc<dyn Store>,
@@ -59,6 +61,7 @@ impl Setup {
             heartbeat_interval: millis(daemons.raft_heartbeat_ms),
             election_timeout_min: millis(daemons.raft_election_min_ms),
             election_timeout_max: millis(daemons.raft_election_max_ms),
+            feature_level: FEATURE_LEVEL,
             ..Settings::default()
         };
         Ok(Self { files, site, listen_host: None, raft })
@@ -70,8 +73,12 @@ impl Setup {
         if peer.role != Role::Controller {
             return Err(Error::NotAController(peer.clone()));
         }
-        let own = self.site.controllers.iter().find(|replica| replica.name == peer.name);
-        own.ok_or_else(|| Error::NotListed(peer.name.clone()))
+        self.named(&peer.name)
+    }
+
+    pub fn named(&self, name: &str) -> Result<&pb::ControllerConfig, Error> {
+        let own = self.site.controllers.iter().find(|replica| replica.name == name);
+        own.ok_or_else(|| Error::NotListed(name.to_owned()))
     }
 
     pub fn listen_address(&self, replica: &pb::ControllerConfig, port: u32) -> String {
@@ -84,7 +91,7 @@ impl Setup {
 pub enum Error {
     #[error("the certificate is that of {0}, not of a controller")]
     NotAController(net::Peer),
-    #[error("no SlurmctldHost line names {0}, whose certificate this is")]
+    #[error("no SlurmctldHost line names {0}")]
     NotListed(String),
     #[error("the submit policy cannot be used: {}", .0.details.join("; "))]
     Policy(pb::Refusal),
@@ -106,7 +113,7 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
     let own = setup.replica(&seams.identity)?.clone();
     let (feed, hub, failure) = (Arc::<Feed>::default(), Arc::<Hub>::default(), Arc::<OnceLock<_>>::default());
     let dialer = Dialer { network: seams.network, identity: seams.identity };
-    let machine = Replicated::new(feed.clone(), hub.clone(), failure.clone());
+    let machine = Replicated::new(feed.clone(), hub.clone(), failure.clone(), setup.raft.feature_level);
     let raft = start_raft(&setup, &own, seams.store, machine, dialer.clone());
     let raft = AbortOnDropHandle::new(seams.raft_runtime.spawn(raft)).await;
     let replica = raft.map_err(io::Error::other)??;
@@ -114,17 +121,19 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
     let listener = dialer.network.listen(&setup.listen_address(&own, own.port)).await?;
     let connections = net::accept(listener, &dialer.identity);
 
-    let stored = feed.latest();
-    let (replicas, first) = if stored.state.is_configured() {
-        (stored.state.site().config().controllers.clone(), None)
+    let listed = setup.site.controllers.clone();
+    let first = if feed.latest().state.is_configured() {
+        None
     } else {
         seams.policy.check(&setup.files, &setup.site).await.map_err(Error::Policy)?;
-        let replicas = setup.site.controllers.clone();
-        (replicas, Some(pb::Configure { files: Some(setup.files), site: Some(setup.site), force: false }))
+        Some(pb::Configure { files: Some(setup.files), site: Some(setup.site), force: false })
     };
+    let peers = Peers::new(dialer, replica.clone(), listed);
     let context = Arc::new(Context {
-        clock: ClusterClock::new(seams.clock, replicas.len(), feed.clone()),
-        peers: Peers::new(dialer, replicas),
+        clock: ClusterClock::new(seams.clock, peers.voters().len(), feed.clone()),
+        feature_level: setup.raft.feature_level,
+        underway: Default::default(),
+        peers,
         policy: seams.policy,
         term: watch::Sender::default(),
         own,
@@ -137,9 +146,9 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
     tasks.spawn(api::serve(context.clone(), connections));
     tasks.spawn(link::relay::run(context.clone()));
     tasks.spawn(leader::run(context.clone(), seams.planner_runtime, first));
-    for peer in context.peers.replicas.iter().filter(|peer| peer.name != context.own.name) {
-        tasks.spawn(clock::sample(context.clone(), peer.name.clone()));
-    }
+    tasks.spawn(clock::run(context.clone()));
+    tasks.spawn(membership::run(context.clone()));
+    tasks.spawn(alarms::log(context.clone()));
     Ok(Controller { context, failure, _tasks: tasks })
 }
 
@@ -151,12 +160,9 @@ fn start_raft(
     machine: Replicated,
     dialer: Dialer,
 ) -> impl Future<Output = Result<Replica, Error>> + use<> {
-    let member = |replica: &pb::ControllerConfig| Member {
-        name: replica.name.clone(),
-        address: host_port(&replica.host, replica.raft_port),
-    };
     let members: Vec<_> = setup.site.controllers.iter().map(member).collect();
-    let (name, address, settings) = (own.name.clone(), setup.listen_address(own, own.raft_port), setup.raft.clone());
+    let (name, address) = (own.name.clone(), setup.listen_address(own, own.raft_port));
+    let settings = Settings { member_data: own.encode_to_vec().into(), ..setup.raft.clone() };
     async move {
         let connections = net::accept(dialer.network.listen(&address).await?, &dialer.identity);
         let replicas = connections.filter_map(|connection| {
@@ -194,7 +200,7 @@ impl Controller {
 
     /// Hands the leadership over, if this replica has it, and stops writing to the store.
     pub async fn shutdown(&self) {
-        if self.context.peers.replicas.len() > 1
+        if self.context.peers.voters().len() > 1
             && let Err(error) = self.context.replica.transfer_leadership().await
         {
             tracing::warn!("cannot hand over the leadership: {error}");

@@ -1,16 +1,14 @@
 //! `muster-controller` as a process: its flags, files, threads and signals.
 
-use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Parser;
 use muster_proto::net::{Identity, Tcp};
-use muster_raft::RocksStore;
+use muster_raft::{Failure, StartError};
 use muster_slurm::conf;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -19,7 +17,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::policy::{self, Policy};
-use crate::{Seams, Setup, SystemClock, http, start};
+use crate::repair::{self, Repair};
+use crate::state_dir::{StateDir, open_store};
+use crate::{Error, Seams, Setup, SystemClock, http, start};
 
 /// One for consensus, and one to spare while the other applies an entry or shakes hands.
 const RAFT_THREADS: usize = 2;
@@ -30,34 +30,34 @@ const DEFAULT_LOG: &str = "info,openraft=off";
 #[command(name = "muster-controller", version)]
 struct Flags {
     /// Gives this replica its addresses, and a new cluster its first configuration
-    #[arg(long, value_name = "FILE", env = "SLURM_CONF", default_value = conf::DEFAULT_PATH)]
+    #[arg(long, global = true, value_name = "FILE", env = "SLURM_CONF", default_value = conf::DEFAULT_PATH)]
     conf: PathBuf,
     /// This replica's SlurmctldHost name, which its certificate must bear [default: the certificate's]
-    #[arg(long)]
+    #[arg(long, global = true)]
     name: Option<String>,
     /// Holds ca.pem, cert.pem and key.pem
-    #[arg(long, value_name = "DIR", default_value = "/etc/muster/controller-identity")]
+    #[arg(long, global = true, value_name = "DIR", default_value = "/etc/muster/controller-identity")]
     identity: PathBuf,
     /// Holds this replica's log and state, on a local disk [default: from slurm.conf]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR")]
     state: Option<PathBuf>,
     /// The address to listen on [default: that of its SlurmctldHost line]
     #[arg(long, value_name = "HOST")]
     listen: Option<String>,
+    #[command(subcommand)]
+    repair: Option<Repair>,
 }
 
 pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == policy::WORKER_ARGUMENT) {
         return policy::worker_main();
     }
-    let flags = Flags::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| DEFAULT_LOG.into()))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .init();
-    match run(flags) {
+    let mut flags = Flags::parse();
+    let result = match flags.repair.take() {
+        Some(repair) => run_repair(repair, flags),
+        None => run(flags),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("muster-controller: {error:#}");
@@ -66,7 +66,26 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn state_dir(given: Option<PathBuf>, setup: &Setup) -> PathBuf {
+    given.unwrap_or_else(|| setup.site.daemons.clone().unwrap_or_default().state_dir.into())
+}
+
+fn run_repair(repair: Repair, flags: Flags) -> anyhow::Result<()> {
+    let setup = Setup::new(conf::read_files(&flags.conf)?)?;
+    let own = match &flags.name {
+        Some(name) => setup.named(name)?,
+        None => setup.replica(&Identity::load(&flags.identity)?)?,
+    };
+    repair::run(repair, state_dir(flags.state, &setup), setup.site.cluster_name.clone(), own.clone())
+}
+
 fn run(flags: Flags) -> anyhow::Result<()> {
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| DEFAULT_LOG.into()))
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .init();
     let setup = Setup { listen_host: flags.listen, ..Setup::new(conf::read_files(&flags.conf)?)? };
     let identity = Identity::load(&flags.identity)?;
     let own = setup.replica(&identity)?;
@@ -83,9 +102,32 @@ fn run(flags: Flags) -> anyhow::Result<()> {
     // Each agent takes a file descriptor.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most).context("cannot raise the limit on open files")?;
-    let state = flags.state.unwrap_or_else(|| setup.site.daemons.clone().unwrap_or_default().state_dir.into());
-    let store = open_store(&state).with_context(|| format!("cannot open the state in {}", state.display()))?;
+    let state = StateDir::lock(state_dir(flags.state, &setup))?;
+    let name = own.name.clone();
+    run_replica(setup, identity, &state, &http_address).map_err(|error| {
+        if !is_of_store(&error) {
+            return error;
+        }
+        anyhow!(
+            "{error:#}. To replace it, move {} aside, start it again and run `muster cluster replace {name}`. If no \
+             majority of the replicas is sound, restore a backup or recover from a survivor",
+            state.path.display()
+        )
+    })
+}
 
+/// Whether a new store would help.
+fn is_of_store(error: &anyhow::Error) -> bool {
+    let failure = match error.downcast_ref() {
+        Some(Error::Raft(StartError::Store(_))) => return true,
+        Some(Error::Raft(StartError::Failed(failure))) => Some(failure),
+        _ => error.downcast_ref(),
+    };
+    matches!(failure, Some(Failure::Damaged(_) | Failure::RolledBack | Failure::Disk(_)))
+}
+
+fn run_replica(setup: Setup, identity: Identity, state: &StateDir, http_address: &str) -> anyhow::Result<()> {
+    let store = open_store(&state.store())?;
     let api = Builder::new_multi_thread().thread_name("api").enable_all().build()?;
     let (raft, planner) = (runtime("raft", RAFT_THREADS)?, runtime("planner", 1)?);
     let seams = Seams {
@@ -98,7 +140,7 @@ fn run(flags: Flags) -> anyhow::Result<()> {
         // Still this program after an upgrade has replaced its file.
         policy: Policy::new("/proc/self/exe".into()),
     };
-    let served = api.block_on(serve(setup, seams, &http_address));
+    let served = api.block_on(serve(setup, seams, http_address));
     // A planning pass is not worth waiting for.
     planner.shutdown_background();
     served
@@ -106,14 +148,6 @@ fn run(flags: Flags) -> anyhow::Result<()> {
 
 fn runtime(name: &str, threads: usize) -> io::Result<Runtime> {
     Builder::new_multi_thread().thread_name(name).worker_threads(threads).enable_all().build()
-}
-
-/// The store holds users' scripts and environments, so only its owner may enter.
-fn open_store(state: &Path) -> io::Result<RocksStore> {
-    let dir = state.join("store");
-    DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-    fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
-    RocksStore::open(dir)
 }
 
 async fn serve(setup: Setup, seams: Seams, http_address: &str) -> anyhow::Result<()> {
@@ -124,12 +158,16 @@ async fn serve(setup: Setup, seams: Seams, http_address: &str) -> anyhow::Result
     tracing::info!(name, version = env!("CARGO_PKG_VERSION"), "the replica has started");
     tokio::select! {
         _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        // For stopping all replicas at once, when a handover would only wait for a successor.
+        _ = interrupt.recv() => controller.replica().shutdown().await,
         _ = controller.stopped() => {}
         served = axum::serve(listener, http::routes(controller.clone())).into_future() => served?,
     }
     controller.shutdown().await;
-    controller.stopped().await.map_err(|cause| anyhow!("the replica has stopped: {cause}"))?;
+    controller.stopped().await.map_err(|cause| {
+        let failure = controller.replica().failure().filter(|failure| !matches!(failure, Failure::Internal(_)));
+        failure.map_or_else(|| anyhow!(cause), anyhow::Error::from).context("the replica has stopped")
+    })?;
     tracing::info!("the replica has stopped");
     Ok(())
 }

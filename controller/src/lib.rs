@@ -4,6 +4,7 @@
 //! which also plans and judges the nodes. Behind [`start`] there is no thread, no clock but tokio's
 //! and the one it is handed, and no hash-map order, so the simulation runs this very code.
 
+mod alarms;
 mod api;
 mod archive;
 mod clock;
@@ -16,9 +17,14 @@ mod journal;
 mod leader;
 mod link;
 mod machine;
+mod membership;
 mod peers;
 pub mod policy;
+mod refound;
+mod repair;
+mod state_dir;
 
 pub use clock::{Clock, SystemClock};
 pub use controller::{Controller, Error, Seams, Setup, start};
 pub use daemon::main;
+pub use refound::{Founding, Source, refound};

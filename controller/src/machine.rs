@@ -18,11 +18,18 @@ pub(crate) struct Replicated {
     hub: Arc<Hub>,
     /// Why the log cannot be applied further.
     failure: Arc<OnceLock<String>>,
+    /// The highest that this replica supports.
+    feature_level: u32,
 }
 
 impl Replicated {
-    pub fn new(feed: Arc<Feed>, hub: Arc<Hub>, failure: Arc<OnceLock<String>>) -> Self {
-        Self { machine: Machine::default(), feed, hub, failure }
+    pub fn new(feed: Arc<Feed>, hub: Arc<Hub>, failure: Arc<OnceLock<String>>, feature_level: u32) -> Self {
+        Self { machine: Machine::default(), feed, hub, failure, feature_level }
+    }
+
+    /// Raft takes the panic as a failure, and stores nothing of the entry.
+    fn stop(&self, cause: String) -> ! {
+        panic!("{}", self.failure.get_or_init(|| cause))
     }
 
     fn snapshot(&self, index: u64) -> Snapshot {
@@ -47,14 +54,31 @@ pub(crate) fn decode(bytes: impl bytes::Buf) -> Result<pb::Command, String> {
     }
 }
 
+fn check_level(level: u32, supported: u32) -> Result<(), String> {
+    if level > supported {
+        return Err(format!(
+            "the cluster is at feature level {level}, and this program supports up to {supported}: run a newer release"
+        ));
+    }
+    Ok(())
+}
+
+pub(crate) fn load(stored: &dyn StateView, feature_level: u32) -> Result<Machine, BoxError> {
+    let mut restorer = Restorer::default();
+    // First, since a higher level may have brought records of new kinds.
+    if let Some(cluster) = stored.get(keys::CLUSTER)? {
+        check_level(pb::ClusterRecord::decode(cluster)?.feature_level, feature_level)?;
+    }
+    for record in stored.scan(keys::LIVE) {
+        let (key, value) = record?;
+        restorer.add(&key, &value)?;
+    }
+    Ok(restorer.finish()?)
+}
+
 impl StateMachine for Replicated {
     fn load(&mut self, index: u64, stored: &dyn StateView) -> Result<(), BoxError> {
-        let mut restorer = Restorer::default();
-        for record in stored.scan(keys::LIVE) {
-            let (key, value) = record?;
-            restorer.add(&key, &value)?;
-        }
-        self.machine = restorer.finish()?;
+        self.machine = load(stored, self.feature_level)?;
         self.feed.publish(self.snapshot(index), None);
         self.hub.wake_all();
         tracing::info!(index, "loaded the stored state");
@@ -64,10 +88,11 @@ impl StateMachine for Replicated {
     fn apply(&mut self, index: u64, command: &[u8]) -> Bytes {
         // To skip it would be to disagree with the replicas that can read it.
         let command = decode(command).unwrap_or_else(|cause| {
-            let failure =
-                self.failure.get_or_init(|| format!("log entry {index} is damaged or from a newer release: {cause}"));
-            panic!("{failure}")
+            self.stop(format!("log entry {index} is damaged or from a newer release: {cause}"))
         });
+        if let Some(Kind::Members(members)) = &command.kind {
+            check_level(members.feature_level, self.feature_level).unwrap_or_else(|cause| self.stop(cause));
+        }
         let outcome = if self.is_outdated(&command) {
             pb::Refusal::from(Cause::Conflict).into()
         } else {

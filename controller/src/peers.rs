@@ -8,8 +8,9 @@ use std::time::Duration;
 use muster_proto::limits::MESSAGE_BYTES;
 use muster_proto::net::{self, Identity, Network, host_port};
 use muster_proto::pb::{self, peer_client::PeerClient};
-use muster_raft::{BoxIo, Connector, Member};
+use muster_raft::{BoxIo, Connector, Member, MemberStatus, Replica, Role};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::Channel;
@@ -27,27 +28,60 @@ impl Connector for Dialer {
     }
 }
 
+/// A replica as Raft knows it.
+pub(crate) fn member(replica: &pb::ControllerConfig) -> Member {
+    Member { name: replica.name.clone(), address: host_port(&replica.host, replica.raft_port) }
+}
+
 pub(crate) struct Peers {
-    dialer: Dialer,
-    /// Every replica, this one included.
-    pub replicas: Vec<pb::ControllerConfig>,
+    pub dialer: Dialer,
+    replica: Replica,
+    /// What this replica's files list, itself included.
+    listed: Vec<pb::ControllerConfig>,
     channels: Mutex<BTreeMap<String, Channel>>,
 }
 
 impl Peers {
-    pub fn new(dialer: Dialer, replicas: Vec<pb::ControllerConfig>) -> Self {
-        Self { dialer, replicas, channels: Mutex::default() }
+    pub fn new(dialer: Dialer, replica: Replica, listed: Vec<pb::ControllerConfig>) -> Self {
+        Self { dialer, replica, listed, channels: Mutex::default() }
+    }
+
+    /// Raft's members, this one included; or before it has joined them, those of its files.
+    pub fn list(&self) -> Vec<pb::ControllerConfig> {
+        self.members(|_| true)
+    }
+
+    /// Like [`Self::list`], without those that are still catching up.
+    pub fn voters(&self) -> Vec<pb::ControllerConfig> {
+        self.members(|member| member.role != Role::Learner)
+    }
+
+    fn members(&self, wanted: impl Fn(&MemberStatus) -> bool) -> Vec<pb::ControllerConfig> {
+        let members = self.replica.members();
+        if members.is_empty() {
+            return self.listed.clone();
+        }
+        // Each states its own addresses. A restored replica has yet to, until it first leads.
+        let addresses = |member: MemberStatus| {
+            let stated = pb::ControllerConfig::decode(member.data).ok().filter(|stated| !stated.name.is_empty());
+            stated.or_else(|| self.listed.iter().find(|listed| listed.name == member.member.name).cloned())
+        };
+        members.into_iter().filter(wanted).filter_map(addresses).collect()
+    }
+
+    pub fn channel(&self, name: &str) -> Result<Channel, Status> {
+        if let Some(channel) = self.channels.lock().get(name) {
+            return Ok(channel.clone());
+        }
+        let replica = self.list().into_iter().find(|replica| replica.name == name);
+        let replica = replica.ok_or_else(|| Status::unavailable(format!("{name} is not a replica")))?;
+        let Dialer { network, identity } = &self.dialer;
+        let channel = net::channel(network.clone(), identity, &host_port(&replica.host, replica.port), name);
+        Ok(self.channels.lock().entry(name.to_owned()).or_insert(channel).clone())
     }
 
     pub fn client(&self, name: &str) -> Result<PeerClient<Channel>, Status> {
-        let replica = self.replicas.iter().find(|replica| replica.name == name);
-        let replica = replica.ok_or_else(|| Status::unavailable(format!("no SlurmctldHost line names {name}")))?;
-        let mut channels = self.channels.lock();
-        let channel = channels.entry(name.to_owned()).or_insert_with(|| {
-            let Dialer { network, identity } = &self.dialer;
-            net::channel(network.clone(), identity, &host_port(&replica.host, replica.port), name)
-        });
-        Ok(PeerClient::new(channel.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        Ok(PeerClient::new(self.channel(name)?).max_decoding_message_size(MESSAGE_BYTES))
     }
 
     /// Gives later calls a new connection. One to a host that lost power takes long to fail by itself.

@@ -20,8 +20,8 @@ use muster_proto::JobId;
 /// The prefix of everything that a replica keeps in memory.
 pub const LIVE: &[u8] = b"l";
 pub const CONFIGS: &[u8] = b"c";
+pub const CLUSTER: &[u8] = b"lc";
 
-pub(crate) const CLUSTER: &[u8] = b"lc";
 pub(crate) const SITE: &[u8] = b"ls";
 pub(crate) const PAUSE: &[u8] = b"lp";
 pub(crate) const REVOCATIONS: &[u8] = b"lv";
@@ -41,6 +41,10 @@ pub fn config(version: u64) -> Vec<u8> {
 
 pub fn history(id: JobId) -> Vec<u8> {
     numbered(b"h", id.0)
+}
+
+pub fn request(uid: u32, request_id: &[u8]) -> Vec<u8> {
+    [REQUESTS, &uid.to_be_bytes(), request_id].concat()
 }
 
 pub(crate) fn numbered(prefix: &[u8], number: u64) -> Vec<u8> {

@@ -92,7 +92,7 @@ pub fn reconfigure(client: &Client, force: bool) -> Result<pb::Outcome> {
     })
 }
 
-fn accepted(refusal: Option<pb::Refusal>) -> Result<()> {
+pub(super) fn accepted(refusal: Option<pb::Refusal>) -> Result<()> {
     match refusal {
         None => Ok(()),
         Some(refusal) if refusal.details.is_empty() => bail!("{}", errors::text(&refusal)),

@@ -1,10 +1,13 @@
 //! Muster's own commands. Each subcommand is a module with clap `Args` and a `run` function.
 
+mod backup;
 mod cert;
 mod check;
+mod cluster;
 pub mod config;
 mod dev;
 mod link;
+mod offline;
 mod status;
 mod why;
 
@@ -19,8 +22,15 @@ use clap::Parser;
 enum Command {
     /// Run a cluster on this host, for trying things out and for tests
     Dev(dev::Args),
-    /// Show the replicas, their roles and their lag
+    /// Show the replicas, their roles and their lag, and any alarms
     Status(status::Args),
+    /// Change the replicas or their leader, or pause the scheduling
+    Cluster(cluster::Args),
+    /// Copy the cluster's state to a file, or check such a file
+    Backup(backup::Args),
+    /// Make this host's stopped replica a new cluster of one, from a backup
+    #[command(disable_help_flag = true)]
+    Restore(offline::Args),
     /// Make the cluster's CA and its daemons' certificates
     Cert(cert::Args),
     /// Create sbatch, squeue and the other Slurm commands in a directory
@@ -38,6 +48,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Command::parse_from(args) {
         Command::Dev(args) => dev::run(args),
         Command::Status(args) => status::run(args),
+        Command::Cluster(args) => cluster::run(args),
+        Command::Backup(args) => backup::run(args),
+        Command::Restore(args) => offline::run("restore", args),
         Command::Cert(args) => cert::run(args),
         Command::Link(args) => link::run(args),
         Command::Check(args) => check::run(args),

@@ -1,4 +1,4 @@
-//! `muster status`: the replicas, their roles and how far each is behind.
+//! `muster status`: the replicas, their roles and how far each is behind, and the alarms.
 
 use std::process::ExitCode;
 
@@ -8,8 +8,14 @@ use serde_json::json;
 
 use crate::client::Client;
 
+/// 1 is for a cluster without a leader, and 2 for a mistake in the command.
+const NEEDS_ATTENTION: u8 = 3;
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// Exit with 3 if there is a leader, but also an alarm or an unreachable replica
+    #[arg(long)]
+    check: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -21,10 +27,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         println!("{:#}", to_json(&status));
     } else {
         print!("{}", table(&status));
+        status.alarms.iter().for_each(|alarm| println!("ALARM {}: {}", alarm.kind, alarm.message));
     }
     let needed = status.replicas.iter().filter(|replica| replica.role != "learner").count() / 2 + 1;
     ensure!(!status.leader.is_empty(), "there is no leader; electing one takes {needed} of the replicas");
-    Ok(ExitCode::SUCCESS)
+    let is_well = status.alarms.is_empty() && status.replicas.iter().all(is_reachable);
+    Ok(if args.check && !is_well { NEEDS_ATTENTION.into() } else { ExitCode::SUCCESS })
 }
 
 pub(super) fn fetch(client: &Client) -> Result<pb::ClusterStatus> {
@@ -55,14 +63,20 @@ fn to_json(status: &pb::ClusterStatus) -> serde_json::Value {
             "lag": lag(status, replica),
             "digest": replica.digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>(),
             "address": replica.address,
+            "raft_address": replica.raft_address,
             "http": replica.http,
             "version": replica.version,
+            "feature_level": replica.feature_level,
         })
     });
+    let alarms = status.alarms.iter().map(|alarm| json!({"kind": alarm.kind, "message": alarm.message}));
     json!({
         "cluster": status.cluster_name,
         "leader": (!status.leader.is_empty()).then_some(&status.leader),
         "replicas": replicas.collect::<Vec<_>>(),
+        "alarms": alarms.collect::<Vec<_>>(),
+        "epoch": status.epoch,
+        "feature_level": status.feature_level,
     })
 }
 

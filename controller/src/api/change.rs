@@ -20,6 +20,7 @@ use super::certificates::check_revocation;
 use super::commands::uid;
 use super::prepare::{Preparation, has_policy, within};
 use crate::context::Context;
+use crate::membership;
 
 /// Each further attempt takes another change to the configuration in the meantime.
 const ATTEMPTS: usize = 8;
@@ -44,6 +45,11 @@ impl Attempt<'_> {
         }
         if let Err(refusal) = within("the caller's list of groups", self.caller.encoded_len(), REQUEST_BYTES) {
             return Ok(refusal.into());
+        }
+        if let Change::Cluster(pb::ClusterChange { action: Some(pb::cluster_change::Action::Replicas(change)) }) =
+            change
+        {
+            return membership::change(self.context, request_id, self.caller.clone(), change).await;
         }
 
         for attempt in 0..ATTEMPTS {

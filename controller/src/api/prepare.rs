@@ -2,7 +2,9 @@
 //! the site's policy, then Slurm's syntax. `apply` can do none of the last two, and decides the rest.
 
 use bytes::Bytes;
+use itertools::Itertools;
 use muster_proto::limits::{CONFIG_BYTES, ENVIRONMENT_BYTES, REQUEST_BYTES, SCRIPT_BYTES, TARGETS_PER_CHANGE};
+use muster_proto::net::host_port;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::user_command::Kind;
 use muster_proto::pb::{self, Cause, Refusal, job_change::Action};
@@ -168,7 +170,9 @@ impl<'a> Preparation<'a> {
         within("the configuration", bytes.sum(), CONFIG_BYTES)?;
         let parsed = conf::parse(&files).map_err(|error| Cause::InvalidConfig.because(error.to_string()))?;
         self.notes.extend(parsed.warnings.iter().map(ToString::to_string));
-        check_ports(&self.state.site().config().controllers, &parsed.site.controllers)?;
+        if !self.state.has_replicas(&parsed.site.controllers) {
+            self.notes.push(replicas_kept(&self.state.site().config().controllers));
+        }
         self.context.policy.check(&files, &parsed.site).await?;
         Ok(pb::Configure { files: Some(files), site: Some(parsed.site), force: change.force })
     }
@@ -178,12 +182,7 @@ fn too_many_jobs() -> Refusal {
     Cause::InvalidRequest.because(format!("one change may name at most {TARGETS_PER_CHANGE} jobs"))
 }
 
-/// Agents would follow a new port at once, while no replica listens there, and be cut off for good.
-fn check_ports(current: &[pb::ControllerConfig], proposed: &[pb::ControllerConfig]) -> Result<(), Refusal> {
-    let is_moved =
-        |old: &&pb::ControllerConfig| proposed.iter().any(|new| new.name == old.name && new.port != old.port);
-    current.iter().find(is_moved).map_or(Ok(()), |pb::ControllerConfig { name, port, .. }| {
-        Err(Cause::InvalidConfig
-            .because(format!("a configuration cannot change the port of replica {name}, which is {port}")))
-    })
+fn replicas_kept(replicas: &[pb::ControllerConfig]) -> String {
+    let replicas = replicas.iter().map(|one| format!("{} at {}", one.name, host_port(&one.host, one.port))).join(", ");
+    format!("the SlurmctldHost lines and ports change no replica; they remain {replicas}. See `muster cluster`")
 }

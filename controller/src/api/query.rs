@@ -2,9 +2,11 @@
 //! they are current.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use muster_proto::JobId;
 use muster_proto::limits::REQUEST_ID_BYTES;
@@ -18,12 +20,14 @@ use tonic::Status;
 use super::listing::Listing;
 use super::prepare::Preparation;
 use super::{Pieces, status};
+use crate::archive::unreadable;
 use crate::context::Context;
 use crate::feed::Snapshot;
 
 const END_WAIT: Duration = Duration::from_secs(10);
 /// Between looks at an awaited job, so that many waiters do not all wake for every log entry.
 const END_PAUSE: Duration = Duration::from_millis(50);
+const BACKUP_PIECE_BYTES: usize = 2 << 20;
 
 /// Why a query has no answer.
 enum Failure {
@@ -74,7 +78,7 @@ async fn pieces(
     let query = query.ok_or_else(|| Cause::NotSupported.because("the controller does not know this kind of query"))?;
     let mut first = QueryReply::default();
     if let Query::Status(_) = query {
-        first.status = Some(status::cluster(context).await);
+        first.status = Some(status::cluster(context).await?);
         return Ok((first, None));
     }
     let snapshot = if stale { context.feed.latest() } else { context.current().await? };
@@ -127,9 +131,27 @@ async fn pieces(
             drop(snapshot);
             first.end = Some(end(context, JobId(id)).await?);
         }
+        Query::Backup(_) if !actor.is_admin() => {
+            return Err(Cause::AccessDenied.because("only an administrator may take a backup").into());
+        }
+        Query::Backup(_) => {
+            let backup = context.replica.backup();
+            first.backup_index = backup.info().index;
+            rest = Some(stream::iter(backup).flat_map(backup_pieces).boxed());
+        }
         Query::Status(_) => {}
     }
     Ok((first, rest))
+}
+
+/// One record may be larger than a message.
+fn backup_pieces(read: io::Result<Bytes>) -> Pieces {
+    let piece = |backup| Ok(QueryReply { backup, ..Default::default() });
+    let pieces: Vec<_> = match read {
+        Ok(bytes) => bytes.chunks(BACKUP_PIECE_BYTES).map(|part| piece(bytes.slice_ref(part))).collect(),
+        Err(error) => vec![Err(unreadable(error))],
+    };
+    stream::iter(pieces).boxed()
 }
 
 fn select(state: &State, target: pb::JobTarget) -> Vec<JobId> {

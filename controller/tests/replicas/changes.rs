@@ -128,7 +128,6 @@ async fn bad_changes_are_refused_with_their_cause() {
         (Change::Submit(huge), Cause::InvalidRequest, "4 MiB"),
         (Change::Submit(garbled), Cause::InvalidArray, "1-x"),
         (configure(files("MinJobAge=soon", None)), Cause::InvalidConfig, "/etc/slurm.conf:13"),
-        (configure(files("SlurmctldPort=9000", None)), Cause::InvalidConfig, "port of replica"),
         (configure(files("", Some("function ("))), Cause::InvalidConfig, "job_submit.lua"),
     ];
     for (change, expected, detail) in cases {

@@ -11,7 +11,7 @@ use muster_controller::policy::Policy;
 use muster_controller::{Controller, Seams, Setup, SystemClock};
 use muster_proto::net::{self, Authority, BoxIo, Listener, Network, Role};
 use muster_proto::pb::{self, change_request::Change, query_request::Query};
-use muster_raft::MemoryStore;
+use muster_raft::{MemoryStore, Store};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::runtime::Handle;
@@ -83,6 +83,11 @@ pub fn caller(uid: u32) -> Option<pb::Caller> {
     Some(pb::Caller { user: Some(user), ..Default::default() })
 }
 
+/// As the leader would log it.
+pub fn command(kind: pb::command::Kind) -> bytes::Bytes {
+    pb::Command { time: 0, kind: Some(kind) }.encode_to_vec().into()
+}
+
 pub fn cause(refusal: &Option<pb::Refusal>) -> Option<pb::Cause> {
     refusal.as_ref().map(pb::Refusal::cause)
 }
@@ -93,24 +98,43 @@ pub struct Cluster {
     pub authority: Authority,
 }
 
+impl Default for Cluster {
+    fn default() -> Self {
+        Self { replicas: Vec::new(), network: Arc::default(), authority: Authority::create("test").unwrap() }
+    }
+}
+
 impl Cluster {
     pub async fn start(files: pb::ConfigFiles) -> Self {
-        let (network, authority) = (Arc::<Pipes>::default(), Authority::create("test").unwrap());
-        let mut replicas = Vec::new();
-        for number in 0..3 {
-            let seams = Seams {
-                store: Arc::new(MemoryStore::default()),
-                network: network.clone(),
-                identity: authority.issue(Role::Controller, &format!("c{number}")).unwrap(),
-                clock: Arc::new(SystemClock),
-                raft_runtime: Handle::current(),
-                planner_runtime: Handle::current(),
-                policy: Policy::new(env!("CARGO_BIN_EXE_muster-controller").into()),
-            };
-            replicas.push(muster_controller::start(Setup::new(files.clone()).unwrap(), seams).await.unwrap());
+        let mut cluster = Self::default();
+        for name in ["c0", "c1", "c2"] {
+            let replica = cluster.spawn(name, files.clone(), Arc::new(MemoryStore::default()), |_, _| {}).await;
+            cluster.replicas.push(replica.unwrap());
         }
-        eventually("all are ready", async || replicas.iter().try_for_each(|one| one.readiness().ok())).await;
-        Self { replicas, network, authority }
+        eventually("all are ready", async || cluster.replicas.iter().try_for_each(|one| one.readiness().ok())).await;
+        cluster
+    }
+
+    /// Starts a replica on this cluster's network.
+    pub async fn spawn(
+        &self,
+        name: &str,
+        files: pb::ConfigFiles,
+        store: Arc<dyn Store>,
+        edit: impl FnOnce(&mut Setup, &mut Seams),
+    ) -> Result<Controller, muster_controller::Error> {
+        let mut seams = Seams {
+            store,
+            network: self.network.clone(),
+            identity: self.authority.issue(Role::Controller, name).unwrap(),
+            clock: Arc::new(SystemClock),
+            raft_runtime: Handle::current(),
+            planner_runtime: Handle::current(),
+            policy: Policy::new(env!("CARGO_BIN_EXE_muster-controller").into()),
+        };
+        let mut setup = Setup::new(files).unwrap();
+        edit(&mut setup, &mut seams);
+        muster_controller::start(setup, seams).await
     }
 
     pub async fn leader(&self) -> usize {

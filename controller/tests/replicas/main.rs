@@ -4,4 +4,6 @@ mod agents;
 mod changes;
 mod cluster;
 mod daemon;
+mod fixtures;
+mod members;
 mod queries;

@@ -22,6 +22,7 @@ impl Machine {
                 self.writes.insert(keys::PAUSE.to_vec(), None);
                 self.state.pause = None;
             }
+            Action::Replicas(_) => return actor.require_admin("change the replicas"),
             Action::Revoke(revocation) => {
                 actor.require_admin("revoke a certificate")?;
                 let revocation = pb::Revocation { issued_until: self.now(), ..revocation };

@@ -52,21 +52,11 @@ impl State {
     }
 
     fn check_identity(&self, next: &Site) -> Result<(), pb::Refusal> {
-        let (old, new) = (self.site.config(), next.config());
-        let members = |config: &pb::SiteConfig| {
-            config.controllers.iter().map(|c| format!("{} at {}:{}", c.name, c.host, c.raft_port)).sorted().join(", ")
-        };
-        if !self.is_configured() {
-            Ok(())
-        } else if old.cluster_name != new.cluster_name {
-            let (old, new) = (&old.cluster_name, &new.cluster_name);
-            Err(Cause::InvalidConfig.because(format!("ClusterName is {new}, but this cluster is {old}")))
-        } else if members(old) != members(new) {
-            Err(Cause::InvalidConfig
-                .because(format!("a configuration cannot change the replicas, which are {}", members(old))))
-        } else {
-            Ok(())
+        let (old, new) = (&self.site.config().cluster_name, &next.config().cluster_name);
+        if self.is_configured() && old != new {
+            return Err(Cause::InvalidConfig.because(format!("ClusterName is {new}, but this cluster is {old}")));
         }
+        Ok(())
     }
 
     /// Also lists the jobs that would lose a node or a partition, whether or not that ends them.
@@ -116,8 +106,12 @@ fn needs_force(effect: &pb::ConfigEffect, uprooted: &[JobId]) -> pb::Refusal {
 }
 
 impl Machine {
-    pub(super) fn configure(&mut self, author: &str, next: pb::Configure) -> Result<pb::Outcome, pb::Refusal> {
+    pub(super) fn configure(&mut self, author: &str, mut next: pb::Configure) -> Result<pb::Outcome, pb::Refusal> {
         let old = self.state.site.clone();
+        if self.state.is_configured() {
+            // They follow Raft's members, not the files.
+            next.site.get_or_insert_default().controllers.clone_from(&old.config().controllers);
+        }
         let version = pb::ConfigVersion {
             version: old.version().version + 1,
             committed: self.now(),
@@ -198,7 +192,7 @@ impl Machine {
     }
 
     /// Puts the site in force, and gives every job the shape that it has there.
-    fn install(&mut self, site: Arc<Site>) {
+    pub(super) fn install(&mut self, site: Arc<Site>) {
         let record = pb::SiteRecord { revision: site.revision(), config: Some(site.version().clone()) };
         put(&mut self.writes, keys::SITE.to_vec(), &record);
         self.state.site = site.clone();

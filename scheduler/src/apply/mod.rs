@@ -9,6 +9,7 @@ mod control;
 mod decisions;
 pub(crate) mod dependency;
 mod ending;
+mod members;
 mod nodes;
 mod preemption;
 pub(crate) mod requests;
@@ -21,6 +22,7 @@ mod update;
 use muster_proto::pb::{self, Cause, command, user_command};
 use muster_proto::{JobId, Timestamp, limits};
 
+pub use self::members::FEATURE_LEVEL;
 pub(crate) use self::preemption::CLAIM_PATIENCE;
 use crate::machine::Machine;
 use crate::state::State;
@@ -41,6 +43,7 @@ impl Machine {
             Some(command::Kind::Liveness(verdict)) => self.judge_nodes(&verdict),
             Some(command::Kind::Decisions(decisions)) => self.decide(decisions),
             Some(command::Kind::Tick(_)) => self.tick(),
+            Some(command::Kind::Members(members)) => self.set_members(members),
             Some(command::Kind::Bootstrap(_)) | None => {}
         }
         self.tell_dependents();

@@ -12,6 +12,7 @@ use muster_proto::net::{Authority, ReplicaAddress, Role};
 use muster_slurm::conf;
 
 use super::layout::{AGENT_PROGRAM, CONTROLLER_PROGRAM, LOGIN, Layout, program};
+use super::newcomer::Newcomer;
 use super::ports::LOOPBACK;
 use super::process::Process;
 use super::wait_until;
@@ -50,6 +51,10 @@ impl Daemon {
         if !identity.exists() {
             let authority = Authority::load(&layout.authority())?;
             authority.credentials(role, name, Authority::DEFAULT_DAYS)?.save(&identity)?;
+            if role == Role::Controller {
+                // With it, the replicas renew certificates.
+                std::fs::copy(layout.authority().join("ca-key.pem"), identity.join("ca-key.pem"))?;
+            }
         }
         let mut command;
         if role == Role::Controller {
@@ -89,8 +94,9 @@ impl Daemon {
             }
         }
         bail!(
-            "the cluster has no daemon {name:?}; its names are controller-N with N up to {}, agent-login, and agent-NODE for a NodeName",
-            controllers.len()
+            "the cluster has no daemon {name:?}; its names are controller-N with N up to {} ({} for a new replica), agent-login, and agent-NODE for a NodeName",
+            controllers.len(),
+            controllers.len() + 1
         )
     }
 }
@@ -109,13 +115,18 @@ pub fn lock(layout: &Layout) -> Result<File> {
 }
 
 pub fn restart(layout: &Layout, name: &str) -> Result<()> {
-    let daemon = Daemon::named(layout, name)?;
     let lock = lock(layout)?;
+    let newcomer = (name == Newcomer::next_name(layout)?).then(|| Newcomer::prepare(layout, name)).transpose()?;
+    let daemon = Daemon::named(layout, name)?;
     if let Some(old) = Process::find(layout, name) {
         ensure!(wait_until(DYING_TIME, || Ok(!old.is_alive()))?, "{name} is already running");
     }
     let process = daemon.spawn(layout)?;
     drop(lock);
     wait_until(LISTEN_WAIT, || process.ensure_alive(layout).map(|()| daemon.is_listening(layout)))?;
+    if let Some(newcomer) = newcomer {
+        eprintln!("{name} is running with an empty store. To add it to the cluster:");
+        println!("{}", newcomer.add_command());
+    }
     Ok(())
 }

@@ -24,7 +24,8 @@ pub fn down(layout: &Layout) -> Result<()> {
 
 fn stop_daemons(layout: &Layout) -> Result<()> {
     let processes = Process::all(layout)?;
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+    // On SIGTERM the leader would first look for a successor.
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
         for process in &processes {
             process.signal(signal);
             process.signal(Signal::SIGCONT);

@@ -1,7 +1,8 @@
 //! Where things are in a cluster's directory, and who can reach them.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -10,8 +11,8 @@ use muster_proto::net::ReplicaAddress;
 use nix::unistd::geteuid;
 
 use crate::admin::link::link;
+pub use crate::admin::offline::CONTROLLER_PROGRAM;
 
-pub const CONTROLLER_PROGRAM: &str = "muster-controller";
 pub const AGENT_PROGRAM: &str = "muster-agent";
 /// The name of the login agent's certificate and socket.
 pub const LOGIN: &str = "login";
@@ -125,8 +126,14 @@ impl Layout {
             );
         }
 
+        self.record_controllers(controllers)
+    }
+
+    /// After those that there are.
+    pub fn record_controllers(&self, controllers: &[ReplicaAddress]) -> Result<()> {
+        let mut file = File::options().create(true).append(true).open(self.path(CONTROLLERS))?;
         let lines = controllers.iter().map(|replica| format!("{}={}\n", replica.name, replica.address));
-        Ok(fs::write(self.path(CONTROLLERS), lines.collect::<String>())?)
+        Ok(file.write_all(lines.collect::<String>().as_bytes())?)
     }
 }
 

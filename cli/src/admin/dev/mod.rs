@@ -5,6 +5,7 @@ mod conf;
 mod daemon;
 mod down;
 mod layout;
+mod newcomer;
 mod ports;
 mod process;
 mod run;
@@ -51,10 +52,10 @@ enum Action {
     },
     /// End the jobs and the daemons, and keep the files
     Down { dir: PathBuf },
-    /// Restart a dead daemon on its old state, without waiting for a quorum
+    /// Restart a dead daemon on its old state, without waiting for a quorum, or start a new replica
     Start {
         dir: PathBuf,
-        /// controller-N, agent-NODE or agent-login
+        /// controller-N, agent-NODE or agent-login. With the next N, it prints the command that adds the replica
         name: String,
     },
     /// Run a command or a shell with a temporary cluster

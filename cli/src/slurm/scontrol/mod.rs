@@ -132,7 +132,7 @@ fn ping(client: &Client) -> Result<(), Error> {
         println!(
             "Slurmctld({title}) at {} is {}",
             replica.name,
-            if replica.role == "unreachable" { "DOWN" } else { "UP" }
+            if matches!(&*replica.role, "unreachable" | "waiting") { "DOWN" } else { "UP" }
         );
     };
     primary.iter().for_each(|replica| print("primary", replica));
