@@ -5,12 +5,13 @@ RELEASE := $(TARGET)/release
 SIMULATE := $(CARGO) run --locked --release -p muster-tests --bin simulate --
 SEEDS ?= 1..100
 SEED ?= 1
+ROUNDS ?= 20
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test chaos replay lint
+.PHONY: help build demo test chaos replay bench-failover lint
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build muster, muster-controller and muster-agent in target/release
 	@scripts/prepare
@@ -20,7 +21,7 @@ demo: build ## Run jobs on three replicas, and kill the leader meanwhile
 	scripts/demo $(RELEASE)
 
 test: ## Run every test, and name those that had to be skipped
-	@scripts/prepare
+	@scripts/prepare test
 	$(CARGO) build --locked --workspace
 	scripts/test
 
@@ -31,6 +32,10 @@ chaos: ## Simulate faults for SEEDS=FROM..TO, with JUnit and JSON results in CHA
 replay: ## Simulate SEED=N again, and print its timeline
 	@scripts/prepare
 	$(SIMULATE) run $(SEED)
+
+bench-failover: build ## Time failovers, a preemption and a fill, each ROUNDS=N times
+	MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(CARGO) run --locked --release -p muster-tests --bin bench-failover -- \
+		--rounds $(ROUNDS)
 
 lint: ## Check formatting, clippy's lints and the shell scripts
 	@scripts/prepare lint

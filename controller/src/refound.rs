@@ -16,7 +16,7 @@ const PAUSE_REASON: &str = "the cluster was restored from an older state, so pen
                             cancelled since; check the queue first";
 
 pub enum Source<'a> {
-    Backup(Box<dyn Read + 'a>),
+    Backup(Box<dyn Read + Send + 'a>),
     /// The store of a stopped replica. It is only read.
     Survivor(&'a dyn Store),
 }

@@ -75,10 +75,20 @@ impl Authority {
     }
 
     pub fn credentials_lasting(&self, role: Role, name: &str, life: Duration) -> Result<Credentials, IdentityError> {
+        self.credentials_as_of(&Peer { role, name: name.into() }, now(), life)
+    }
+
+    /// Revocations take it to have been issued at `issued`. Its life begins now.
+    pub fn credentials_as_of(
+        &self,
+        peer: &Peer,
+        issued: Timestamp,
+        life: Duration,
+    ) -> Result<Credentials, IdentityError> {
         let key = KeyPair::generate_for(&PKCS_ED25519)?;
         Ok(Credentials {
             ca: self.certificate.clone(),
-            certificate: self.sign(&Peer { role, name: name.into() }, &key, now(), life)?,
+            certificate: self.sign(peer, &key, issued, life)?,
             key: key.serialize_pem(),
         })
     }

@@ -1,30 +1,28 @@
 //! The hosts, their daemons, and what of each outlives a crash.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use muster_agent::Agent;
-use muster_controller::policy::Policy;
-use muster_controller::{Seams, Setup};
-use muster_proto::net::{Authority, Identity, ReplicaAddress, Role, host_port};
+use muster_proto::net::{Authority, Credentials, Identity, Peer, ReplicaAddress, Role, host_port};
+use muster_raft::Failure;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use turmoil::Sim;
 
-use super::flaw::{self, Flaw};
+use super::flaw::Flaw;
 use super::harm::Harm;
 use super::ledger::{Check, SharedLedger};
+use super::replica::{Chores, Installation};
 use super::site::{self, Site};
-use super::standin::clock::{self, TICK, WallClock, now};
-use super::standin::disk::{Disk, OpenDisk};
+use super::standin::clock::{self, EPOCH, TICK, WallClock, now};
+use super::standin::disk::Disk;
 use super::standin::machine::{Machine, MachineHost};
 use super::standin::network::{self, Sockets, Wires};
 use super::standin::process::Process;
@@ -33,13 +31,14 @@ pub const YEAR_MS: i64 = 365 * 86_400_000;
 /// Before the service manager starts a daemon that has exited.
 const RESTART_DELAY: Duration = Duration::from_millis(500);
 
-type Exit = Result<(), String>;
+pub type Exit = Result<(), String>;
 
 pub struct Daemon {
     /// Given a seed, and what tells it of a SIGTERM.
     main: Box<dyn Fn(u64, Arc<Notify>) -> BoxFuture<'static, Exit>>,
     pub running: Option<Running>,
     not_before: Duration,
+    pub is_installed: bool,
     pub is_stopped: bool,
     pub is_frozen: bool,
 }
@@ -58,9 +57,13 @@ pub struct Cluster {
     pub daemons: BTreeMap<String, Daemon>,
     pub disks: BTreeMap<String, Arc<Mutex<Disk>>>,
     pub clocks: BTreeMap<String, Arc<WallClock>>,
+    pub installations: BTreeMap<String, Arc<Mutex<Installation>>>,
+    pub chores: Chores,
     pub machines: BTreeMap<String, Arc<Mutex<Machine>>>,
     /// The users' processes, one a login host, with their agents.
     pub logins: Vec<(Process, Arc<[Agent]>)>,
+    /// One more agent on the first login host, whose certificate may be revoked.
+    pub guest: Option<Agent>,
     /// How many faults keep up each harm.
     pub harms: BTreeMap<Harm, u32>,
     pub random: StdRng,
@@ -80,8 +83,8 @@ impl Cluster {
             .simulation_duration(Duration::MAX)
             .build();
         let wires = Arc::new(Wires::new(StdRng::from_rng(&mut random), ledger.clone()));
-        let (daemons, disks, clocks, machines, logins, harms) = Default::default();
-        let authority = Authority::create("simulated").expect("a new CA");
+        let (daemons, disks, clocks, installations, chores, machines, logins, guest, harms) = Default::default();
+        let authority = Authority::create(site::CLUSTER_NAME).expect("a new CA");
         let mut cluster = Self {
             site: site.clone(),
             sim,
@@ -90,8 +93,11 @@ impl Cluster {
             daemons,
             disks,
             clocks,
+            installations,
+            chores,
             machines,
             logins,
+            guest,
             harms,
             random,
             ledger,
@@ -99,7 +105,7 @@ impl Cluster {
             authority,
         };
         let sync_ms = if cluster.random.random_bool(0.25) { 30..60 } else { 1..10 };
-        for name in &site.replicas {
+        for name in site.replicas.iter().chain(&site.spares) {
             let sync_time = Duration::from_millis(cluster.random.random_range(sync_ms.clone()));
             cluster.add_replica(name, sync_time);
         }
@@ -108,60 +114,38 @@ impl Cluster {
         cluster
     }
 
-    fn add_host(&mut self, role: Role, name: &str) -> (Arc<Sockets>, Identity) {
-        let identity = self.authority.issue(role, name).expect("a new certificate");
-        (network::add_host(&mut self.sim, name, &self.wires), identity)
+    pub(super) fn add_host(&mut self, name: &str) -> Arc<Sockets> {
+        network::add_host(&mut self.sim, name, &self.wires)
     }
 
-    fn add_daemon(&mut self, name: &str, main: impl Fn(u64, Arc<Notify>) -> BoxFuture<'static, Exit> + 'static) {
+    /// Issued before the simulation, whatever the real date.
+    pub(super) fn credentials(&self, role: Role, name: &str) -> Credentials {
+        let (peer, issued) = (Peer { role, name: name.to_owned() }, (EPOCH - Authority::DAY).as_secs() as i64);
+        self.authority.credentials_as_of(&peer, issued, 30 * Authority::DAY).expect("a new certificate")
+    }
+
+    pub(super) fn add_daemon(
+        &mut self,
+        name: &str,
+        main: impl Fn(u64, Arc<Notify>) -> BoxFuture<'static, Exit> + 'static,
+    ) {
+        let (main, is_installed) = (Box::new(main), !self.site.spares.iter().any(|spare| spare == name));
         let daemon =
-            Daemon { main: Box::new(main), running: None, not_before: now(), is_stopped: false, is_frozen: false };
+            Daemon { main, running: None, not_before: now(), is_installed, is_stopped: false, is_frozen: false };
         self.daemons.insert(name.to_owned(), daemon);
     }
 
-    /// Adds a host, and returns what makes its agents from a seed, on their own runtime.
-    fn add_agent_host(&mut self, role: Role, name: &str) -> impl Fn(u64) -> Agent + Clone + use<> {
-        let (sockets, identity) = self.add_host(role, name);
+    /// What makes agents from a seed, on their own runtime. Their files always list the founders.
+    fn agents(&self, sockets: Arc<Sockets>, role: Role, name: &str) -> impl Fn(u64) -> Agent + Clone + use<> {
+        let identity = Identity::new(&self.credentials(role, name)).expect("a sound certificate");
         let address = |name: &String| ReplicaAddress { name: name.clone(), address: host_port(name, site::API_PORT) };
         let replicas: Vec<_> = self.site.replicas.iter().map(address).collect();
         move |seed| Agent::new(sockets.clone(), identity.clone(), replicas.clone(), seed)
     }
 
-    fn add_replica(&mut self, name: &str, sync_time: Duration) {
-        let (network, identity) = self.add_host(Role::Controller, name);
-        let (site, flaw, ledger) = (self.site.clone(), self.flaw, self.ledger.clone());
-        let disk = Arc::new(Mutex::new(Disk::new(name, sync_time, flaw, ledger.clone())));
-        self.disks.insert(name.to_owned(), disk.clone());
-        let ahead_ms = if flaw == Some(Flaw::AllClocksAhead) { YEAR_MS } else { self.random.random_range(-200..200) };
-        let clock = Arc::new(WallClock::new(ahead_ms));
-        self.clocks.insert(name.to_owned(), clock.clone());
-        // So small that a replica which was away for a second needs a snapshot, in several chunks.
-        let (snapshot_every, keep_entries) = (self.random.random_range(5..30), self.random.random_range(0..10));
-        self.add_daemon(name, move |_, terminate| {
-            let (site, ledger, disk) = (site.clone(), ledger.clone(), disk.clone());
-            let (network, identity, clock) = (network.clone(), identity.clone(), clock.clone());
-            async move {
-                let mut setup = Setup::new(site.files(0, flaw)).map_err(|error| error.to_string())?;
-                (setup.raft.snapshot_every, setup.raft.keep_entries) = (snapshot_every, keep_entries);
-                setup.raft.batch_bytes = 8 << 10;
-                let seams = Seams {
-                    store: Arc::new(OpenDisk::new(disk)),
-                    network,
-                    identity,
-                    clock,
-                    raft_runtime: Handle::current(),
-                    planner_runtime: Handle::current(),
-                    // The site has no script, so no worker is ever started.
-                    policy: Policy::new(PathBuf::new()),
-                };
-                run_replica(setup, seams, &terminate, flaw, &ledger).await
-            }
-            .boxed()
-        });
-    }
-
     fn add_node(&mut self, name: &str) {
-        let agent = self.add_agent_host(Role::Node, name);
+        let sockets = self.add_host(name);
+        let agent = self.agents(sockets, Role::Node, name);
         let machine = Machine::new(name, StdRng::from_rng(&mut self.random), self.flaw, self.ledger.clone());
         let machine = Arc::new(Mutex::new(machine));
         self.machines.insert(name.to_owned(), machine.clone());
@@ -172,14 +156,23 @@ impl Cluster {
     }
 
     fn add_login(&mut self, name: &str) {
-        let (agent, process) = (self.add_agent_host(Role::Login, name), Process::new(name, self.random.random()));
+        let (sockets, process) = (self.add_host(name), Process::new(name, self.random.random()));
+        let agent = self.agents(sockets.clone(), Role::Login, name);
         // Each prefers some replica, so a read often goes to another than the write before it.
-        let agents = process.runtime.block_on(async { (0..2).map(|_| agent(self.random.random())).collect() });
+        let agents: Arc<[_]> =
+            process.runtime.block_on(async { (0..2).map(|_| agent(self.random.random())).collect() });
+        for agent in agents.iter().cloned() {
+            process.runtime.spawn(async move { agent.run_login().await });
+        }
+        if self.guest.is_none() {
+            self.guest = Some(process.runtime.block_on(async { self.agents(sockets, Role::Login, site::GUEST)(0) }));
+        }
         self.logins.push((process, agents));
     }
 
     /// Gives every process a tick. What they send stays on their hosts until [`Self::deliver`].
     pub fn compute(&mut self) {
+        self.do_chores();
         self.machines.values().for_each(|machine| machine.lock().tick());
         for (name, daemon) in &mut self.daemons {
             let Some(exit) = daemon.run(name, &mut self.random) else { continue };
@@ -187,6 +180,12 @@ impl Cluster {
             let mut ledger = self.ledger.lock();
             match exit {
                 Ok(()) => ledger.note_count("orderly exits", name),
+                Err(cause)
+                    if cause.contains(&Failure::Removed.to_string()) && !ledger.replicas.wanted.contains(name) =>
+                {
+                    daemon.is_installed = false;
+                    ledger.note_count("exits of removed replicas", name);
+                }
                 Err(cause) if disk_failed => {
                     ledger.note_count("exits on a disk error", format_args!("{name}: {cause}"))
                 }
@@ -206,7 +205,7 @@ impl Cluster {
 impl Daemon {
     /// Starts it if it is due. Returns how it exited, if it did.
     fn run(&mut self, name: &str, random: &mut StdRng) -> Option<Exit> {
-        if self.is_stopped || self.is_frozen || now() < self.not_before {
+        if !self.is_installed || self.is_stopped || self.is_frozen || now() < self.not_before {
             return None;
         }
         let running = self.running.get_or_insert_with(|| {
@@ -219,34 +218,4 @@ impl Daemon {
         self.not_before = now() + RESTART_DELAY;
         Some(process.runtime.block_on(exit).unwrap_or_else(|panic| Err(panic.to_string())))
     }
-}
-
-/// Runs a replica, and shows the ledger its digests and the terms that it leads.
-async fn run_replica(
-    setup: Setup,
-    seams: Seams,
-    terminate: &Notify,
-    flaw: Option<Flaw>,
-    ledger: &SharedLedger,
-) -> Exit {
-    let name = seams.identity.peer().name.clone();
-    let nodes: Vec<_> = setup.site.nodes.iter().map(|node| node.name.clone()).collect();
-    let controller = muster_controller::start(setup, seams).await.map_err(|error| error.to_string())?;
-    let (replica, mut statuses) = (controller.replica(), controller.replica().watch());
-    loop {
-        let leads = Some(statuses.borrow_and_update()).filter(|status| status.leading).map(|status| status.term);
-        let leaderless = now() - ledger.lock().replicas.last_led;
-        if flaw == Some(Flaw::NoGraceAfterElection) && leads.is_some() && leaderless > site::SLURMD_TIMEOUT {
-            tokio::spawn(flaw::declare_down(replica.clone(), nodes.clone()));
-        }
-        ledger.lock().replica_at(&name, leads, replica.digest());
-        tokio::select! {
-            biased;
-            stopped = controller.stopped() => return stopped.and(Err("nobody asked it to".into())),
-            () = terminate.notified() => break,
-            _ = statuses.changed() => {}
-        }
-    }
-    controller.shutdown().await;
-    Ok(())
 }

@@ -1,26 +1,20 @@
-//! What goes wrong, and when. Faults of one lane follow one another, and the lanes overlap.
+//! What can go wrong, and whom it strikes.
 
 use std::ops::Range;
 use std::time::Duration;
 
+use rand::RngExt;
 use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, SliceRandom};
-use rand::{RngExt, SeedableRng};
+use rand::seq::SliceRandom;
 
+use self::Course::{Flapping, Long, UntilDown};
 use self::Lane::{Clocks, Disks, Network, Nodes, Replicas};
 use super::cluster::{Cluster, YEAR_MS};
-use super::harm::{Harm, Traffic, both_ways, describe, one_way, power_off};
-use super::site::{SLURMD_TIMEOUT, Site};
-use super::standin::clock::{TICK, now};
+use super::harm::{Harm, Traffic, both_ways, one_way, power_off};
 use super::standin::disk::Ailment;
 
-/// No fault begins later.
-pub const TROUBLE: Duration = Duration::from_secs(14);
-/// How long a fault may wait for its cue.
-const AMBUSH: Duration = Duration::from_secs(1);
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lane {
+pub enum Lane {
     Network,
     Replicas,
     Disks,
@@ -29,10 +23,10 @@ enum Lane {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Course {
+pub enum Course {
     /// Well within SlurmdTimeout.
     Brief,
-    /// Beyond it.
+    /// About as long, or longer.
     Long,
     /// Until some node is declared down, and a little longer. Each election puts that off.
     UntilDown,
@@ -40,14 +34,13 @@ enum Course {
     Flapping,
 }
 
-struct Fault {
-    name: &'static str,
-    lane: Lane,
-    /// Against the others of its lane. With 0 it can only come first, which suits a long one: after a late
-    /// start it would leave an idle cluster waiting.
-    weight: u32,
-    course: Course,
-    harms: fn(&mut Aim) -> Vec<Harm>,
+pub struct Fault {
+    pub name: &'static str,
+    pub lane: Lane,
+    /// Against the others of its lane.
+    pub weight: u32,
+    pub course: Course,
+    pub harms: fn(&mut Aim) -> Vec<Harm>,
 }
 
 const fn fault(name: &'static str, lane: Lane, weight: u32, harms: fn(&mut Aim) -> Vec<Harm>) -> Fault {
@@ -60,25 +53,32 @@ impl Fault {
     }
 }
 
-const FAULTS: &[Fault] = &[
+pub const FAULTS: &[Fault] = &[
     fault("isolated replica", Network, 3, |aim| both_ways(aim.replica(), &aim.hosts, aim.traffic)),
     fault("minority split off", Network, 3, |aim| aim.split(aim.traffic)),
     fault("replica that cannot send", Network, 2, |aim| one_way(aim.replica(), &aim.replicas, aim.traffic)),
     fault("replica that cannot receive", Network, 2, |aim| one_way(&aim.replicas, aim.replica(), aim.traffic)),
     fault("one link cut", Network, 2, |aim| both_ways(aim.replica(), &aim.replicas[1..2], aim.traffic)),
-    fault("flapping split", Network, 3, |aim| aim.split(Traffic::Delayed)).is(Course::Flapping),
+    fault("flapping split", Network, 3, |aim| aim.split(Traffic::Delayed)).is(Flapping),
+    fault("long split", Network, 1, |aim| aim.split(aim.traffic)).is(Long),
+    fault("replies held back", Network, 1, |aim| one_way(&aim.replicas, &aim.logins, aim.traffic)),
     fault("delay", Network, 2, |aim| {
         let latency = aim.millis(30..300);
         let others = aim.hosts.iter().filter(|host| **host != aim.replicas[0]);
         others.map(|other| Harm::Latency(aim.replicas[0].clone(), other.clone(), latency)).collect()
     }),
-    fault("loss", Network, 2, |aim| vec![Harm::Loss(aim.replicas[0].clone()), Harm::Loss(aim.node.clone())]),
+    fault("loss", Network, 2, |aim| vec![Harm::Loss(aim.replicas[0].clone()), Harm::Loss(aim.nodes[0].clone())]),
     fault("replica killed", Replicas, 3, |aim| vec![Harm::Stop(aim.replicas[0].clone())]),
     fault("replica paused", Replicas, 3, |aim| vec![Harm::Freeze(aim.replicas[0].clone())]),
+    fault("replica paused for long", Replicas, 1, |aim| vec![Harm::Freeze(aim.replicas[0].clone())]).is(Long),
+    fault("replica killed repeatedly", Replicas, 1, |aim| vec![Harm::Stop(aim.replicas[0].clone())]).is(Flapping),
+    fault("majority killed", Replicas, 1, |aim| {
+        aim.replicas[..=aim.replicas.len() / 2].iter().cloned().map(Harm::Stop).collect()
+    }),
     fault("replica terminated", Replicas, 2, |aim| vec![Harm::Terminate(aim.replicas[0].clone())]),
     fault("power loss", Replicas, 3, |aim| power_off(aim.replica(), &aim.hosts)),
     fault("power loss of all replicas", Replicas, 3, |aim| power_off(&aim.replicas, &aim.hosts)),
-    fault("long loss of all replicas", Replicas, 0, |aim| power_off(&aim.replicas, &aim.hosts)).is(Course::Long),
+    fault("long loss of all replicas", Replicas, 1, |aim| power_off(&aim.replicas, &aim.hosts)).is(Long),
     fault("slow disk", Disks, 2, |aim| vec![Harm::Disk(aim.replicas[0].clone(), Ailment::Slow(aim.millis(50..900)))]),
     fault("slow disks on all replicas", Disks, 2, |aim| {
         let slow = Ailment::Slow(aim.millis(50..200));
@@ -89,16 +89,29 @@ const FAULTS: &[Fault] = &[
     fault("clock skew", Clocks, 1, |aim| aim.clock_jump(30_000)),
     fault("clock jump", Clocks, 1, |aim| aim.clock_jump(YEAR_MS)),
     fault("isolated node", Nodes, 3, |aim| aim.isolate_node()),
-    fault("agent killed", Nodes, 5, |aim| vec![Harm::Stop(aim.node.clone())]),
-    fault("agent paused", Nodes, 3, |aim| vec![Harm::Freeze(aim.node.clone())]),
-    fault("node rebooted", Nodes, 3, |aim| power_off(std::slice::from_ref(&aim.node), &aim.hosts)),
-    fault("spool lost", Nodes, 2, |aim| vec![Harm::Stop(aim.node.clone()), Harm::LostSpool(aim.node.clone())]),
-    fault("long absence of a node", Nodes, 0, |aim| match aim.random.random_range(0..3) {
-        0 => aim.isolate_node(),
-        1 => vec![Harm::Stop(aim.node.clone())],
-        _ => vec![Harm::Freeze(aim.node.clone())],
+    fault("agent killed", Nodes, 5, |aim| vec![Harm::Stop(aim.nodes[0].clone())]),
+    fault("agent killed repeatedly", Nodes, 2, |aim| vec![Harm::Stop(aim.nodes[0].clone())]).is(Flapping),
+    fault("agent paused", Nodes, 3, |aim| vec![Harm::Freeze(aim.nodes[0].clone())]),
+    fault("node rebooted", Nodes, 3, |aim| power_off(aim.node(), &aim.hosts)),
+    fault("spool lost", Nodes, 2, |aim| vec![Harm::Stop(aim.nodes[0].clone()), Harm::LostSpool(aim.nodes[0].clone())]),
+    fault("spool full", Nodes, 1, |aim| vec![Harm::FullSpool(aim.nodes[0].clone())]),
+    fault("node that cannot send", Nodes, 1, |aim| one_way(aim.node(), &aim.replicas, aim.traffic)).is(Long),
+    fault("node that cannot receive", Nodes, 1, |aim| one_way(&aim.replicas, aim.node(), aim.traffic)).is(Long),
+    fault("node split off with a minority", Nodes, 1, |aim| {
+        let (minority, majority) = aim.replicas.split_at(aim.replicas.len() / 2);
+        both_ways(&[minority, aim.node()].concat(), majority, aim.traffic)
     })
-    .is(Course::UntilDown),
+    .is(Long),
+    fault("most nodes cut off", Nodes, 1, |aim| {
+        both_ways(&aim.nodes[..=aim.nodes.len() / 2], &aim.replicas, aim.traffic)
+    })
+    .is(Long),
+    fault("long absence of a node", Nodes, 3, |aim| match aim.random.random_range(0..3) {
+        0 => aim.isolate_node(),
+        1 => vec![Harm::Stop(aim.nodes[0].clone())],
+        _ => vec![Harm::Freeze(aim.nodes[0].clone())],
+    })
+    .is(UntilDown),
 ];
 
 /// The names under which a report counts the faults.
@@ -107,16 +120,17 @@ pub fn names() -> impl Iterator<Item = String> {
 }
 
 impl Fault {
-    fn counter(&self) -> String {
+    pub fn counter(&self) -> String {
         format!("fault: {}", self.name)
     }
 }
 
 /// The victims, picked when a fault strikes and it is known who leads.
-struct Aim {
-    /// The first is the victim, and more often than not the leader.
+pub struct Aim {
+    /// The first of each is the victim. More often than not, that replica leads.
     replicas: Vec<String>,
-    node: String,
+    nodes: Vec<String>,
+    logins: Vec<String>,
     hosts: Vec<String>,
     traffic: Traffic,
     /// Always the same, since nothing is promised of the time once a quorum of clocks has been wrong.
@@ -125,15 +139,25 @@ struct Aim {
 }
 
 impl Aim {
-    fn new(site: &Site, leader: Option<&str>, mut random: StdRng) -> Self {
-        let mut replicas = site.replicas.clone();
+    /// It prefers `cued`, the host on which something has just happened.
+    pub fn new(cluster: &Cluster, cued: &str, mut random: StdRng) -> Self {
+        let (site, ledger) = (&cluster.site, cluster.ledger.lock());
+        let (leader, mut replicas, mut nodes) = (ledger.leader(), ledger.replicas.wanted.clone(), site.nodes.clone());
         replicas.shuffle(&mut random);
+        nodes.shuffle(&mut random);
         if random.random_bool(0.6) {
-            replicas.sort_by_key(|replica| Some(replica.as_str()) != leader);
+            replicas.sort_by_key(|replica| Some(replica) != leader.as_ref());
         }
-        let node = site.nodes.choose(&mut random).expect("there are nodes").clone();
+        if random.random_bool(0.8) {
+            [&mut replicas, &mut nodes].into_iter().for_each(|hosts| hosts.sort_by_key(|host| host != cued));
+        }
         let traffic = if random.random_bool(0.7) { Traffic::Delayed } else { Traffic::Dropped };
-        Self { replicas, node, hosts: site.hosts(), traffic, bad_clock: site.replicas[0].clone(), random }
+        let (logins, hosts, bad_clock) = (site.logins.clone(), site.hosts(), site.replicas[0].clone());
+        Self { replicas, nodes, logins, hosts, traffic, bad_clock, random }
+    }
+
+    fn node(&self) -> &[String] {
+        &self.nodes[..1]
     }
 
     fn replica(&self) -> &[String] {
@@ -151,115 +175,10 @@ impl Aim {
     }
 
     fn isolate_node(&self) -> Vec<Harm> {
-        both_ways(std::slice::from_ref(&self.node), &self.replicas, self.traffic)
+        both_ways(self.node(), &self.replicas, self.traffic)
     }
 
     fn clock_jump(&mut self, most_ms: i64) -> Vec<Harm> {
         vec![Harm::ClockJump(self.bad_clock.clone(), self.random.random_range(-most_ms..most_ms))]
-    }
-}
-
-/// The narrow windows that chance alone would seldom hit.
-#[derive(Clone, Copy)]
-pub enum Cue {
-    /// The leader has logged a start, and no other replica has it yet.
-    Start,
-    /// A client has just been given a job id.
-    Acknowledgement,
-}
-
-enum Stage {
-    Waiting { until: Duration, cue: Option<Cue> },
-    Striking { harms: Vec<Harm>, until: Duration, is_on: bool, next_flap: Duration },
-}
-
-/// One lane's course through a run.
-struct Track {
-    /// The one that strikes now, or next.
-    fault: &'static Fault,
-    stage: Stage,
-    random: StdRng,
-}
-
-pub struct Schedule(Vec<Track>);
-
-impl Schedule {
-    /// Leaves some lanes out, so that some seeds are calm enough to get far with the others. Successive
-    /// seeds begin each lane with successive faults, so that a few seeds try them all.
-    pub fn new(seed: u64, random: &mut StdRng) -> Self {
-        let tracks = [Network, Replicas, Disks, Clocks, Nodes].into_iter().filter_map(|lane| {
-            let faults: Vec<_> = FAULTS.iter().filter(|fault| fault.lane == lane).collect();
-            let (fault, mut random) = (faults[(seed % faults.len() as u64) as usize], StdRng::from_rng(random));
-            random.random_bool(0.85).then(|| Track { fault, stage: Stage::waiting(&mut random), random })
-        });
-        Self(tracks.collect())
-    }
-
-    pub fn is_over(&self) -> bool {
-        now() >= TROUBLE && self.0.iter().all(|track| matches!(track.stage, Stage::Waiting { .. }))
-    }
-
-    pub fn advance(&mut self, cluster: &mut Cluster) {
-        self.0.iter_mut().for_each(|track| track.advance(cluster));
-    }
-}
-
-fn next_flap(random: &mut StdRng) -> Duration {
-    now() + Duration::from_millis(random.random_range(50..700))
-}
-
-impl Stage {
-    fn waiting(random: &mut StdRng) -> Self {
-        let cue = *[None, Some(Cue::Start), Some(Cue::Acknowledgement)].choose(random).expect("there are cues");
-        Self::Waiting { until: now() + Duration::from_millis(random.random_range(200..4500)), cue }
-    }
-}
-
-impl Track {
-    fn advance(&mut self, cluster: &mut Cluster) {
-        let now = now();
-        match &mut self.stage {
-            Stage::Waiting { until, cue }
-                if now >= *until
-                    && now < TROUBLE
-                    && (now >= *until + AMBUSH || cue.is_none_or(|cue| cluster.ledger.lock().is_at(cue))) =>
-            {
-                self.strike(cluster);
-            }
-            Stage::Striking { until, .. }
-                if self.fault.course == Course::UntilDown
-                    && now < TROUBLE + 2 * SLURMD_TIMEOUT
-                    && cluster.ledger.lock().counted("nodes declared down") == 0 =>
-            {
-                *until += TICK;
-            }
-            Stage::Striking { harms, until, is_on, .. } if now >= *until => {
-                cluster.repair(if *is_on { harms } else { &[] });
-                cluster.ledger.lock().note(format_args!("over: {}", self.fault.name));
-                let lane = self.fault.lane;
-                let next = FAULTS.choose_weighted(&mut self.random, |it| if it.lane == lane { it.weight } else { 0 });
-                (self.fault, self.stage) = (next.expect("every lane has faults"), Stage::waiting(&mut self.random));
-            }
-            Stage::Striking { harms, is_on, next_flap: flap, .. } if now >= *flap => {
-                (*is_on, *flap) = (!*is_on, next_flap(&mut self.random));
-                if *is_on { cluster.inflict(harms) } else { cluster.repair(harms) }
-            }
-            _ => {}
-        }
-    }
-
-    fn strike(&mut self, cluster: &mut Cluster) {
-        let (fault, random) = (self.fault, &mut self.random);
-        let leader = cluster.ledger.lock().leader();
-        let harms = (fault.harms)(&mut Aim::new(&cluster.site, leader.as_deref(), StdRng::from_rng(random)));
-        let brief = Duration::from_millis(random.random_range(100..2500));
-        let (lasts, next_flap) = match fault.course {
-            Course::Brief | Course::UntilDown => (brief, Duration::MAX),
-            Course::Long => (SLURMD_TIMEOUT + brief, Duration::MAX),
-            Course::Flapping => (2 * brief, next_flap(random)),
-        };
-        cluster.ledger.lock().note_count(&fault.counter(), describe(&harms));
-        cluster.inflict(&harms);
-        self.stage = Stage::Striking { harms, until: now() + lasts, is_on: true, next_flap };
     }
 }

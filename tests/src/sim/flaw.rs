@@ -7,6 +7,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::{Check, Ledger};
+use super::standin::clock::now;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Flaw {
@@ -26,6 +27,18 @@ pub enum Flaw {
     ForgetfulAgent,
     /// Nodes report finished runs as lost
     FalseLoss,
+    /// Nodes report every end of a run as a success
+    FalseSuccess,
+    /// Supervisors let their runs go on when the lease is over
+    LeaseNotEnforced,
+    /// The leader frees a lost node's runs without waiting for their leases
+    LeaseNotWaitedOut,
+    /// Nodes are declared down however many are silent
+    NoBrake,
+    /// A pause is acknowledged, and has no effect
+    IgnoredPause,
+    /// A revocation is acknowledged, and has no effect
+    IgnoredRevocation,
     /// The configuration has more CPUs than the nodes
     ExtraCpus,
     /// Holds, dependencies and array throttles are ignored
@@ -47,6 +60,11 @@ impl Flaw {
             Self::LicenseFreedEarly => Check::Licenses,
             Self::NoGraceAfterElection => Check::Patience,
             Self::FalseLoss => Check::Rerun,
+            Self::FalseSuccess => Check::Outcome,
+            Self::LeaseNotEnforced | Self::LeaseNotWaitedOut => Check::Overlap,
+            Self::NoBrake => Check::Brake,
+            Self::IgnoredPause => Check::Barred,
+            Self::IgnoredRevocation => Check::Revoked,
             Self::ExtraCpus => Check::Node,
             Self::DroppedConditions => Check::Order,
             Self::AllClocksAhead => Check::Time,
@@ -55,10 +73,23 @@ impl Flaw {
     }
 }
 
-/// What a leader without grace commits after a long spell without one.
-pub async fn declare_down(replica: Replica, nodes: Vec<String>) {
-    let kind = Some(Kind::Liveness(pb::Liveness { down: nodes, ..Default::default() }));
-    replica.propose(pb::Command { time: 0, kind }.encode_to_vec().into()).await.ok();
+/// What a flawed leader commits now.
+pub fn hasty_verdict(flaw: Option<Flaw>, ledger: &Ledger) -> Option<pb::Liveness> {
+    let mut verdict = pb::Liveness::default();
+    match flaw? {
+        Flaw::NoGraceAfterElection if now() - ledger.replicas.last_led > ledger.site.slurmd_timeout => {
+            verdict.down.clone_from(&ledger.site.nodes);
+        }
+        Flaw::LeaseNotWaitedOut => {
+            verdict.expired.extend(ledger.decided.nodes.values().flat_map(|node| &node.written_off));
+        }
+        _ => {}
+    }
+    (verdict != pb::Liveness::default()).then_some(verdict)
+}
+
+pub async fn commit(replica: Replica, verdict: pb::Liveness) {
+    replica.propose(pb::Command { time: 0, kind: Some(Kind::Liveness(verdict)) }.encode_to_vec().into()).await.ok();
 }
 
 /// Starts a plain job's first run on the strength of a decision that may never be committed.

@@ -33,6 +33,7 @@ pub enum Harm {
     ClockJump(String, i64),
     /// Comes after the node's `Stop`.
     LostSpool(String),
+    FullSpool(String),
 }
 
 pub fn one_way(from: &[String], to: &[String], traffic: Traffic) -> Vec<Harm> {
@@ -112,6 +113,7 @@ impl Cluster {
             Harm::Disk(host, ailment) => self.disks[host].lock().ailment = begins.then_some(*ailment),
             Harm::ClockJump(host, millis) => self.clocks[host].jump(if begins { *millis } else { -millis }),
             Harm::LostSpool(node) if begins => self.machines[node].lock().lose_spool(),
+            Harm::FullSpool(node) => self.machines[node].lock().is_spool_full = begins,
             Harm::Terminate(_) | Harm::LostSpool(_) => {}
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use muster_proto::pb;
 use rand::RngExt;
 use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 
 use super::flaw::Flaw;
 
@@ -17,8 +18,20 @@ pub const LICENSES: u64 = 2;
 pub const FIXED_LICENSE: &str = "ansys";
 pub const VARIED_LICENSE: &str = "matlab";
 pub const SLURMD_TIMEOUT: Duration = Duration::from_secs(10);
+/// Ordinary faults last long enough to reach this one.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long after the last fault a node may still be taken for lost.
+pub const RECOVERY: Duration = SLURMD_TIMEOUT;
+const MOST_REPLICAS: usize = 5;
+pub const BRAKE_MIN_NODES: usize = 2;
+/// In seconds, the time limit of a job whose owner has updated it.
+pub const SHORTENED_LIMIT: u32 = 1;
 pub const MIN_JOB_AGE: Duration = Duration::from_secs(4);
 pub const API_PORT: u32 = 7000;
+pub const RAFT_PORT: u32 = 7001;
+pub const CLUSTER_NAME: &str = "simulated";
+/// The name in the login certificate that gets revoked.
+pub const GUEST: &str = "guest";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Partition {
@@ -44,12 +57,36 @@ impl Partition {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeLoss {
+    Requeue,
+    Fence,
+    /// Reconfigurations turn fencing on and off, so only what holds without it is promised.
+    Switching,
+}
+
+/// One of a site's configurations. It is founded with the default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Edition {
+    pub number: u32,
+    pub lacks_last_node: bool,
+}
+
 #[derive(Debug)]
 pub struct Site {
+    /// The founders.
     pub replicas: Vec<String>,
+    /// Hosts that may become replicas.
+    pub spares: Vec<String>,
+    /// Someone changes the replicas, takes backups and revokes a certificate.
+    pub has_operator: bool,
     pub nodes: Vec<String>,
     pub logins: Vec<String>,
     pub suspend_releases_licenses: bool,
+    pub node_loss: NodeLoss,
+    /// Some editions have a longer one.
+    pub slurmd_timeout: Duration,
+    pub has_brake: bool,
     grace_time: u32,
 }
 
@@ -58,27 +95,53 @@ impl Site {
         let names = |prefix: &str, count: u32| (1..=count).map(|number| format!("{prefix}{number}")).collect();
         Self {
             replicas: names("c", if random.random() { 3 } else { 5 }),
+            spares: Vec::new(),
+            has_operator: false,
             nodes: names("n", random.random_range(2..=4)),
             logins: names("login", 2),
             suspend_releases_licenses: random.random(),
+            node_loss: NodeLoss::Requeue,
+            slurmd_timeout: SLURMD_TIMEOUT,
+            has_brake: false,
             grace_time: random.random_range(0..=1),
         }
     }
 
-    pub fn hosts(&self) -> Vec<String> {
-        [&self.replicas[..], &self.nodes, &self.logins].concat()
+    /// With its operator and its policies on lost nodes left to chance too.
+    pub fn varied(random: &mut StdRng) -> Self {
+        let policies = [(NodeLoss::Requeue, 4), (NodeLoss::Fence, 5), (NodeLoss::Switching, 1)];
+        let (site, has_operator) = (Self::new(random), random.random_bool(0.6));
+        let spares = (site.replicas.len() + 1..=MOST_REPLICAS).filter(|_| has_operator);
+        Self {
+            spares: spares.map(|number| format!("c{number}")).collect(),
+            has_operator,
+            node_loss: policies.choose_weighted(random, |policy| policy.1).expect("there are policies").0,
+            slurmd_timeout: if random.random_bool(0.8) { SHORT_TIMEOUT } else { SLURMD_TIMEOUT },
+            has_brake: random.random(),
+            ..site
+        }
     }
 
-    /// `edition` changes what is harmless to change, so that a reconfiguration has something to commit.
-    pub fn files(&self, edition: u32, flaw: Option<Flaw>) -> pb::ConfigFiles {
-        let hosts: String = self.replicas.iter().map(|name| format!("SlurmctldHost={name}\n")).collect();
+    pub fn hosts(&self) -> Vec<String> {
+        [&self.replicas[..], &self.spares, &self.nodes, &self.logins].concat()
+    }
+
+    pub fn files(&self, replicas: &[String], edition: Edition, flaw: Option<Flaw>) -> pb::ConfigFiles {
+        let Edition { number: edition, lacks_last_node } = edition;
+        let hosts: String = replicas.iter().map(|name| format!("SlurmctldHost={name}\n")).collect();
         let cpus = if flaw == Some(Flaw::ExtraCpus) { 2 * CPUS } else { CPUS };
-        let (nodes, timeout, age) = (self.nodes.join(","), SLURMD_TIMEOUT.as_secs(), MIN_JOB_AGE.as_secs());
+        let nodes = self.nodes[..self.nodes.len() - usize::from(lacks_last_node)].join(",");
+        let timeout = self.slurmd_timeout.as_secs() + if edition % 5 == 1 { 3 } else { 0 };
+        let fences = self.node_loss == NodeLoss::Fence || (self.node_loss == NodeLoss::Switching && edition % 3 > 0);
+        let policy = if fences { "fence" } else { "requeue" };
+        let brake = if self.has_brake && flaw != Some(Flaw::NoBrake) { "50%" } else { "off" };
+        let age = MIN_JOB_AGE.as_secs();
         let (kill_wait, reserve_depth, grace) = (10 + edition % 7, 1 + edition % 2 * 99, self.grace_time);
         let releases = if self.suspend_releases_licenses { ",suspend_releases_licenses" } else { "" };
         let slurm = format!(
-            "ClusterName=simulated
+            "ClusterName={CLUSTER_NAME}
 {hosts}SlurmctldPort={API_PORT}
+RaftPort={RAFT_PORT}
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 SlurmdParameters=config_overrides
@@ -88,6 +151,9 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 PreemptParameters=reclaim_licenses{releases}
 SlurmdTimeout={timeout}
+NodeLossPolicy={policy}
+NodeLossBrake={brake}
+NodeLossBrakeMinNodes={BRAKE_MIN_NODES}
 ReturnToService=2
 KillWait={kill_wait}
 MinJobAge={age}

@@ -1,14 +1,18 @@
-//! Reads what replicas write to their disks, for the little that only their logs can tell: votes, and
-//! when a leader first proposed to start a job or to give up on a node.
+//! Reads what replicas write to their disks, for what only those can tell: votes, members, when a leader
+//! first proposed something, and what each entry decided.
 //!
-//! The messages are parts of those in `raft/schema/raft.proto`.
+//! The messages are parts of those in `raft/schema/raft.proto`, and `scheduler/src/keys.rs` has the keys.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use muster_proto::pb;
 use muster_raft::{Space, Write};
 use prost::Message;
 
-use super::ledger::SharedLedger;
+use super::ledger::{Cue, Ledger, Record};
+
+const GENERATION_BYTES: usize = 4;
 
 #[derive(Message)]
 pub struct Vote {
@@ -18,6 +22,12 @@ pub struct Vote {
     pub member: u64,
     #[prost(bool, tag = 3)]
     committed: bool,
+}
+
+#[derive(Message)]
+struct Identity {
+    #[prost(uint64, tag = 2)]
+    member: u64,
 }
 
 #[derive(Message)]
@@ -35,33 +45,82 @@ struct Commands {
 }
 
 #[derive(Message)]
+struct Membership {
+    #[prost(btree_map = "uint64, bytes", tag = 2)]
+    members: BTreeMap<u64, Vec<u8>>,
+}
+
+#[derive(Message)]
 struct Entry {
     #[prost(message, required, tag = 1)]
     id: LogId,
     #[prost(message, required, tag = 3)]
     commands: Commands,
+    #[prost(message, tag = 4)]
+    membership: Option<Membership>,
+}
+
+#[derive(Message)]
+struct Applied {
+    #[prost(message, required, tag = 1)]
+    last: LogId,
+}
+
+fn decode<M: Message + Default>(bytes: &Bytes) -> M {
+    M::decode(bytes.clone()).expect("a replica writes what its schema says")
 }
 
 /// A vote for a candidate. A committed one only takes note of who won.
 pub fn vote(write: &Write) -> Option<Vote> {
     let Write::Put(Space::Meta, key, value) = write else { return None };
-    let vote = (key == b"vote").then(|| Vote::decode(value.clone()).expect("a vote"));
-    vote.filter(|vote| !vote.committed && vote.term > 0)
+    (key == b"vote").then(|| decode::<Vote>(value)).filter(|vote| !vote.committed && vote.term > 0)
 }
 
-pub fn tell(replica: &str, write: &Write, ledger: &SharedLedger) {
-    match write {
-        Write::Put(Space::Meta, key, value) if key == b"purged" => {
-            ledger.lock().purged(replica, LogId::decode(value.clone()).expect("a log id").index);
+pub fn tell(replica: &str, batch: &[Write], ledger: &mut Ledger) {
+    for write in batch {
+        match write {
+            Write::Put(Space::Meta, key, value) => match &key[..] {
+                b"purged" => ledger.purged(replica, decode::<LogId>(value).index),
+                b"identity" => ledger.identified(replica, decode::<Identity>(value).member),
+                b"generation" => ledger.note_count("snapshots installed", replica),
+                b"applied" => {
+                    let LogId { term, index } = decode::<Applied>(value).last;
+                    if index > ledger.decided.index {
+                        ledger.applied(term, index, batch.iter().filter_map(record).collect());
+                    }
+                }
+                _ => {}
+            },
+            Write::Put(Space::Log, _, value) => {
+                let Entry { id, commands, membership } = decode(value);
+                if let Some(membership) = membership {
+                    ledger.seated(replica, membership.members.into_keys());
+                }
+                ledger.logged(id.term, id.index, commands.commands.iter().map(decode));
+            }
+            _ => {}
         }
-        Write::Put(Space::Meta, key, _) if key == b"generation" => {
-            ledger.lock().note_count("snapshots installed", replica)
+    }
+    // An entry's writes end with how far they have come.
+    if let Some(Write::Put(Space::State, ..)) = batch.last() {
+        ledger.cue(Cue::Snapshot, replica);
+    }
+}
+
+fn record(write: &Write) -> Option<Record> {
+    let (key, value) = match write {
+        Write::Put(Space::State, key, value) => (key, Some(value)),
+        Write::Delete(Space::State, key) => (key, None),
+        _ => return None,
+    };
+    match &key[GENERATION_BYTES..] {
+        b"lp" => Some(Record::Pause(value.is_some())),
+        b"ls" => Some(Record::Site(decode::<pb::SiteRecord>(value?).config?.site?.into())),
+        [b'l', b'n', name @ ..] => Some(Record::Node(String::from_utf8_lossy(name).into(), value.map(decode))),
+        [b'l', b'j', ..] => {
+            let job: pb::StoredJob = decode(value?);
+            Some(Record::Job(decode::<pb::JobSpec>(&job.spec).request?.name?, job.record?.into()))
         }
-        Write::Put(Space::Log, _, value) => {
-            let Entry { id, commands } = Entry::decode(value.clone()).expect("a log entry");
-            let commands = commands.commands.into_iter().map(|bytes| pb::Command::decode(bytes).expect("a command"));
-            ledger.lock().logged(id.term, id.index, commands);
-        }
-        _ => {}
+        _ => None,
     }
 }

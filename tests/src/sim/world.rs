@@ -10,13 +10,13 @@ use rand::rngs::StdRng;
 use tokio::task::JoinHandle;
 
 use super::cluster::Cluster;
-use super::faults::{Schedule, TROUBLE};
 use super::flaw::{self, Flaw};
 use super::ledger::{Check, Ledger, SharedLedger};
 use super::report::{Report, Trial};
+use super::schedule::{Schedule, TROUBLE};
 use super::site::Site;
 use super::standin::clock::now;
-use super::users::{self, Client};
+use super::users::{self, Client, operator};
 
 /// How long a script may wait for anything, such as for every job to finish once the faults are over.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -48,7 +48,10 @@ pub fn run(trial: Trial, prints_timeline: bool) -> Report {
     }));
     muster_raft::seed_thread_randomness(trial.seed);
     let mut random = StdRng::seed_from_u64(trial.seed);
-    let site = Arc::new(Site::new(&mut random));
+    let site = Arc::new(match trial.scenario {
+        Some(scenario) => scenario.site(Site::new(&mut random)),
+        None => Site::varied(&mut random),
+    });
     let ledger = Arc::new(Mutex::new(Ledger::new(site.clone(), prints_timeline)));
     let cluster = Cluster::new(site, StdRng::from_rng(&mut random), trial.flaw, ledger.clone());
     let mut world = World { cluster, ledger: ledger.clone(), random, faults: None };
@@ -66,10 +69,14 @@ pub fn run(trial: Trial, prints_timeline: bool) -> Report {
 
 impl World {
     fn chaos(&mut self, seed: u64) -> Going {
-        self.faults = Some(Schedule::new(seed, &mut self.random));
+        self.faults = Some(Schedule::new(seed, &mut self.random, &mut self.ledger.lock()));
         let mut users = Vec::new();
         for login in 0..self.cluster.logins.len() {
             users.push(self.spawn(login, |client| users::work(client, login, TROUBLE)));
+        }
+        if self.cluster.site.has_operator {
+            let chores = self.cluster.chores.clone();
+            users.push(self.spawn(0, |root| operator::work(root, chores, TROUBLE)));
         }
         while self.faults.take_if(|faults| faults.is_over()).is_none() {
             self.step()?;
@@ -80,7 +87,9 @@ impl World {
     }
 
     fn settle(&mut self) -> Going {
-        self.call("the cluster to settle", users::settle)
+        self.call("the cluster to settle", users::settle)?;
+        let guest = self.cluster.guest.clone().expect("there is a login host");
+        self.call("the guest's calls", |root| operator::try_guest(root, guest))
     }
 
     /// Ends with the processes' turn, so that a fault can come before what they sent has left their hosts.

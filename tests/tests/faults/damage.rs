@@ -42,6 +42,7 @@ fn damage_and_replace(rig: &Rig, replica: &str, harm: &str) {
 
     rig.inside(&format!("mv {replica}/disk/state $(mktemp -d {replica}/disk/aside.XXX)"));
     rig.start(replica);
+    rig.wait_for_answer("muster status --json | sed -n /unreachable/p", "");
     let command = words.split('`').find(|part| part.starts_with("muster cluster replace")).expect("a command to run");
     let ran = rig.on(LOGINS[0], command);
     assert_eq!(ran.code, Some(0), "`{command}`: {ran:#?}");

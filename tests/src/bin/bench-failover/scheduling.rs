@@ -26,7 +26,7 @@ fn start(cluster: &Cluster, name: &str, options: &str, scripts: usize) -> Durati
 
 fn cancel(cluster: &Cluster, name: &str) {
     cluster.ok(&format!("scancel -n {name}"));
-    cluster.wait_for_output(&format!("squeue -h -n {name}"), "");
+    until("the jobs to end", || cluster.ok(&format!("squeue -h -n {name}")).is_empty());
 }
 
 /// Both licenses are held, on other nodes than the urgent job's.

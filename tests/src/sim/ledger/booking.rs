@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::runs::Run;
+use muster_proto::pb::RunId;
+
+use super::runs::{Activity, Run};
 use super::{Check, Ledger, Wish};
-use crate::sim::site::{CPUS, FIXED_LICENSE, GPUS, LICENSES, MEMORY, Partition, VARIED_LICENSE};
+use crate::sim::site::{CPUS, FIXED_LICENSE, GPUS, LICENSES, MEMORY, NodeLoss, Partition, VARIED_LICENSE};
 
 #[derive(Debug, Default)]
 struct Load {
@@ -42,28 +44,32 @@ impl Ledger {
         &self.jobs.by_name[&run.job].wish
     }
 
-    /// Under NodeLossPolicy=requeue, a script on a node that was declared down counts as gone.
-    pub(super) fn is_booked(&self, run: &Run) -> bool {
-        !self.is_given_up(run, &run.shares[0])
+    /// Without fencing, a script on a node that was declared down counts as gone.
+    pub(super) fn is_booked(&self, id: RunId, run: &Run) -> bool {
+        self.site.node_loss == NodeLoss::Fence || !self.is_given_up(id, run.node())
     }
 
     /// Nothing runs on a job's other nodes, so they are free as soon as it is told to stop, which its
     /// first node may hear later.
-    fn may_be_ending(&self, run: &Run) -> bool {
+    fn may_be_ending(&self, id: RunId, run: &Run) -> bool {
         let job = &self.jobs.by_name[&run.job];
         job.cancel_sent
             || job.requeues_sent > 0
+            || job.suspend_sent
             || job.wish.partition.is_preemptible()
-            || run.shares.iter().any(|share| self.is_given_up(run, share))
+            || run.shares.iter().any(|share| self.is_given_up(id, &share.node))
     }
 
     fn overbooked_node(&self, counting: Counting) -> Option<String> {
         let mut nodes = BTreeMap::<&str, Load>::new();
-        for (id, run) in self.runs.live().filter(|(_, run)| counting == Counting::Scripts || self.is_booked(run)) {
+        for (&id, run) in
+            self.runs.live().filter(|(id, run)| counting == Counting::Scripts || self.is_booked(**id, run))
+        {
             let wish = self.wish(run);
+            let may_be_suspended = wish.partition == Partition::Suspended || self.jobs.by_name[&run.job].suspend_sent;
             let (shares, has_cpus) = match counting {
-                Counting::Scripts => (1, !run.frozen),
-                Counting::Shares if self.may_be_ending(run) => (1, wish.partition != Partition::Suspended),
+                Counting::Scripts => (1, run.activity == Activity::Running),
+                Counting::Shares if self.may_be_ending(id, run) => (1, !may_be_suspended),
                 Counting::Shares => (run.shares.len(), true),
             };
             for share in &run.shares[..shares] {
@@ -84,8 +90,9 @@ impl Ledger {
     fn overbooked_license(&self, name: &str) -> Option<String> {
         let (mut used, mut holders, mut last_placed) = (0, Vec::new(), Duration::ZERO);
         for (id, run) in self.runs.live() {
-            let holds = self.is_booked(run) && !(run.frozen && self.site.suspend_releases_licenses);
-            if let Some((_, count)) = self.wish(run).license.filter(|(license, _)| holds && *license == name) {
+            let has_released = run.activity == Activity::Frozen && self.site.suspend_releases_licenses;
+            let holds = self.is_booked(*id, run) && !has_released;
+            if let Some((_, count)) = run.license.filter(|(license, _)| holds && *license == name) {
                 (used, last_placed) = (used + count, last_placed.max(run.placed));
                 holders.push(id.to_string());
             }
@@ -96,7 +103,7 @@ impl Ledger {
     }
 
     fn overrun_throttle(&self) -> Option<String> {
-        let tasks = || self.runs.live().map(|(_, run)| run).filter(|run| self.is_booked(run));
+        let tasks = || self.runs.live().filter(|(id, run)| self.is_booked(**id, run)).map(|(_, run)| run);
         tasks().find_map(|run| {
             let ((_, throttle), running) =
                 (self.wish(run).array?, tasks().filter(|other| other.job == run.job).count());

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::{Check, Ledger, Ticket};
-use crate::sim::site::Partition;
-use crate::sim::standin::clock::now;
+use super::{Check, Cue, Ledger, Ticket};
+use crate::sim::site::{FIXED_LICENSE, Partition, VARIED_LICENSE};
 
 #[derive(Clone)]
 pub struct Wish {
@@ -18,6 +17,10 @@ pub struct Wish {
     pub memory: u64,
     pub gpus: u64,
     pub license: Option<(&'static str, u64)>,
+    /// As many of the other license would do as well.
+    pub takes_either_license: bool,
+    /// In seconds.
+    pub time_limit: u32,
     /// An array's size and throttle.
     pub array: Option<(u32, u32)>,
     /// The name of the job that must complete first.
@@ -39,6 +42,8 @@ impl Default for Wish {
             memory: 100,
             gpus: 0,
             license: None,
+            takes_either_license: false,
+            time_limit: 300,
             array: None,
             after: None,
             may_requeue: true,
@@ -49,15 +54,27 @@ impl Default for Wish {
     }
 }
 
+impl Wish {
+    pub fn licenses(&self) -> Option<String> {
+        let (name, count) = self.license?;
+        let other = if name == FIXED_LICENSE { VARIED_LICENSE } else { FIXED_LICENSE };
+        Some(if self.takes_either_license {
+            format!("{name}:{count}|{other}:{count}")
+        } else {
+            format!("{name}:{count}")
+        })
+    }
+}
+
 /// As the options of `sbatch`.
 impl fmt::Display for Wish {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { nodes, cpus, memory, gpus, work, .. } = self;
+        let Self { nodes, cpus, memory, gpus, work, time_limit, .. } = self;
         let options = [
-            Some(format!("-p {} -N{nodes} -c{cpus} --mem={memory}", self.partition.name())),
+            Some(format!("-p {} -N{nodes} -c{cpus} --mem={memory} -t 0:{time_limit}", self.partition.name())),
             self.on_node.map(|node| format!("-w {node}")),
             (*gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
-            self.license.map(|(name, count)| format!("-L {name}:{count}")),
+            self.licenses().map(|licenses| format!("-L {licenses}")),
             self.array.map(|(size, throttle)| format!("-a 0-{}%{throttle}", size - 1)),
             self.after.as_ref().map(|first| format!("-d afterok:{first}")),
             (!self.may_requeue).then(|| "--no-requeue".into()),
@@ -73,6 +90,10 @@ pub struct Job {
     pub id: Option<u64>,
     pub cancel_sent: bool,
     pub requeues_sent: u32,
+    pub suspend_sent: bool,
+    pub update_sent: bool,
+    /// It, or a task of it, has ended without completing, for a cause that was checked.
+    pub is_excused: bool,
     /// Under which id each task has been seen.
     ids: BTreeMap<Option<u32>, u64>,
     call: Ticket,
@@ -83,14 +104,14 @@ pub struct Jobs {
     /// Every submission has a name of its own.
     pub by_name: BTreeMap<String, Job>,
     pub(super) names: BTreeMap<u64, String>,
-    pub(super) last_acknowledged: Duration,
 }
 
 impl Ledger {
     pub fn submitting(&mut self, name: &str, wish: Wish) {
         self.note(format_args!("submitting {name}: {wish}"));
         let call = self.histories.ids.call(name.to_owned());
-        let job = Job { wish, id: None, cancel_sent: false, requeues_sent: 0, ids: BTreeMap::new(), call };
+        let (id, cancel_sent, requeues_sent, suspend_sent, update_sent, is_excused, ids) = Default::default();
+        let job = Job { wish, id, cancel_sent, requeues_sent, suspend_sent, update_sent, is_excused, ids, call };
         self.jobs.by_name.insert(name.to_owned(), job);
     }
 
@@ -100,7 +121,7 @@ impl Ledger {
 
     pub fn acknowledged(&mut self, name: &str, id: u64) {
         self.note_count("jobs acknowledged", format_args!("{name} is job {id}"));
-        self.jobs.last_acknowledged = now();
+        self.cue(Cue::Acknowledgement, "");
         let job = self.job(name);
         job.id = Some(id);
         let (call, is_array) = (job.call, job.wish.array.is_some());

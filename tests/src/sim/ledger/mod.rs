@@ -4,6 +4,8 @@
 //! the machines. The replicas are asked only for what they decided, never whether it was right.
 
 mod booking;
+mod decided;
+mod fates;
 mod jobs;
 mod linear;
 mod models;
@@ -18,14 +20,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::decided::Decided;
+pub use self::decided::Record;
 use self::jobs::Jobs;
 pub use self::jobs::Wish;
-
 pub use self::linear::Ticket;
 pub use self::models::{Access, Histories, QueueCall, QueueReply};
 use self::replicas::Replicas;
+pub use self::runs::Activity;
 use self::runs::Runs;
-use super::faults::Cue;
 use super::report::{Report, Trial};
 use super::site::Site;
 use super::standin::clock::now;
@@ -44,7 +47,16 @@ pub enum Check {
     Unique,
     /// A sound request is not refused.
     Accepted,
+    /// A run starts at most once, and only after it is committed.
     StartsOnce,
+    /// No two runs of a job are alive at once, unless one's node was given up without fencing.
+    Overlap,
+    /// A job's final state is what really became of it.
+    Outcome,
+    /// No run is placed during a pause, or in a partition or on a node that takes no jobs.
+    Barred,
+    /// No node goes down while most are silent, or within SlurmdTimeout of that.
+    Brake,
     /// A job runs again only if it may be requeued, and something happened to requeue it.
     Rerun,
     /// No job starts against its hold, its dependency or its array's throttle.
@@ -55,10 +67,13 @@ pub enum Check {
     Licenses,
     /// Replicas have the same digest at the same index.
     Agreement,
-    /// No replica votes twice in a term, and no term has two leaders.
+    /// No member votes twice in a term or with a wiped disk, and no term has two leaders.
     Votes,
-    /// No node is declared down by a leader younger than SlurmdTimeout, or that long after the last fault.
+    /// No node is declared down by a leader younger than SlurmdTimeout. Neither that nor the end of a lease
+    /// comes long after the last fault.
     Patience,
+    /// In the end every replica refuses a revoked certificate, and none refuses another.
+    Revoked,
     /// The cluster's time is not ahead of the true time.
     Time,
     /// Nothing panics, and no replica stops unless its disk has failed.
@@ -67,6 +82,26 @@ pub enum Check {
     Progress,
     /// What a directed scenario expects.
     Scenario,
+}
+
+/// The narrow windows that chance alone would seldom hit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cue {
+    /// The leader has logged a start, and no other replica has it yet.
+    Start,
+    /// It has logged that a node is down, or that a lease is over.
+    Verdict,
+    /// A client has just been given a job id.
+    Acknowledgement,
+    Election,
+    /// A replica has logged a change of the members.
+    Membership,
+    /// A replica has stored a part of a snapshot.
+    Snapshot,
+    /// A node has recorded a run.
+    Launch,
+    /// A run has ended on its node.
+    Exit,
 }
 
 pub struct Ledger {
@@ -80,7 +115,14 @@ pub struct Ledger {
     pub jobs: Jobs,
     pub runs: Runs,
     pub replicas: Replicas,
+    pub decided: Decided,
     pub histories: Histories,
+    /// Someone has tried to take a node out of the configuration.
+    pub may_lack_a_node: bool,
+    /// A revocation of the guest's certificate was acknowledged.
+    pub is_guest_revoked: bool,
+    /// When each came last, and on which host.
+    cues: BTreeMap<Cue, (Duration, String)>,
     last_harm: Duration,
     timeline: Vec<String>,
     prints_timeline: bool,
@@ -100,13 +142,19 @@ impl Ledger {
             jobs,
             runs,
             replicas,
+            decided: Decided::default(),
             histories,
+            may_lack_a_node: false,
+            is_guest_revoked: false,
+            cues: BTreeMap::new(),
             last_harm,
             timeline,
             prints_timeline,
             trace,
         };
+        ledger.replicas.wanted.clone_from(&site.replicas);
         ledger.note_count(&format!("clusters of {}", site.replicas.len()), format_args!("{site:?}"));
+        ledger.count(&format!("sites with NodeLossPolicy {:?}", site.node_loss));
         ledger
     }
 
@@ -139,12 +187,13 @@ impl Ledger {
         }
     }
 
-    /// Whether `cue` has come in this tick.
-    pub fn is_at(&self, cue: Cue) -> bool {
-        match cue {
-            Cue::Start => !self.replicas.fresh_starts.is_empty(),
-            Cue::Acknowledgement => self.jobs.last_acknowledged == now(),
-        }
+    pub fn cue(&mut self, cue: Cue, host: &str) {
+        self.cues.insert(cue, (now(), host.to_owned()));
+    }
+
+    /// If `cue` has come in this tick, on which host. That is empty if it was none in particular.
+    pub fn cued(&self, cue: Cue) -> Option<&str> {
+        self.cues.get(&cue).filter(|(at, _)| *at == now()).map(|(_, host)| host.as_str())
     }
 
     /// Bookings are added up only now, since a node may be told to stop one run and resume another at once.

@@ -3,28 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use muster_proto::pb::{self, command::Kind, decision};
-use muster_raft::Digest;
+use muster_proto::pb::{self, command::Kind, decision, user_command};
+use muster_raft::{BackupInfo, Digest, RestoreError};
 
-use super::{Check, Ledger};
-use crate::sim::site::SLURMD_TIMEOUT;
+use super::{Check, Cue, Ledger};
+use crate::sim::site::RECOVERY;
 use crate::sim::standin::clock::now;
 
 #[derive(Default)]
 pub struct Replicas {
+    /// Those that the cluster should have once the operator's changes are made.
+    pub wanted: Vec<String>,
     /// Who led each term, and from when.
     terms: BTreeMap<u64, (String, Duration)>,
     /// When a leader was last seen at work.
     pub last_led: Duration,
-    votes: BTreeMap<(String, u64), u64>,
+    /// The member id on each replica's disk.
+    ids: BTreeMap<String, u64>,
+    /// Those that any membership has listed, and those whose disks were wiped.
+    seated: BTreeSet<u64>,
+    wiped: BTreeSet<u64>,
+    /// By voter and term.
+    votes: BTreeMap<(u64, u64), u64>,
     /// How far each has purged its log.
     purges: BTreeMap<String, u64>,
     digests: BTreeMap<u64, Digest>,
-    /// The term and index of every entry that any replica has logged.
-    entries: BTreeSet<(u64, u64)>,
+    /// Every entry that any replica has logged, by term and index, with the nodes that it may give up.
+    entries: BTreeMap<(u64, u64), Vec<String>>,
     /// The jobs whose starts were logged in this tick, and so are not yet committed.
     pub fresh_starts: Vec<(u64, pb::Placement)>,
-    /// When a leader last proposed to declare each node down.
+    /// When such an entry was last committed for each node.
     pub(super) verdicts: BTreeMap<String, Duration>,
 }
 
@@ -43,9 +51,52 @@ impl Ledger {
         self.site.replicas.iter().all(|replica| self.replicas.purges.get(replica) >= Some(&index))
     }
 
+    pub fn identified(&mut self, replica: &str, id: u64) {
+        self.replicas.ids.insert(replica.to_owned(), id);
+    }
+
+    pub fn seated(&mut self, replica: &str, ids: impl Iterator<Item = u64>) {
+        self.cue(Cue::Membership, replica);
+        self.replicas.seated.extend(ids);
+    }
+
+    pub fn wiped(&mut self, replica: &str) {
+        self.note_count("disks wiped", replica);
+        self.replicas.wiped.extend(self.replicas.ids.remove(replica));
+    }
+
+    /// Terms and indexes will be used again, by a new cluster.
+    pub fn all_replicas_lost(&mut self) {
+        let Replicas { wanted, ids, wiped, .. } = std::mem::take(&mut self.replicas);
+        self.replicas = Replicas { wanted, ids, wiped, ..Replicas::default() };
+        self.decided.index = 0;
+        self.runs_lose_their_cluster();
+    }
+
+    /// Its seat is in no log.
+    pub fn refounded(&mut self, replica: &str) {
+        self.note_count("clusters restored", replica);
+        self.replicas.seated.extend(self.replicas.ids.get(replica));
+    }
+
+    /// A backup must hold all that was committed when it was asked for, and be a state that the replicas had.
+    pub fn backed_up(&mut self, committed: u64, backup: Result<BackupInfo, RestoreError>) {
+        match backup {
+            Ok(BackupInfo { index, .. }) if index < committed => {
+                self.fail(Check::Visible, format!("a backup ends at {index}, though {committed} was committed"));
+            }
+            Ok(BackupInfo { index, digest, .. }) => self.replica_at("a backup", None, (index, digest)),
+            Err(error) => self.fail(Check::Kept, format!("a backup cannot be read: {error}")),
+        }
+    }
+
     pub fn voted(&mut self, replica: &str, term: u64, member: u64) {
         self.count("votes");
-        let first = *self.replicas.votes.entry((replica.to_owned(), term)).or_insert(member);
+        let Replicas { ids, seated, wiped, votes, .. } = &mut self.replicas;
+        let Some(&voter) = ids.get(replica).filter(|id| seated.contains(id) && !wiped.contains(id)) else {
+            return self.fail(Check::Votes, format!("{replica} voted in term {term} with a disk that is no member's"));
+        };
+        let first = *votes.entry((voter, term)).or_insert(member);
         if first != member {
             self.fail(Check::Votes, format!("{replica} voted for members {first} and {member} in term {term}"));
         }
@@ -61,6 +112,7 @@ impl Ledger {
                 Some(_) => {}
                 None => {
                     self.replicas.terms.insert(term, (name.to_owned(), now()));
+                    self.cue(Cue::Election, name);
                     self.note_count("elections", format_args!("{name} leads in term {term}"));
                 }
             }
@@ -76,19 +128,35 @@ impl Ledger {
 
     /// The first replica to log an entry is the leader that proposes it.
     pub fn logged(&mut self, term: u64, index: u64, commands: impl Iterator<Item = pb::Command>) {
-        if !self.replicas.entries.insert((term, index)) {
+        if self.replicas.entries.contains_key(&(term, index)) {
             return;
         }
+        let mut given_up = Vec::new();
         self.count("log entries");
         for command in commands {
             self.check_time(command.time);
             match command.kind {
                 Some(Kind::Liveness(verdict)) => {
-                    verdict.down.into_iter().for_each(|node| self.declared_down(node, term))
+                    verdict.down.iter().for_each(|node| self.declared_down(node, term));
+                    for run in verdict.expired {
+                        self.cue(Cue::Verdict, "");
+                        self.note_count("leases waited out", run);
+                    }
+                    given_up.extend(verdict.down);
                 }
+                Some(Kind::User(pb::UserCommand { kind: Some(kind), .. })) => match kind {
+                    user_command::Kind::Nodes(change) if change.action() == pb::NodeAction::Down => {
+                        given_up.extend(change.nodes);
+                    }
+                    user_command::Kind::Configure(pb::Configure { site: Some(site), .. }) => {
+                        given_up.extend_from_slice(&self.site.nodes[site.nodes.len()..]);
+                    }
+                    _ => {}
+                },
                 Some(Kind::Decisions(plan)) => {
                     for decision in plan.decisions {
                         if let Some(decision::Kind::Start(placement)) = decision.kind {
+                            self.cue(Cue::Start, "");
                             self.replicas.fresh_starts.push((decision.job, placement));
                         }
                     }
@@ -99,18 +167,24 @@ impl Ledger {
                 _ => {}
             }
         }
+        self.replicas.entries.insert((term, index), given_up);
     }
 
-    fn declared_down(&mut self, node: String, term: u64) {
-        self.note_count("nodes declared down", &node);
+    pub(super) fn committed(&mut self, term: u64, index: u64) {
+        let Replicas { entries, verdicts, .. } = &mut self.replicas;
+        verdicts.extend(entries.get(&(term, index)).into_iter().flatten().map(|node| (node.clone(), now())));
+    }
+
+    fn declared_down(&mut self, node: &str, term: u64) {
+        self.cue(Cue::Verdict, node);
+        self.note_count("nodes declared down", node);
         let led = self.replicas.terms.get(&term).map_or(Duration::ZERO, |(_, since)| now() - *since);
         let calm = now() - self.last_harm;
-        if led < SLURMD_TIMEOUT {
+        if led < self.site.slurmd_timeout {
             self.fail(Check::Patience, format!("{node} is declared down {led:?} after an election"));
-        } else if calm > SLURMD_TIMEOUT {
+        } else if calm > RECOVERY {
             self.fail(Check::Patience, format!("{node} is declared down {calm:?} after the last fault"));
         }
-        self.replicas.verdicts.insert(node, now());
     }
 }
 
@@ -124,7 +198,24 @@ mod tests {
     use crate::sim::site::Site;
 
     fn ledger() -> Ledger {
-        Ledger::new(Arc::new(Site::new(&mut SeedableRng::seed_from_u64(0))), false)
+        let mut ledger = Ledger::new(Arc::new(Site::new(&mut SeedableRng::seed_from_u64(0))), false);
+        ledger.identified("c1", 1);
+        ledger.identified("c2", 2);
+        ledger.seated("c1", [1, 2].into_iter());
+        ledger
+    }
+
+    #[test]
+    fn a_wiped_replica_votes_only_as_a_new_member() {
+        for (id, is_seated, may_vote) in [(1, true, false), (7, false, false), (7, true, true)] {
+            let mut ledger = ledger();
+            ledger.voted("c1", 1, 1);
+            ledger.wiped("c1");
+            ledger.identified("c1", id);
+            ledger.seated("c2", is_seated.then_some(id).into_iter());
+            ledger.voted("c1", 2, 2);
+            assert_eq!(ledger.failures.is_empty(), may_vote, "{id} {is_seated}");
+        }
     }
 
     #[test]

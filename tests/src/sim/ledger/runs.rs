@@ -3,23 +3,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use muster_proto::pb::{self, EndCause, RunId};
+use muster_proto::pb::{self, RunId};
 
 use super::{Check, Ledger, Wish};
-use crate::sim::site::Partition;
+use crate::sim::site::{FIXED_LICENSE, NodeLoss, RECOVERY, SHORTENED_LIMIT, VARIED_LICENSE};
 use crate::sim::standin::clock::{EPOCH, now};
 
 /// How far the cluster's time may be ahead of the truth, while a quorum of clocks is right.
 const CLOCK_SLACK: Duration = Duration::from_millis(500);
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Activity {
+    #[default]
+    Running,
+    /// It has been told to give up its CPUs, and may still use its licenses.
+    Stopping,
+    Frozen,
+}
+
+#[derive(Default)]
 pub struct Run {
     pub job: String,
     task: Option<u32>,
     /// The script runs on the first.
     pub(super) shares: Vec<pb::Share>,
-    /// No earlier than this was it placed.
+    pub(super) license: Option<(&'static str, u64)>,
     pub(super) placed: Duration,
-    pub(super) frozen: bool,
+    pub(super) activity: Activity,
+    pub(super) timed_out: bool,
     /// Once it has ended, whether it did all its work.
     pub completed: Option<bool>,
     /// No agent has asked for it yet.
@@ -38,9 +49,9 @@ pub struct Runs {
     /// Something has started or resumed since the bookings were added up.
     pub(super) have_grown: bool,
     /// Of the nodes that have rebooted or lost their spool.
-    incarnations: BTreeMap<String, String>,
-    /// The jobs of runs that were recorded, and whose agent died before it started them.
-    unspawned: BTreeSet<u64>,
+    pub(super) incarnations: BTreeMap<String, String>,
+    /// Their leases ran out, or their agents died between recording and starting them.
+    pub(super) lost: BTreeSet<RunId>,
 }
 
 impl Runs {
@@ -52,7 +63,11 @@ impl Runs {
         self.all.values().filter(move |run| run.job == job)
     }
 
-    fn has_completed(&self, job: &str, task: Option<u32>) -> bool {
+    pub fn has_license(&self, id: RunId) -> bool {
+        self.all.get(&id).is_some_and(|run| run.license.is_some())
+    }
+
+    pub(super) fn has_completed(&self, job: &str, task: Option<u32>) -> bool {
         self.of(job).any(|run| run.task == task && run.completed == Some(true))
     }
 }
@@ -72,17 +87,35 @@ impl Ledger {
         let job = view.spec.and_then(|spec| spec.request?.name).unwrap_or_default();
         let record = view.record.unwrap_or_default();
         let task = record.tasks.as_ref().and_then(pb::TaskSet::only);
-        let run = record.run.clone().unwrap_or_default();
-        let shares = run.placement.unwrap_or_default().shares;
-        if shares.first().is_none_or(|share| share.node != node) {
-            return self.fail(Check::StartsOnce, format!("{node} starts run {id}, which is another node's"));
-        }
+        let Some((placed, placement)) =
+            self.decided.placed.get(&id).filter(|(_, it)| it.shares[0].node == node).cloned()
+        else {
+            return self.fail(Check::StartsOnce, format!("{node} starts run {id}, which was not committed for it"));
+        };
         self.seen(&job, task, id.job);
         if id.number > 1 {
-            self.check_rerun(&job, id, &record);
+            self.check_rerun(&job, id, &record.previous_ending.unwrap_or_default());
         }
-        let placed = Duration::from_secs(run.started as u64).saturating_sub(EPOCH + CLOCK_SLACK);
-        self.start(id, Run { job, task, shares, placed, frozen: false, completed: None, unbidden: false });
+        let is_twin =
+            |&(other, run): &(&RunId, &Run)| other.job == id.job && *other != id && self.is_booked(*other, run);
+        let twin = self.runs.live().find(is_twin).map(|(other, _)| *other);
+        if let Some(other) = twin {
+            self.fail(Check::Overlap, format!("run {id} starts while run {other} is alive"));
+        }
+        let license = self.granted(&job, &placement);
+        self.start(id, Run { job, task, shares: placement.shares, license, placed, ..Run::default() });
+    }
+
+    /// The license that a job will use: of alternatives, the one that it is told.
+    fn granted(&mut self, job: &str, placement: &pb::Placement) -> Option<(&'static str, u64)> {
+        let Wish { license, takes_either_license, .. } = self.job(job).wish;
+        let told = |name: &&str| placement.licenses.first().is_some_and(|license| license.name == *name);
+        let (first, count) = license?;
+        let name = [FIXED_LICENSE, VARIED_LICENSE].into_iter().find(told).filter(|_| takes_either_license);
+        if name.is_some_and(|name| name != first) {
+            self.count("runs with their second choice of license");
+        }
+        Some((name.unwrap_or(first), count))
     }
 
     /// A node starts a plain job's first run without its agent, whose order will then find it there.
@@ -94,11 +127,7 @@ impl Ledger {
             .get(&job)
             .filter(|name| matches!(self.jobs.by_name[*name].wish, Wish { array: None, gpus: 0, .. }));
         if let Some(job) = name.cloned().filter(|_| self.runs.all.get(&id).is_none_or(|run| run.unbidden)) {
-            let shares = placement.shares.clone();
-            self.start(
-                id,
-                Run { job, task: None, shares, placed: now(), frozen: false, completed: None, unbidden: true },
-            );
+            self.start(id, Run { job, shares: placement.shares.clone(), unbidden: true, ..Run::default() });
         }
     }
 
@@ -106,10 +135,8 @@ impl Ledger {
     pub fn script_started(&mut self, job: &str, task: Option<u32>, id: RunId, node: &str) {
         self.seen(job, task, id.job);
         let shares = vec![pb::Share { node: node.to_owned(), ..Default::default() }];
-        self.start(
-            id,
-            Run { job: job.to_owned(), task, shares, placed: now(), frozen: false, completed: None, unbidden: false },
-        );
+        let license = self.job(job).wish.license;
+        self.start(id, Run { job: job.to_owned(), task, shares, license, placed: now(), ..Run::default() });
     }
 
     fn start(&mut self, id: RunId, run: Run) {
@@ -138,6 +165,12 @@ impl Ledger {
         }
     }
 
+    /// Whether the job may have ended without completing, and left the queue. As in Slurm, a dependency on
+    /// a job that has left is met.
+    fn may_be_gone(&self, name: &str) -> bool {
+        !self.is_owed(name) && !self.runs.live().any(|(&id, run)| run.job == name && self.is_booked(id, run))
+    }
+
     /// An agent's report of the run has reached the log.
     pub(super) fn reported(&mut self, id: RunId) {
         if self.runs.all.contains_key(&RunId { number: id.number + 1, ..id }) {
@@ -147,84 +180,54 @@ impl Ledger {
 
     pub fn never_spawned(&mut self, id: RunId) {
         self.note_count("runs lost between record and spawn", id);
-        self.runs.unspawned.insert(id.job);
+        self.runs.lost.insert(id);
+    }
+
+    pub fn lease_ran_out(&mut self, id: RunId) {
+        self.note_count("leases that ran out", id);
+        self.runs.lost.insert(id);
+        // Its node may be gone from the configuration, or the run from its spool.
+        let is_given_up = self.runs.all.get(&id).is_some_and(|run| self.is_given_up(id, run.node()));
+        if self.site.node_loss == NodeLoss::Requeue || (!is_given_up && now() - self.last_harm > RECOVERY) {
+            self.fail(Check::Patience, format!("the lease of run {id} ran out for no reason"));
+        }
     }
 
     pub fn reincarnated(&mut self, node: &str, incarnation: String) {
         self.runs.incarnations.insert(node.to_owned(), incarnation);
     }
 
-    pub fn freeze(&mut self, id: RunId, frozen: bool) {
-        self.note_count(if frozen { "runs suspended" } else { "runs resumed" }, id);
-        self.runs.all.entry(id).and_modify(|run| run.frozen = frozen);
-        self.runs.have_grown |= !frozen;
+    pub fn is_now(&mut self, id: RunId, activity: Activity) {
+        let what = match activity {
+            Activity::Running => "runs resumed",
+            Activity::Stopping => "runs told to suspend",
+            Activity::Frozen => "runs suspended",
+        };
+        self.note_count(what, id);
+        self.runs.all.entry(id).and_modify(|run| run.activity = activity);
+        self.runs.have_grown |= activity == Activity::Running;
     }
 
-    /// Returns whether the run has a license.
-    pub fn told_to_stop(&mut self, id: RunId, ending: &pb::Ending) -> bool {
+    /// The run's supervisor has been given a time limit.
+    pub fn limited(&mut self, id: RunId, seconds: u32) {
+        let Some(job) = self.runs.all.get(&id).map(|run| &self.jobs.by_name[&run.job]) else { return };
+        if seconds != job.wish.time_limit && !(job.update_sent && seconds == SHORTENED_LIMIT) {
+            self.fail(Check::Outcome, format!("run {id} gets a time limit of {seconds} s, which nobody asked for"));
+        }
+    }
+
+    pub fn timed_out(&mut self, id: RunId) {
+        self.note_count("time limits reached", id);
+        self.runs.all.entry(id).and_modify(|run| run.timed_out = true);
+    }
+
+    pub fn told_to_stop(&mut self, id: RunId, ending: &pb::Ending) {
         let fate = if ending.requeue { "and requeued" } else { "for good" };
         self.note_count(&format!("runs stopped {fate}, {:?}", ending.cause()), id);
-        self.runs.all.get(&id).is_some_and(|run| self.jobs.by_name[&run.job].wish.license.is_some())
     }
 
     pub fn ended(&mut self, id: RunId, completed: bool) {
         self.note(format_args!("run {id} {}", if completed { "completes" } else { "dies" }));
         self.runs.all.entry(id).and_modify(|run| run.completed = Some(completed));
-    }
-
-    /// Whether the cluster may have written off this share of a run, without word from its node.
-    pub(super) fn is_given_up(&self, run: &Run, share: &pb::Share) -> bool {
-        self.runs.incarnations.get(&share.node).is_some_and(|current| *current != share.incarnation)
-            || self.replicas.verdicts.get(&share.node).is_some_and(|&at| at >= run.placed)
-    }
-
-    fn was_ever_lost(&self, node: &str) -> bool {
-        self.runs.incarnations.contains_key(node) || self.replicas.verdicts.contains_key(node)
-    }
-
-    /// The replicas say why they requeued the job, and that must really have happened.
-    fn check_rerun(&mut self, name: &str, id: RunId, record: &pb::JobRecord) {
-        let previous = self.runs.all.get(&RunId { number: id.number - 1, ..id });
-        let (job, ending) = (&self.jobs.by_name[name], record.previous_ending.clone().unwrap_or_default());
-        let happened = match (ending.cause(), previous) {
-            (EndCause::Requeued, _) => job.requeues_sent > 0,
-            (EndCause::Preempted, _) => job.wish.partition == Partition::Requeued,
-            (EndCause::NodeFailure, Some(run)) => {
-                run.shares.iter().any(|share| share.node == ending.node && self.is_given_up(run, share))
-            }
-            (EndCause::NodeFailure, None) => self.runs.unspawned.contains(&id.job) || self.was_ever_lost(&ending.node),
-            _ => false,
-        };
-        if !(happened && job.wish.may_requeue) {
-            self.fail(Check::Rerun, format!("{name} runs again as {id}, after {:?} {}", ending.cause(), ending.node));
-        }
-        self.count(&format!("reruns after {:?}", ending.cause()));
-    }
-
-    /// Whether nothing was allowed to keep the job from completing.
-    fn is_owed(&self, name: &str) -> bool {
-        let job = &self.jobs.by_name[name];
-        let any_loss = !self.runs.unspawned.is_empty() || self.site.nodes.iter().any(|node| self.was_ever_lost(node));
-        job.id.is_some()
-            && !job.cancel_sent
-            && job.wish.partition != Partition::Cancelled
-            && (job.wish.may_requeue || (job.wish.partition != Partition::Requeued && !any_loss))
-            && job.wish.after.as_ref().is_none_or(|first| self.is_owed(first))
-    }
-
-    /// Whether the job may have ended without completing, and left the queue. As in Slurm, a dependency on
-    /// a job that has left is met.
-    fn may_be_gone(&self, name: &str) -> bool {
-        !self.is_owed(name) && self.runs.of(name).all(|run| run.completed.is_some() || !self.is_booked(run))
-    }
-
-    pub(super) fn check_work_done(&mut self) {
-        let undone = self.jobs.by_name.iter().find(|(name, job)| {
-            let tasks = job.wish.array.map_or(vec![None], |(size, _)| (0..size).map(Some).collect());
-            self.is_owed(name) && !tasks.into_iter().all(|task| self.runs.has_completed(name, task))
-        });
-        if let Some((name, _)) = undone {
-            self.fail(Check::Kept, format!("{name} was acknowledged and never completed"));
-        }
     }
 }

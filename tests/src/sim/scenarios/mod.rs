@@ -1,6 +1,7 @@
 //! Failures that other schedulers have had, each played out on purpose. The seed still picks the site
 //! and the timing, and every check of a random run applies as well.
 
+mod restoring;
 mod steps;
 
 use std::time::Duration;
@@ -10,13 +11,12 @@ use muster_proto::pb::{self, JobState};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::faults::Cue;
 use super::harm::{Harm, Traffic, both_ways, power_off};
-use super::ledger::Wish;
-use super::site::{FIXED_LICENSE, LICENSES, SLURMD_TIMEOUT};
+use super::ledger::{Cue, Wish};
+use super::site::{FIXED_LICENSE, LICENSES, NodeLoss, SLURMD_TIMEOUT, Site};
 use super::standin::clock::{TICK, now};
 use super::standin::disk::Ailment;
-use super::world::{Going, World};
+use super::world::{Going, Halt, World};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -42,9 +42,26 @@ pub enum Scenario {
     PurgedJob,
     /// The leader changes while a license holder is completing
     CompletingHolder,
+    /// Under fencing, a license holder's agent is frozen, and then its next node is cut off
+    FencedNode,
+    /// Most nodes are cut off for longer than SlurmdTimeout
+    MassFailure,
+    /// Every store is lost, and an older backup is restored
+    Restore,
+    /// All stores but one are lost, and the cluster is recovered from that one
+    Recover,
 }
 
 impl Scenario {
+    pub(super) fn site(self, mut site: Site) -> Site {
+        match self {
+            Self::FencedNode => (site.node_loss, site.slurmd_timeout) = (NodeLoss::Fence, 4 * SECOND),
+            Self::MassFailure => (site.has_brake, site.slurmd_timeout) = (true, 4 * SECOND),
+            _ => {}
+        }
+        site
+    }
+
     pub(super) fn play(self, world: &mut World) -> Going {
         match self {
             Self::PowerLoss => world.power_loss(),
@@ -57,6 +74,10 @@ impl Scenario {
             Self::NodeTroubles => world.node_troubles(),
             Self::PurgedJob => world.purged_job(),
             Self::CompletingHolder => world.completing_holder(),
+            Self::FencedNode => world.fenced_node(),
+            Self::MassFailure => world.mass_failure(),
+            Self::Restore => world.restore(),
+            Self::Recover => world.recover(),
         }
     }
 }
@@ -102,7 +123,7 @@ impl World {
             let id = self.submit(&name, Wish { held: true, ..Wish::default() })?;
             let release = name.clone();
             self.spawn(0, |mut root| async move { root.act(&release, id, Action::Release(pb::Empty {})).await });
-            self.until("a start to be logged", |ledger| ledger.is_at(Cue::Start))?;
+            self.until("a start to be logged", |ledger| ledger.cued(Cue::Start).is_some())?;
             self.pass(delay * TICK)?;
             self.strike(&power_off(&[self.leader()], &self.cluster.site.hosts()), SECOND / 2)?;
             self.finish(&name)?;
@@ -220,5 +241,30 @@ impl World {
         self.expect_runs("waiter", &[])?;
         self.finish("waiter")?;
         self.expect_licenses_used(0)
+    }
+
+    fn fenced_node(&mut self) -> Going {
+        self.start("job", licensed(60 * SECOND))?;
+        for runs in 1..=2 {
+            let node = self.ledger.lock().runs.of("job").last().map(|run| vec![run.node().to_owned()]).ok_or(Halt)?;
+            let harms = match runs {
+                1 => vec![Harm::Freeze(node[0].clone())],
+                _ => both_ways(&node, &self.cluster.site.replicas, Traffic::Dropped),
+            };
+            self.cluster.inflict(&harms);
+            self.until("the next run", |ledger| ledger.runs.of("job").count() > runs)?;
+            self.cluster.repair(&harms);
+        }
+        self.expect_runs("job", &[Some(false), Some(false), None])?;
+        self.act("job", Action::Cancel(pb::Empty {})).map(drop)
+    }
+
+    fn mass_failure(&mut self) -> Going {
+        let site = self.cluster.site.clone();
+        self.start("job", Wish { nodes: site.nodes.len() as u32, ..lasting(3 * site.slurmd_timeout) })?;
+        let most = &site.nodes[..=site.nodes.len() / 2];
+        self.strike(&both_ways(most, &site.replicas, Traffic::Dropped), 2 * site.slurmd_timeout)?;
+        self.finish("job")?;
+        self.expect_runs("job", &[Some(true)])
     }
 }

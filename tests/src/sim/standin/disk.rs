@@ -78,6 +78,15 @@ impl Disk {
         }
     }
 
+    /// Returns what it held. To be called once the process is gone.
+    pub fn wipe(&mut self) -> MemoryStore {
+        self.cast_votes(self.journal.len());
+        self.ledger.lock().wiped(&self.owner);
+        let ailment = self.ailment;
+        let empty = Self { ailment, ..Self::new(&self.owner, self.sync_time, self.flaw, self.ledger.clone()) };
+        std::mem::replace(self, empty).contents
+    }
+
     fn cast_votes(&mut self, covered: usize) {
         for (_, vote) in self.votes.extract_if(.., |(place, _)| *place < covered) {
             self.ledger.lock().voted(&self.owner, vote.term, vote.member);
@@ -155,10 +164,8 @@ impl Store for OpenDisk {
     fn write(&self, batch: WriteBatch) -> io::Result<()> {
         let disk = &mut *self.disk.lock();
         disk.fail_if(Ailment::Full)?;
-        for write in &batch {
-            disk.votes.extend(tap::vote(write).map(|vote| (disk.journal.len(), vote)));
-            tap::tell(&disk.owner, write, &disk.ledger);
-        }
+        disk.votes.extend(batch.iter().filter_map(tap::vote).map(|vote| (disk.journal.len(), vote)));
+        tap::tell(&disk.owner, &batch, &mut disk.ledger.lock());
         disk.journal.push(batch.clone());
         disk.contents.write(batch)
     }

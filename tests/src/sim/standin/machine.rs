@@ -10,24 +10,33 @@ use muster_proto::pb::{self, EndCause, RunDone, RunId};
 use parking_lot::Mutex;
 use rand::RngExt;
 use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 use tokio::sync::Notify;
 
-use super::clock::TICK;
+use super::clock::now;
+use super::script::{self, SIGTERM, Script, elapse};
 use crate::sim::flaw::Flaw;
-use crate::sim::ledger::SharedLedger;
+use crate::sim::ledger::{Cue, SharedLedger};
 use crate::sim::site;
 
-const SIGKILL: i32 = 9;
-const SIGTERM: i32 = 15;
+/// In thousandths of the true rate. Fencing allows for a clock that is 9% slow.
+const CLOCK_RATES: [u64; 5] = [910, 910, 1000, 1000, 1090];
+/// Fencing allows 2 s for a SIGKILL to take effect.
+const SLOWEST_KILL_MS: u64 = 1950;
 
 pub struct Machine {
     name: String,
     /// No script has more work left than this.
     pub most_work: Duration,
+    pub is_spool_full: bool,
     boots: u32,
+    booted: Duration,
+    clock_rate: u64,
     spools: u32,
     agents: u32,
     runs: BTreeMap<RunId, Run>,
+    /// Scripts whose records are lost, so that only their leases can stop them.
+    orphans: BTreeMap<RunId, Script>,
     events: VecDeque<HostEvent>,
     has_events: Arc<Notify>,
     random: StdRng,
@@ -35,60 +44,31 @@ pub struct Machine {
     ledger: SharedLedger,
 }
 
-struct Run {
-    launch: pb::Launch,
-    phase: Phase,
-}
-
-enum Phase {
-    Recording { left: Duration },
-    Recorded,
+enum Run {
+    Recording(Box<RunSpec>, Duration),
+    Recorded(Box<RunSpec>),
     Live(Script),
     Done(RunDone),
 }
 
-struct Script {
-    work_left: Duration,
-    lingers: Duration,
-    /// The suspension in force, or 0.
-    frozen: u32,
-    /// How long until it dies of this signal.
-    dying: Option<(Duration, i32)>,
-}
-
-/// A script that exits with 0 after `work`, or `lingers` after a SIGTERM.
-pub fn script(work: Duration, lingers: Duration) -> String {
-    format!("#!/bin/sh\ntrap 'sleep {} ; exit 1' TERM\nsleep {}\n", lingers.as_secs_f64(), work.as_secs_f64())
-}
-
-impl Script {
-    fn new(text: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(text);
-        let times: Vec<_> =
-            text.split_whitespace().filter_map(|word| word.parse().ok()).map(Duration::from_secs_f64).collect();
-        let [lingers, work_left] = times[..] else { panic!("no client submitted this script: {text}") };
-        Self { work_left, lingers, frozen: 0, dying: None }
-    }
-}
-
-fn lost() -> RunDone {
-    RunDone { cause: EndCause::NodeFailure.into(), ..Default::default() }
-}
-
-fn exited(signal: i32) -> RunDone {
-    RunDone { exit: Some(pb::Exit { code: 0, signal }), ..Default::default() }
+fn failed(cause: EndCause) -> RunDone {
+    RunDone { cause: cause.into(), ..Default::default() }
 }
 
 impl Machine {
-    pub fn new(name: &str, random: StdRng, flaw: Option<Flaw>, ledger: SharedLedger) -> Self {
-        let (runs, events, has_events) = Default::default();
+    pub fn new(name: &str, mut random: StdRng, flaw: Option<Flaw>, ledger: SharedLedger) -> Self {
+        let (runs, orphans, events, has_events) = Default::default();
         Self {
             name: name.to_owned(),
             most_work: Duration::MAX,
+            is_spool_full: false,
             boots: 0,
+            booted: now(),
+            clock_rate: *CLOCK_RATES.choose(&mut random).expect("there are rates"),
             spools: 0,
             agents: 0,
             runs,
+            orphans,
             events,
             has_events,
             random,
@@ -101,6 +81,10 @@ impl Machine {
         format!("boot {} spool {}", self.boots, self.spools)
     }
 
+    fn clock(&self) -> u64 {
+        1 + (now() - self.booted).as_millis() as u64 * self.clock_rate / 1000
+    }
+
     fn tell(&mut self, events: impl IntoIterator<Item = HostEvent>) {
         self.events.extend(events);
         if !self.events.is_empty() {
@@ -109,57 +93,70 @@ impl Machine {
     }
 
     pub fn tick(&mut self) {
-        let elapse = |left: &mut Duration| {
-            *left = left.saturating_sub(TICK);
-            left.is_zero()
-        };
-        let mut events = Vec::new();
+        let clock = if self.flaw == Some(Flaw::LeaseNotEnforced) { 0 } else { self.clock() };
+        let (mut events, mut ledger) = (Vec::new(), self.ledger.lock());
+        self.orphans.retain(|_, script| !matches!(script.tick(clock, &mut ledger), Some(HostEvent::Done(..))));
         for (&id, run) in &mut self.runs {
-            let signal = match &mut run.phase {
-                Phase::Recording { left } => {
-                    if elapse(left) {
-                        run.phase = Phase::Recorded;
-                        events.push(HostEvent::Recorded(id));
+            let mut event = match run {
+                Run::Recording(spec, left) => match elapse(left) {
+                    false => None,
+                    true if self.is_spool_full => {
+                        ledger.note_count("runs that could not be recorded", id);
+                        Some(HostEvent::Done(id, failed(EndCause::NodeCannotLaunch)))
                     }
-                    None
+                    true => {
+                        ledger.cue(Cue::Launch, &self.name);
+                        *run = Run::Recorded(std::mem::take(spec));
+                        Some(HostEvent::Recorded(id))
+                    }
+                },
+                Run::Live(script) => {
+                    let is_endless = self.flaw == Some(Flaw::EndlessJobs);
+                    script.work_left = if is_endless { Duration::MAX } else { self.most_work.min(script.work_left) };
+                    script.tick(clock, &mut ledger)
                 }
-                Phase::Live(Script { dying: Some((left, signal)), .. }) => elapse(left).then_some(*signal),
-                Phase::Live(Script { frozen: 0, work_left, .. }) => {
-                    *work_left = self.most_work.min(*work_left);
-                    (self.flaw != Some(Flaw::EndlessJobs) && elapse(work_left)).then_some(0)
-                }
-                _ => None,
+                Run::Recorded(_) | Run::Done(_) => None,
             };
-            if let Some(signal) = signal {
-                self.ledger.lock().ended(id, signal == 0);
-                let done = if self.flaw == Some(Flaw::FalseLoss) { lost() } else { exited(signal) };
-                run.phase = Phase::Done(done.clone());
-                events.push(HostEvent::Done(id, done));
+            if let Some(HostEvent::Done(_, done)) = &mut event {
+                ledger.cue(Cue::Exit, &self.name);
+                match self.flaw {
+                    Some(Flaw::FalseLoss) => *done = failed(EndCause::NodeFailure),
+                    Some(Flaw::FalseSuccess) => *done = script::done(EndCause::Exited, 0),
+                    _ => {}
+                }
+                *run = Run::Done(done.clone());
             }
+            events.extend(event);
         }
+        drop(ledger);
         self.tell(events);
     }
 
     /// Ends every process, and keeps their records.
     pub fn reboot(&mut self) {
-        self.boots += 1;
-        self.lose_processes();
-    }
-
-    /// Processes that have lost their records are beyond any agent, so they end here too.
-    pub fn lose_spool(&mut self) {
-        self.spools += 1;
-        self.lose_processes();
-        self.runs.clear();
-    }
-
-    fn lose_processes(&mut self) {
+        (self.boots, self.booted) = (self.boots + 1, now());
         let mut ledger = self.ledger.lock();
         ledger.reincarnated(&self.name, self.incarnation());
-        for (&id, run) in &mut self.runs {
-            if let Phase::Live(_) = run.phase {
-                ledger.ended(id, false);
-                run.phase = Phase::Done(lost());
+        std::mem::take(&mut self.orphans).into_keys().for_each(|id| ledger.ended(id, false));
+        for (&id, run) in self.runs.iter_mut().filter(|(_, run)| matches!(run, Run::Live(_))) {
+            ledger.ended(id, false);
+            *run = Run::Done(failed(EndCause::NodeFailure));
+        }
+    }
+
+    /// Nothing could ever stop a script that has neither a record nor a lease, so that ends here.
+    pub fn lose_spool(&mut self) {
+        self.spools += 1;
+        let mut ledger = self.ledger.lock();
+        ledger.reincarnated(&self.name, self.incarnation());
+        for (id, run) in std::mem::take(&mut self.runs) {
+            match run {
+                Run::Live(script) if script.lease_ends.is_some() => {
+                    ledger.note_count("runs that outlived their spool", id);
+                    self.orphans.insert(id, script);
+                }
+                Run::Live(_) => ledger.ended(id, false),
+                _ => {}
             }
         }
     }
@@ -167,42 +164,45 @@ impl Machine {
     fn adopt(&mut self) -> Vec<RunId> {
         self.events.clear();
         let forgets = self.flaw == Some(Flaw::ForgetfulAgent);
-        self.runs.retain(|_, run| !matches!(run.phase, Phase::Recording { .. }) && !forgets);
+        let is_on_disk = |run: &Run| match run {
+            Run::Recording(..) => false,
+            Run::Done(done) => done.cause() != EndCause::NodeCannotLaunch,
+            Run::Recorded(_) | Run::Live(_) => true,
+        };
+        self.runs.retain(|_, run| is_on_disk(run) && !forgets);
         let mut events = Vec::new();
         for (&id, run) in &mut self.runs {
-            if let Phase::Recorded = run.phase {
+            if let Run::Recorded(_) = run {
                 self.ledger.lock().never_spawned(id);
-                run.phase = Phase::Done(lost());
+                *run = Run::Done(failed(EndCause::NodeFailure));
             }
-            match &run.phase {
-                Phase::Done(done) => events.push(HostEvent::Done(id, done.clone())),
-                Phase::Live(script) => {
+            match run {
+                Run::Done(done) => events.push(HostEvent::Done(id, done.clone())),
+                Run::Live(script) => {
                     self.ledger.lock().note_count("runs adopted", id);
-                    events.extend((script.frozen != 0).then_some(HostEvent::Suspended(id, script.frozen)));
+                    events.extend(script.suspended());
                 }
-                Phase::Recording { .. } | Phase::Recorded => {}
+                Run::Recording(..) | Run::Recorded(_) => {}
             }
         }
         self.tell(events);
         self.runs.keys().copied().collect()
     }
 
+    fn spawn(&mut self, id: RunId) {
+        let Some(Run::Recorded(spec)) = self.runs.remove(&id) else { panic!("only a recorded run is spawned") };
+        let slowest = if self.random.random_bool(0.3) { SLOWEST_KILL_MS } else { 50 };
+        let sluggishness = Duration::from_millis(self.random.random_range(0..slowest));
+        self.ledger.lock().spawned(&self.name, id, &spec.launch);
+        self.runs.insert(id, Run::Live(Script::new(id, &spec.launch.script, sluggishness)));
+        self.control(id, &spec.control);
+    }
+
     fn control(&mut self, id: RunId, control: &Control) {
-        let Some(Run { phase: Phase::Live(script), .. }) = self.runs.get_mut(&id) else { return };
-        if control.kill {
-            self.ledger.lock().note_count("stale runs killed", id);
-            script.dying = Some((Duration::ZERO, SIGKILL));
-        } else if let Some(stop) = control.order.stop.as_ref().filter(|_| script.dying.is_none()) {
-            script.dying = Some((script.lingers, SIGTERM));
-            let holds_license = self.ledger.lock().told_to_stop(id, stop);
-            if holds_license && self.flaw == Some(Flaw::LicenseFreedEarly) {
-                self.tell([HostEvent::Done(id, exited(SIGTERM))]);
-            }
-        } else if script.dying.is_none() && script.frozen != control.order.suspension {
-            let sequence = control.order.suspension;
-            script.frozen = sequence;
-            self.ledger.lock().freeze(id, sequence != 0);
-            self.tell((sequence != 0).then_some(HostEvent::Suspended(id, sequence)));
+        let Some(Run::Live(script)) = self.runs.get_mut(&id) else { return };
+        let stops = script.obey(control, &mut self.ledger.lock());
+        if stops && self.flaw == Some(Flaw::LicenseFreedEarly) && self.ledger.lock().runs.has_license(id) {
+            self.tell([HostEvent::Done(id, script::done(EndCause::Exited, SIGTERM))]);
         }
     }
 }
@@ -234,21 +234,23 @@ impl Host for MachineHost {
         pb::NodeLoad::default()
     }
 
+    fn clock(&mut self) -> u64 {
+        self.0.lock().clock()
+    }
+
     fn adopt(&mut self) -> Vec<RunId> {
         self.0.lock().adopt()
     }
 
     fn record(&mut self, spec: RunSpec) {
         let mut machine = self.0.lock();
-        let left = Duration::from_millis(machine.random.random_range(0..50));
-        machine.runs.insert(spec.id, Run { launch: spec.launch, phase: Phase::Recording { left } });
+        let slowest = if machine.random.random_bool(0.1) { 1000 } else { 50 };
+        let left = Duration::from_millis(machine.random.random_range(0..slowest));
+        machine.runs.insert(spec.id, Run::Recording(Box::new(spec), left));
     }
 
     fn spawn(&mut self, id: RunId) {
-        let machine = &mut *self.0.lock();
-        let run = machine.runs.get_mut(&id).expect("only a recorded run is spawned");
-        machine.ledger.lock().spawned(&machine.name, id, &run.launch);
-        run.phase = Phase::Live(Script::new(&run.launch.script));
+        self.0.lock().spawn(id);
     }
 
     fn control(&mut self, id: RunId, control: Control) {
@@ -257,7 +259,7 @@ impl Host for MachineHost {
 
     /// A process that is still there goes on.
     fn forget(&mut self, id: RunId) {
-        self.0.lock().runs.retain(|&other, run| other != id || matches!(run.phase, Phase::Live(_)));
+        self.0.lock().runs.retain(|&other, run| other != id || matches!(run, Run::Live(_)));
     }
 
     async fn next_event(&mut self) -> HostEvent {

@@ -5,3 +5,4 @@ pub mod disk;
 pub mod machine;
 pub mod network;
 pub mod process;
+pub mod script;

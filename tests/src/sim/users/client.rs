@@ -1,6 +1,7 @@
 //! A user's calls, through the production agent. Each tells the ledger what it is about to try, and
 //! what it was told.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,8 +20,8 @@ use tokio::time::timeout;
 
 use crate::sim::flaw::Flaw;
 use crate::sim::ledger::{Access, Check, SharedLedger, Wish};
-use crate::sim::site::VARIED_LICENSE;
-use crate::sim::standin::machine;
+use crate::sim::site::{Edition, VARIED_LICENSE};
+use crate::sim::standin::script;
 
 pub const ROOT: u32 = 0;
 
@@ -54,6 +55,10 @@ impl Client {
         }
     }
 
+    pub fn millis(&mut self, range: Range<u64>) -> Duration {
+        Duration::from_millis(self.random.random_range(range))
+    }
+
     /// An agent, who it should vouch for, and how long to wait for it.
     fn line(&mut self) -> (Agent, pb::Caller, Duration) {
         let uid = self.uid;
@@ -85,11 +90,16 @@ impl Client {
     }
 
     /// None without an answer.
-    pub async fn query(&mut self, query: Query) -> Option<pb::QueryReply> {
+    pub async fn pieces(&mut self, query: Query) -> Option<Vec<pb::QueryReply>> {
         let (agent, caller, patience) = self.line();
         let request = pb::QueryRequest { caller: None, stale: self.flaw == Some(Flaw::StaleRead), query: Some(query) };
         let pieces = timeout(patience, async { agent.query(caller, request).await?.try_collect::<Vec<_>>().await });
-        let bytes: Vec<u8> = pieces.await.ok()?.ok()?.iter().flat_map(Message::encode_to_vec).collect();
+        pieces.await.ok()?.ok()
+    }
+
+    /// Its pieces, merged.
+    pub async fn query(&mut self, query: Query) -> Option<pb::QueryReply> {
+        let bytes: Vec<u8> = self.pieces(query).await?.iter().flat_map(Message::encode_to_vec).collect();
         let reply = pb::QueryReply::decode(&bytes[..]).expect("pieces merge");
         self.ledger.lock().check_time(reply.now);
         Some(reply)
@@ -123,19 +133,18 @@ impl Client {
             cpus_per_task: Some(wish.cpus),
             memory: Some(pb::MemoryAmount { mebibytes: wish.memory, per: pb::MemoryScope::Node.into() }),
             gres_per_node: (wish.gpus > 0).then(|| format!("gpu:{}", wish.gpus)),
-            licenses: wish.license.map(|(name, count)| format!("{name}:{count}")),
+            licenses: wish.licenses(),
             array: wish.array.map(array),
             dependency: after.filter(|_| has_conditions).map(|id| format!("afterok:{id}")),
             hold: Some(wish.held && has_conditions),
             requeue: Some(wish.may_requeue),
-            // Never reached, and unequal so that there is backfilling.
-            time_limit: Some(300 + wish.work.subsec_millis()),
+            time_limit: Some(wish.time_limit),
             work_dir: Some("/home".into()),
             ..Default::default()
         };
         Change::Submit(pb::Submission {
             request: Some(request),
-            script: machine::script(wish.work, wish.lingers).into(),
+            script: script::text(wish.work, wish.lingers).into(),
             environment: Some(pb::Environment { variables: vec!["PATH=/bin".into()] }),
         })
     }
@@ -152,7 +161,8 @@ impl Client {
         };
         match refusal.cause() {
             // The count may have been lowered.
-            Cause::InvalidLicense if wish.license == Some((VARIED_LICENSE, 2)) => {}
+            Cause::InvalidLicense if wish.license == Some((VARIED_LICENSE, 2)) && !wish.takes_either_license => {}
+            _ if ledger.may_lack_a_node && wish.nodes as usize == ledger.site.nodes.len() => {}
             _ => ledger.fail(Check::Accepted, format!("{name} was refused: {refusal:?}")),
         }
         None
@@ -165,6 +175,8 @@ impl Client {
             let job = ledger.job(name);
             job.cancel_sent |= matches!(action, Action::Cancel(_));
             job.requeues_sent += u32::from(matches!(action, Action::Requeue(_)));
+            job.suspend_sent |= matches!(action, Action::Suspend(_));
+            job.update_sent |= matches!(action, Action::Update(_));
             job.wish.held &= !matches!(action, Action::Release(_));
             let action = format!("{action:?}");
             ledger.note(format_args!("asking to {} {name}", action.split('(').next().unwrap_or_default()));
@@ -192,6 +204,14 @@ impl Client {
 
     pub async fn license(&mut self, name: &str) -> Option<Option<pb::LicenseView>> {
         Some(self.query(Query::Licenses(pb::Empty {})).await?.licenses.into_iter().find(|license| license.name == name))
+    }
+
+    pub async fn configure(&mut self, edition: Edition) -> Option<pb::Outcome> {
+        let site = self.ledger.lock().site.clone();
+        let files = Some(site.files(&site.replicas, edition, self.flaw));
+        self.ledger.lock().note(format_args!("asking for {edition:?}"));
+        self.ledger.lock().may_lack_a_node |= edition.lacks_last_node;
+        self.as_user(ROOT).change(Change::Config(pb::ConfigChange { files, force: edition.lacks_last_node })).await
     }
 
     /// Whether the node was changed, if that is known.

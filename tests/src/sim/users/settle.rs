@@ -1,6 +1,7 @@
 //! The end of every run: an administrator lifts whatever holds jobs back, waits until all is quiet, and
 //! looks for each acknowledged job once more.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -12,7 +13,7 @@ use tokio::time::sleep;
 use super::clerk;
 use super::client::{Client, name_of};
 use crate::sim::ledger::{Access, Check};
-use crate::sim::site::{LICENSES, VARIED_LICENSE};
+use crate::sim::site::{Edition, LICENSES, NodeLoss, VARIED_LICENSE};
 
 pub async fn settle(mut root: Client) {
     while let Err(unsettled) = tidy_up(&mut root).await {
@@ -50,6 +51,17 @@ async fn tidy_up(root: &mut Client) -> Result<(), String> {
     for node in nodes.iter().filter(|node| node.drain) {
         root.change_node(&node.name, NodeAction::Undrain).await;
     }
+    for node in nodes.iter().filter(|node| node.down() == pb::DownCause::Administrator) {
+        root.change_node(&node.name, NodeAction::Resume).await;
+    }
+    let partitions = root.query(Query::Partitions(pb::Empty {})).await.ok_or(SILENCE)?.partitions;
+    let site = root.ledger.lock().site.clone();
+    // Fencing that came too late for a lost run would wait for ever.
+    let is_stuck = site.node_loss == NodeLoss::Switching && nodes.iter().any(|node| !node.unleased.is_empty());
+    if is_stuck || nodes.len() < site.nodes.len() || partitions.iter().any(|it| it.state() != pb::PartitionState::Up) {
+        root.configure(Edition::default()).await;
+        return Err("the configuration had to be put back".into());
+    }
 
     finished.into_iter().collect::<Result<(), _>>()?;
     if let Some(node) = nodes.iter().find(|node| node.silent || node.down() != pb::DownCause::NotDown) {
@@ -62,6 +74,14 @@ async fn tidy_up(root: &mut Client) -> Result<(), String> {
         return Err(format!("no job is left, and {license:?}"));
     }
     let status = root.query(Query::Status(pb::Empty {})).await.and_then(|reply| reply.status).ok_or(SILENCE)?;
+    let members: BTreeSet<_> = status.replicas.iter().map(|replica| &replica.name).collect();
+    let is_seated = |replica: &pb::ReplicaStatus| matches!(replica.role.as_str(), "leader" | "follower");
+    if members != root.ledger.lock().replicas.wanted.iter().collect() || !status.replicas.iter().all(is_seated) {
+        return Err(format!("the replicas are {:?}", status.replicas));
+    }
+    if let Some(alarm) = status.alarms.first() {
+        return Err(format!("there is an alarm: {}", alarm.message));
+    }
     let applied: Vec<_> = status.replicas.iter().map(|replica| replica.applied).collect();
     if applied.is_empty() || applied.iter().any(|&index| index != applied[0]) {
         return Err(format!("the replicas are at {applied:?}"));
@@ -78,6 +98,9 @@ async fn see_through(mut root: Client, job: pb::JobView) -> Result<(), String> {
         let is_clerks = job.spec.iter().flat_map(|spec| &spec.owner).any(|owner| owner.uid == clerk::UID);
         let action = if is_clerks { Action::Cancel } else { Action::Release };
         root.act(name, record.id, action(pb::Empty {})).await;
+    }
+    if record.run.as_ref().and_then(|run| run.suspension).is_some_and(|suspension| suspension.until_lifted) {
+        root.act(name, record.id, Action::Resume(pb::Empty {})).await;
     }
     if record.state().is_finished() {
         Ok(())
