@@ -1,5 +1,7 @@
 //! A new configuration, and the changes to partitions and license counts that come between two.
 
+mod gres;
+
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -46,17 +48,18 @@ impl State {
     /// What committing this configuration would do to the queue, or why it cannot be committed at all.
     pub fn config_effect(&self, config: &pb::SiteConfig) -> Result<pb::ConfigEffect, pb::Refusal> {
         let next = Site::new(0, pb::ConfigVersion { site: Some(config.clone()), ..Default::default() });
-        self.check_identity(&next)?;
-        self.check_leases(&next)?;
+        self.check_successor(&next)?;
         Ok(self.effect_of(&next).0)
     }
 
-    fn check_identity(&self, next: &Site) -> Result<(), pb::Refusal> {
+    /// Refuses what not even force can commit.
+    fn check_successor(&self, next: &Site) -> Result<(), pb::Refusal> {
         let (old, new) = (&self.site.config().cluster_name, &next.config().cluster_name);
         if self.is_configured() && old != new {
             return Err(Cause::InvalidConfig.because(format!("ClusterName is {new}, but this cluster is {old}")));
         }
-        Ok(())
+        self.check_leases(next)?;
+        self.check_held_gres(next)
     }
 
     /// Also lists the jobs that would lose a node or a partition, whether or not that ends them.
@@ -120,8 +123,7 @@ impl Machine {
             site: next.site,
         };
         let site = Arc::new(Site::new(old.revision() + 1, version));
-        self.state.check_identity(&site)?;
-        self.state.check_leases(&site)?;
+        self.state.check_successor(&site)?;
         let (effect, uprooted) = self.state.effect_of(&site);
         if !uprooted.is_empty() && !next.force {
             return Err(needs_force(&effect, &uprooted));
@@ -200,8 +202,10 @@ impl Machine {
         for old in self.state.jobs.clone().values() {
             let mut spec = old.spec();
             prune(&mut spec, &site);
-            let new = Job::new(old.record.clone(), &spec, self.shapes.of(&spec, &site).ok());
-            if new.encoded_spec != old.encoded_spec || new.due() != old.due() {
+            let mut new = Job::new(old.record.clone(), &spec, self.shapes.of(&spec, &site).ok());
+            let loses_claim = old.claimed().is_some_and(|placement| gres::lacks_any(&site, placement));
+            new.record.claim.take_if(|_| loses_claim);
+            if loses_claim || new.encoded_spec != old.encoded_spec || new.due() != old.due() {
                 self.edit_job(old.id(), JobEvent::Changed, |job| *job = new);
             } else {
                 self.state.jobs.insert(old.id(), Arc::new(new));
