@@ -59,6 +59,8 @@ pub struct Lifecycle {
     time_limit: Option<Duration>,
     kill_wait: Duration,
     suspension: Option<Suspension>,
+    /// The replicas count the run as suspended, so its CPUs may be another's and it must not be continued.
+    displaced: bool,
     last_signal: u32,
     cause: EndCause,
     /// By the boot clock.
@@ -74,6 +76,7 @@ impl Lifecycle {
             time_limit: None,
             kill_wait: Duration::ZERO,
             suspension: None,
+            displaced: false,
             last_signal: 0,
             cause: EndCause::Exited,
             lease_ends: None,
@@ -131,8 +134,10 @@ impl Lifecycle {
         self.kill_wait = seconds(control.kill_wait);
         self.lease_ends = control.lease_ends.map(|end| end.max(self.lease_ends.unwrap_or(0)));
         self.time_limit = (!matches!(order.time_limit, 0 | UNLIMITED)).then(|| seconds(order.time_limit));
+        self.displaced = order.suspension != 0;
         self.deliver_signals(order, &mut steps);
         match (&order.stop, self.stage) {
+            (_, Stage::Terminating(_)) if self.displaced => self.kill(now),
             (Some(ending), _) => self.stop(ending, now, &mut steps),
             (None, Stage::Running) => self.set_suspension(order.suspension, now, &mut steps),
             (None, _) => {}
@@ -195,7 +200,7 @@ impl Lifecycle {
                 self.stage = Stage::Announcing(now + NOTICE_WAIT);
                 vec![Step::Announce(cause)]
             }
-            (Stage::Announcing(_), _) => {
+            (Stage::Announcing(_), _) if !self.displaced => {
                 self.stage = Stage::Terminating(now + self.kill_wait);
                 vec![Step::SignalAll(SIGCONT), Step::SignalAll(SIGTERM)]
             }
@@ -203,7 +208,7 @@ impl Lifecycle {
                 self.stage = Stage::Fencing(now + RECHECK, spared_until);
                 vec![Step::KillJob]
             }
-            (Stage::Terminating(_) | Stage::Killing(_) | Stage::Fencing(..), _) => {
+            (Stage::Announcing(_) | Stage::Terminating(_) | Stage::Killing(_) | Stage::Fencing(..), _) => {
                 self.stage = Stage::Killing(now + RECHECK);
                 vec![Step::SignalAll(SIGKILL)]
             }
@@ -215,6 +220,7 @@ impl Lifecycle {
             if signal.sequence > self.last_signal {
                 self.last_signal = signal.sequence;
                 steps.extend(match signal.scope() {
+                    _ if self.displaced && signal.number == SIGCONT => None,
                     // The script is not a step, and it is all that a run has.
                     SignalScope::Steps => None,
                     SignalScope::Batch => Some(Step::SignalScript(signal.number)),
@@ -225,11 +231,12 @@ impl Lifecycle {
     }
 
     fn stop(&mut self, ending: &Ending, now: Instant, steps: &mut Vec<Step>) {
-        let until = now + seconds(ending.grace);
+        let grace = if self.displaced { 0 } else { ending.grace };
+        let until = now + seconds(grace);
         match self.stage {
             Stage::Running => {
                 self.end_suspension(now);
-                if ending.grace > 0 {
+                if grace > 0 {
                     steps.extend([Step::SignalAll(SIGCONT), Step::SignalAll(SIGTERM)]);
                 }
             }
@@ -310,6 +317,40 @@ mod tests {
         run.obey(&stop(EndCause::Cancelled, 0), start + seconds(6));
         assert_eq!(run.advance(start + seconds(6)), [Announce(EndCause::Cancelled)]);
         assert_eq!(run.cause(), EndCause::Exited);
+    }
+
+    #[test]
+    fn a_suspended_run_is_killed_without_being_continued() {
+        let now = Instant::now();
+        let suspended = RunOrder { suspension: 1, ..Default::default() };
+        let ending = Ending { cause: EndCause::Cancelled.into(), grace: 60, ..Default::default() };
+        let signals = vec![Signal { sequence: 1, number: SIGCONT, scope: SignalScope::Full.into() }];
+        for cause in [EndCause::Cancelled, EndCause::NodeFailure] {
+            let mut run = Lifecycle::new(now);
+            run.obey(&control(suspended.clone()), now);
+            assert_eq!(run.obey(&control(RunOrder { signals: signals.clone(), ..suspended.clone() }), now), []);
+            if cause == EndCause::Cancelled {
+                assert_eq!(run.obey(&control(RunOrder { stop: Some(ending.clone()), ..suspended.clone() }), now), []);
+            } else {
+                run.abandon(now);
+            }
+            assert_eq!(run.advance(now), [Announce(cause)]);
+            run.announced(now);
+            assert_eq!(run.advance(now), [SignalAll(SIGKILL)]);
+        }
+    }
+
+    #[test]
+    fn a_run_that_is_suspended_after_its_time_limit_gets_no_more_time() {
+        let start = Instant::now();
+        let order = |suspension| control(RunOrder { time_limit: 60, suspension, ..Default::default() });
+        let mut run = Lifecycle::new(start);
+        run.obey(&order(0), start);
+        run.advance(start + seconds(60));
+        assert_eq!(run.advance(start + seconds(61)), [SignalAll(SIGCONT), SignalAll(SIGTERM)]);
+        run.obey(&order(1), start + seconds(62));
+        assert_eq!(run.advance(start + seconds(62)), [SignalAll(SIGKILL)]);
+        assert_eq!(run.cause(), EndCause::TimeLimit);
     }
 
     #[test]

@@ -47,7 +47,7 @@ impl Machine {
 
     pub(super) fn confirm_suspension(&mut self, job: &Job, sequence: u32) {
         let Some(&suspension) = job.suspension().filter(|s| s.sequence == sequence && !s.confirmed) else { return };
-        // A run that has been told to end is continued first, and may use its licenses again.
+        // The licenses of a run that is ending pass on once it has gone.
         let licenses_released = self.state.site.preemption.suspend_releases_licenses && !job.is_ending();
         let confirmed = pb::Suspension { confirmed: true, licenses_released, ..suspension };
         self.edit_run(job.id(), JobEvent::Changed, |run| run.suspension = Some(confirmed));

@@ -224,6 +224,7 @@ impl World {
         match &order.stop {
             Some(_) if !order.batch => Some((self.now, done(EndCause::Exited, None))),
             Some(_) if self.unkillable => None,
+            Some(_) if order.suspension != 0 => Some((self.now, done(EndCause::Exited, killed(9)))),
             Some(stop) if self.stubborn => {
                 let wait = stop.grace + self.state().site().jobs.kill_wait;
                 Some((stop.at + i64::from(wait), done(EndCause::Exited, killed(9))))
