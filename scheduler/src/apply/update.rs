@@ -19,6 +19,11 @@ impl Machine {
         if let Some(change) = update.time_limit_change {
             patch.time_limit = Some(changed_limit(job, change)?);
         }
+        patch.time_limit = patch.time_limit.map(|limit| if limit == 0 { UNLIMITED } else { limit });
+        // For an owner it is only a hold, and must not erase the priority that an administrator fixed.
+        if patch.priority.take_if(|priority| *priority == 0 && !actor.is_admin()).is_some() {
+            patch.hold = Some(true);
+        }
         check_request(actor, &patch)?;
         check_rights(actor, job, &patch)?;
         let array = job.array_id().and_then(|id| self.state.arrays.get(&id)).copied();

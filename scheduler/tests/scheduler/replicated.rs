@@ -1,7 +1,7 @@
 //! What `apply` promises on its own: retries, rechecked decisions, the store, and identity.
 
-use muster_proto::JobId;
 use muster_proto::pb::{self, Cause, command, decision, user_command};
+use muster_proto::{JobId, UNLIMITED};
 use muster_scheduler::{historic_view, keys};
 use prost::Message;
 
@@ -144,6 +144,20 @@ fn only_the_owner_and_administrators_read_a_script() {
     let reads = |who| world.state().payload(&world.state().authorize(&caller(who)).unwrap(), JobId(1)).is_ok();
     assert_eq!(["alice", "root", "bob", "root@n1"].map(reads), [true, true, false, false]);
     assert!(world.state().job_view(JobId(1)).unwrap().spec.unwrap().environment_hash.is_empty());
+}
+
+#[test]
+fn a_time_limit_of_zero_is_no_limit_and_so_not_the_owners_to_set() {
+    let mut world = world("");
+    world.ask("alice", submission("-t 10"));
+    world.settle();
+    for (who, refusals, limit) in [("alice", 1, 600), ("root", 0, UNLIMITED)] {
+        let request = Some(pb::JobRequest { time_limit: Some(0), ..Default::default() });
+        let action = Some(pb::job_change::Action::Update(pb::JobUpdate { request, ..Default::default() }));
+        let change = pb::JobChange { targets: vec![JobId(1).into()], action };
+        assert_eq!(world.ask(who, user_command::Kind::Jobs(change)).job_refusals.len(), refusals);
+        assert_eq!(world.state().assignment("n1").unwrap().runs[0].time_limit, limit);
+    }
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     use pb::PartitionState::{Down, Drain, Inactive, Up};
     let states = [("UP", Up), ("DOWN", Down), ("DRAIN", Drain), ("INACTIVE", Inactive)];
     let default_time = |time: &Setting| {
-        if time.is("NONE") { Ok(None) } else { time.time_limit().map(Some) }
+        if time.is("NONE") { Ok(None) } else { time.time_limit().map(|limit| (limit > 0).then_some(limit)) }
     };
     let priority = |key| line.latest(&[key, "Priority"]).map(|setting| setting.number(0..=SHORT)).transpose();
     let groups = |list: &Setting| Ok(list.items().filter(|_| !list.is("ALL")).map(str::to_owned).collect());
@@ -102,7 +102,8 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     assign(&mut partition.state, line.read("State", |state| state.choice(&states))?.map(i32::from));
     assign(&mut partition.hidden, line.flag("Hidden")?);
     assign(&mut partition.default_time, line.read("DefaultTime", default_time)?);
-    assign(&mut partition.max_time, line.read("MaxTime", Setting::time_limit)?);
+    let max_time = |time: &Setting| time.time_limit().map(|limit| if limit == 0 { UNLIMITED } else { limit });
+    assign(&mut partition.max_time, line.read("MaxTime", max_time)?);
     assign(&mut partition.min_nodes, line.number("MinNodes", 0..=LONG)?);
     assign(&mut partition.max_nodes, line.read("MaxNodes", ceiling)?);
     assign(&mut partition.max_cpus_per_node, line.read("MaxCPUsPerNode", ceiling)?);
