@@ -121,7 +121,7 @@ macro_rules! stored_as_they_are {
     )*};
 }
 
-stored_as_they_are!(u32, u64, wire::Identity, wire::Marks, wire::Retirement);
+stored_as_they_are!(u32, u64, wire::Growth, wire::Identity, wire::Marks, wire::Retirement);
 
 impl Codec for LogId {
     type Wire = wire::LogId;

@@ -23,6 +23,8 @@ pub(crate) struct Context {
     pub status: watch::Sender<Status>,
     /// When a leader with a quorum was last known to exist.
     pub contact: watch::Sender<Option<Instant>>,
+    /// The log is too large until the entries before this index are purged.
+    pub purge_before: watch::Sender<u64>,
     pub stopping: CancellationToken,
     /// Counts everything that may still write to the store.
     pub running: TaskTracker,
@@ -38,6 +40,7 @@ impl Context {
             settings,
             status: watch::Sender::default(),
             contact: watch::Sender::default(),
+            purge_before: watch::Sender::default(),
             stopping: CancellationToken::new(),
             running: TaskTracker::new(),
             failure: OnceLock::new(),

@@ -50,6 +50,7 @@ mod machine;
 mod membership;
 mod monitor;
 mod proposer;
+mod purge;
 mod recent;
 mod replica;
 mod restore;

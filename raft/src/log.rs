@@ -17,26 +17,25 @@ use crate::recent::{Recent, is_large};
 use crate::runtime::blocking;
 use crate::store::{Order, Pairs, ReadView, Space, Store, Write, synced};
 use crate::types::{Entry, LogId, MemberId, Types, Vote};
+use crate::wire::Growth;
 
 const VOTE_KEY: &[u8] = b"vote";
 const PURGED_KEY: &[u8] = b"purged";
 /// The highest index that the log had before it was last truncated.
 const REACH_KEY: &[u8] = b"reach";
+const GROWTH_KEY: &[u8] = b"growth";
 
 #[derive(Clone)]
 pub(crate) struct Log {
     store: Arc<dyn Store>,
     context: Arc<Context>,
     recent: Arc<Recent>,
+    growth: Growth,
     _running: TaskTrackerToken,
 }
 
 fn key(index: u64) -> Vec<u8> {
     index.to_be_bytes().to_vec()
-}
-
-fn put_entry(entry: &Entry) -> Write {
-    Write::Put(Space::Log, key(entry.log_id.index), encode(entry))
 }
 
 fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
@@ -96,7 +95,26 @@ impl Log {
         let term = get_meta::<Vote>(&*store, VOTE_KEY)?.map_or(0, |vote| vote.leader_id.term);
         let reach = last(&*store)?.index().max(get_meta(&*store, REACH_KEY)?);
         context.witness.raise_own(term, reach.unwrap_or_default());
-        Ok(Self { store, _running: context.running.token(), context, recent: Arc::default() })
+        let growth: Growth = get_meta(&*store, GROWTH_KEY)?.unwrap_or_default();
+        context.purge_before.send_replace(growth.purge_before);
+        Ok(Self { store, _running: context.running.token(), context, recent: Arc::default(), growth })
+    }
+
+    /// The growth is stored too, or a replica that often restarts would never count up to a purge.
+    fn write(&mut self, entries: &[Entry]) -> io::Result<()> {
+        let due = self.growth.purge_before;
+        let mut writes = Vec::with_capacity(entries.len() + 1);
+        for entry in entries {
+            let (index, value) = (entry.log_id.index, encode(entry));
+            self.growth.add(value.len() as u64, index + 1, self.context.settings.keep_bytes);
+            writes.push(Write::Put(Space::Log, key(index), value));
+        }
+        writes.push(put_meta(GROWTH_KEY, &self.growth));
+        self.store.write(writes)?;
+        if self.growth.purge_before != due {
+            self.context.purge_before.send_replace(self.growth.purge_before);
+        }
+        Ok(())
     }
 
     fn entry(&self, index: u64) -> io::Result<Option<Entry>> {
@@ -188,8 +206,7 @@ impl RaftLogStorage<Types> for Log {
         I: IntoIterator<Item = Entry> + Send,
     {
         let entries: Vec<_> = entries.into_iter().collect();
-        let write = || self.store.write(entries.iter().map(put_entry).collect());
-        if entries.iter().any(is_large) { blocking(write) } else { write() }?;
+        if entries.iter().any(is_large) { blocking(|| self.write(&entries)) } else { self.write(&entries) }?;
         for entry in entries {
             self.context.witness.raise_own(0, entry.log_id.index);
             self.recent.note(entry);

@@ -29,7 +29,7 @@ use crate::status::{MemberStatus, Role, Status};
 use crate::store::{Guarded, Store};
 use crate::transport::{BoxIo, Connector};
 use crate::types::Raft;
-use crate::{monitor, server};
+use crate::{monitor, purge, server};
 
 /// A cheap clone that works from any tokio runtime. Dropping the last one stops the replica.
 #[derive(Clone)]
@@ -113,6 +113,7 @@ impl Replica {
             let _stop_on_drop = context.stopping.clone().drop_guard();
             context.spawn(server::serve(greeter.clone(), listener));
             context.spawn(steward.clone().run());
+            context.spawn(purge::run(raft.clone(), context.clone()));
             tokio::spawn(supervise(raft, store, context.clone()));
             // The first status names the members, or is a learner's if there are none.
             context.until(|status| !status.members.is_empty() || status.role != Role::default()).await;

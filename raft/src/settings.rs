@@ -38,6 +38,9 @@ pub struct Settings {
     /// How many applied entries a purge keeps, so that a follower that is a little behind needs no
     /// snapshot.
     pub keep_entries: u64,
+    /// However few its entries, the log is also purged each time it has grown by this much, which is
+    /// about what that purge keeps.
+    pub keep_bytes: u64,
     /// Commands stop joining a log entry, and entries or snapshot records a message, at this size.
     pub batch_bytes: usize,
     /// Proposals past this many queued bytes are refused, unless the queue is empty.
@@ -58,6 +61,7 @@ impl Default for Settings {
             contact_timeout: Duration::from_secs(1),
             snapshot_every: 10_000,
             keep_entries: 50_000,
+            keep_bytes: 512 << 20,
             batch_bytes: 1 << 20,
             queue_bytes: 256 << 20,
             member_data: Bytes::new(),

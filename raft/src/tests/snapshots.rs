@@ -12,7 +12,7 @@ use crate::state::{Applied, State};
 use crate::store::synced;
 use crate::types::log_id;
 use crate::wire::snapshot_part::Part;
-use crate::{MemoryStore, Order, ReadView, Space, StateView};
+use crate::{MemoryStore, Order, ReadView, Settings, Space, StateView};
 
 #[tokio::test(start_paused = true)]
 async fn a_lagging_follower_catches_up_by_snapshot_while_writes_go_on() {
@@ -40,6 +40,35 @@ async fn a_lagging_follower_catches_up_by_snapshot_while_writes_go_on() {
     assert_eq!(cluster.value(lagging, "doomed"), None);
     assert_eq!(before.get(b"doomed").unwrap().unwrap(), "x");
     assert_eq!(stored_keys(&*cluster.stores[lagging]), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_of_few_large_entries_is_purged_by_size_despite_restarts_and_a_lost_follower() {
+    let mut cluster = Cluster::running(3, Settings { keep_bytes: 100_000, ..Settings::default() }).await;
+    let large = "x".repeat(10_000);
+    // No run of the replicas sees enough growth for a purge.
+    for _ in 0..10 {
+        for _ in 0..6 {
+            cluster.commit(set("key", &large)).await;
+        }
+        cluster.stop_all().await;
+        cluster.start_all().await;
+    }
+    let is_small = |number: &usize| {
+        let entries = cluster.stores[*number].scan(Space::Log, &[], &[u8::MAX], Order::Ascending);
+        (90_000..220_000).contains(&entries.map(|pair| pair.unwrap().1.len()).sum::<usize>())
+    };
+    eventually("the logs are small", || [0, 1, 2].iter().all(is_small).then_some(())).await;
+
+    let lost = cluster.others(cluster.leader().await)[0];
+    cluster.isolate(lost);
+    for _ in 0..60 {
+        cluster.commit(set("key", &large)).await;
+    }
+    eventually("the others' logs are small", || cluster.others(lost).iter().all(is_small).then_some(())).await;
+    cluster.heal();
+    cluster.assert_agreement().await;
+    assert_eq!(cluster.published(lost).loads, 2, "one at start, one snapshot");
 }
 
 /// Counts the keys of every generation.
