@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! lock                   held by the agent
-//! id                     half of the incarnation
+//! runs/id                half of the incarnation
 //! runs/EPOCH.JOB.RUN/
 //!     spec               the launch, environment included; for the agent's user alone
 //!     control            the socket that the supervisor listens on
@@ -52,11 +52,12 @@ impl Spool {
         }
     }
 
-    /// Stays the same for as long as the records do.
+    /// Stays the same for as long as the records do, since it lies among them.
     pub fn id(&self) -> io::Result<String> {
-        let path = self.0.join("id");
+        let path = self.0.join("runs/id");
         if !path.try_exists()? {
             replace(&path, format!("{:016x}", rand::random::<u64>()).as_bytes())?;
+            sync(&self.0.join("runs"))?;
             sync(&self.0)?;
         }
         fs::read_to_string(path)

@@ -79,7 +79,7 @@ async fn a_job_runs_once_across_restarts_of_its_agent() {
     assert_eq!(outcome(&stream.done().await), (EndCause::Exited, 5, 0));
     let empty = Assignment { epoch: 1, version: 2, incarnation: report.incarnation, ..Default::default() };
     stream.assignments.send(empty).unwrap();
-    until(|| fs::read_dir(cluster.site.spool().join("runs")).unwrap().count() == 0).await;
+    until(|| !cluster.site.spool().join("runs").join(RUN.to_string()).exists()).await;
 }
 
 #[tokio::test]

@@ -75,10 +75,20 @@ async fn an_unwritable_output_file_is_the_jobs_fault() {
 }
 
 #[tokio::test]
+async fn an_agent_whose_records_are_gone_is_a_new_incarnation() {
+    let site = Site::new();
+    let incarnation = || site.host().0.report(&[]).incarnation;
+    let first = incarnation();
+    assert_eq!(incarnation(), first);
+    fs::remove_dir_all(site.spool().join("runs")).unwrap();
+    assert_ne!(incarnation(), first);
+}
+
+#[tokio::test]
 async fn a_broken_spool_is_the_nodes_fault() {
     let site = Site::new();
     let mut node = site.host();
-    fs::remove_dir(site.spool().join("runs")).unwrap();
+    fs::remove_dir_all(site.spool().join("runs")).unwrap();
     node.0.record(RunSpec { id: RUN, ..Default::default() });
     assert_eq!(node.done().await.cause(), NodeCannotLaunch);
 }
