@@ -8,6 +8,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .fold(tonic_prost_build::configure(), |builder, field| builder.boxed(format!(".muster.v1.JobRecord.{field}")))
         .build_client(net)
         .build_server(net)
+        .codec_path("crate::net::codec::Codec")
         .bytes(".")
         .type_attribute(".muster.v1.RunId", "#[derive(PartialOrd, Ord)]")
         .compile_fds(schema)?;

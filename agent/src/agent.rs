@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use muster_proto::net::{Identity, Network, Pieces, ReplicaAddress, Replicas};
+use muster_proto::net::{Identity, Network, Pieces, ReplicaAddress, Replicas, Seen};
 use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::query_request::Query;
 use muster_proto::pb::{self, NodeConfig, NodeReport, NodeSettings, RunReports};
@@ -97,8 +97,8 @@ impl Agent {
     pub async fn run_node(&self, host: impl Host) -> Infallible {
         let (events, inbox) = mpsc::channel(1);
         let node = Node::new(host);
-        let epoch = node.reconciler.epoch();
-        let link = Link::new(self.network.clone(), self.identity.clone(), self.replicas.clone(), epoch, self.seed);
+        self.replicas.note(Seen { epoch: node.reconciler.epoch(), request_clock: 0 });
+        let link = Link::new(self.network.clone(), self.identity.clone(), self.replicas.clone(), self.seed);
         tokio::select! {
             never = link.run(events) => never,
             never = node.run(inbox) => never,

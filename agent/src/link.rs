@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use hyper_util::rt::TokioIo;
 use muster_proto::limits::MESSAGE_BYTES;
-use muster_proto::net::{self, Identity, Network, ReplicaAddress, Replicas};
+use muster_proto::net::{self, Identity, Network, ReplicaAddress, Replicas, Seen};
 use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::link_client::LinkClient;
 use muster_proto::pb::query_request::Query;
@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Request, Status, Streaming};
 
 use crate::agent::own_query;
 
@@ -76,14 +76,12 @@ impl Outbox {
 pub struct Link {
     network: Arc<dyn Network>,
     identity: Identity,
-    /// The API's client, which follows the same list of replicas.
+    /// The API's client, which follows the same list of replicas and the same epoch.
     replicas: Replicas,
     random: StdRng,
     heartbeat: Duration,
     silence: Duration,
     has_settings: bool,
-    /// A replica of an earlier one belongs to the cluster that a restore has replaced.
-    epoch: u32,
     patience: Duration,
     /// The start of the current outage.
     last_heard: Instant,
@@ -91,7 +89,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(network: Arc<dyn Network>, identity: Identity, replicas: Replicas, epoch: u32, seed: u64) -> Self {
+    pub fn new(network: Arc<dyn Network>, identity: Identity, replicas: Replicas, seed: u64) -> Self {
         Self {
             network,
             identity,
@@ -100,7 +98,6 @@ impl Link {
             heartbeat: DEFAULT_HEARTBEAT,
             silence: LONGEST_SILENCE,
             has_settings: false,
-            epoch,
             patience: ASSIGNMENT_PATIENCE,
             last_heard: Instant::now(),
             complained: None,
@@ -140,29 +137,33 @@ impl Link {
 
     /// Ends well only when the settings call for other pings, which take a new connection.
     async fn attach(&mut self, replica: &ReplicaAddress, events: &mpsc::Sender<LinkEvent>) -> anyhow::Result<()> {
-        let silence = self.silence;
+        let (silence, seen) = (self.silence, self.replicas.seen());
         let channel = timeout(CONNECT_TIMEOUT, self.dial(replica)).await.context("no answer")??;
         let first = timeout(self.patience, async {
             // A report made without the list of device files would miss none, and so put the node in service.
             if !self.has_settings
-                && let Some(node) = look_up(channel.clone(), &self.identity.peer().name).await.map_err(Failed)?
+                && let Some(node) = look_up(channel.clone(), seen, &self.identity.peer().name).await.map_err(Failed)?
             {
                 events.send(LinkEvent::Described(Box::new(node))).await?;
             }
             let (messages, outgoing) = mpsc::unbounded_channel();
             events.send(LinkEvent::Opened(Outbox(messages))).await?;
             let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
-            let reply = client.attach(UnboundedReceiverStream::new(outgoing)).await;
+            let reply = client.attach(seen.stamp(Request::new(UnboundedReceiverStream::new(outgoing)))).await;
             let mut stream = reply.map_err(Failed)?.into_inner();
             anyhow::Ok((next(&mut stream).await?, stream))
         });
         let first = first.await.inspect_err(|_| self.patience = MOST_PATIENCE.min(self.patience + ASSIGNMENT_PATIENCE));
         let (mut assignment, mut stream) = first.context("it sent no assignment")??;
-        anyhow::ensure!(assignment.epoch >= self.epoch, "it is from before the cluster was restored");
-        self.epoch = assignment.epoch;
+        self.replicas.note(Seen { epoch: assignment.epoch, request_clock: 0 });
         tracing::info!("attached to {}", replica.name);
         (self.patience, self.complained) = (ASSIGNMENT_PATIENCE, None);
         loop {
+            // A command's call may have reached the restored cluster meanwhile.
+            anyhow::ensure!(
+                assignment.epoch >= self.replicas.seen().epoch,
+                "it is from before the cluster was restored"
+            );
             if let Some(settings) = &assignment.settings {
                 self.follow(settings);
             }
@@ -200,9 +201,9 @@ impl Link {
     }
 }
 
-async fn look_up(channel: Channel, node: &str) -> Result<Option<NodeView>, Status> {
+async fn look_up(channel: Channel, seen: Seen, node: &str) -> Result<Option<NodeView>, Status> {
     let query = own_query(Query::Nodes(NameList { names: vec![node.into()] }));
-    let mut pieces = net::client(channel).query(query).await?.into_inner();
+    let mut pieces = net::client(channel).query(seen.stamp(Request::new(query))).await?.into_inner();
     while let Some(mut piece) = pieces.message().await? {
         if let Some(view) = piece.nodes.pop() {
             return Ok(Some(view));

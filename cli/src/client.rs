@@ -92,8 +92,12 @@ impl Client {
         let started = Instant::now();
         let mut doubt = None;
         loop {
+            // Checked last of all, since the process may have been stopped during any pause.
+            let Some(left) = self.patience.checked_sub(started.elapsed()) else {
+                return Err(doubt.map_or_else(|| Error::Unavailable(no_answer()), Error::OutcomeUnknown));
+            };
             let call = async { Ok(self.connect().await?.change(request.clone()).await?.into_inner()) };
-            match self.within(self.patience.saturating_sub(started.elapsed()), call) {
+            match self.within(left, call) {
                 Ok(outcome) => return Ok(outcome),
                 Err(Failure::Connect(cause)) if doubt.is_none() => self.allow_restart(started, cause)?,
                 Err(Failure::Connect(_)) => {}
@@ -215,7 +219,7 @@ impl Client {
 
     fn within<T>(&self, limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         let result = self.runtime.block_on(async { tokio::time::timeout(limit, call).await });
-        result.unwrap_or_else(|_| Err(Failure::Unavailable(format!("no answer in {} s", limits::RETRY_SECONDS))))
+        result.unwrap_or_else(|_| Err(Failure::Unavailable(no_answer())))
     }
 
     async fn connect(&self) -> Result<MusterClient<Channel>, Failure> {
@@ -226,6 +230,10 @@ impl Client {
         let channel = Endpoint::from_static("http://agent").connect_with_connector_lazy(connector);
         Ok(MusterClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES))
     }
+}
+
+fn no_answer() -> String {
+    format!("no answer in {} s", limits::RETRY_SECONDS)
 }
 
 /// Before another try at the agent: a small share of the time so far, so that a crowd spares it.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use muster_proto::decode_whole;
 use muster_proto::pb::{self, Cause, command::Kind};
 use muster_raft::{BoxError, StateMachine, StateView};
 use muster_scheduler::{Machine, Restorer, keys};
@@ -43,9 +44,9 @@ impl Replicated {
     }
 }
 
-/// Fails on a kind of command from a newer release too, which protobuf would pass over.
+/// Fails on a field from a newer release too, which protobuf would pass over.
 pub(crate) fn decode(bytes: impl bytes::Buf) -> Result<pb::Command, String> {
-    let command = pb::Command::decode(bytes).map_err(|error| error.to_string())?;
+    let command = decode_whole::<pb::Command>(bytes).map_err(|error| error.to_string())?;
     match command.kind {
         None | Some(Kind::User(pb::UserCommand { kind: None, .. })) => {
             Err("this release does not know its kind".into())

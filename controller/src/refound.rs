@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use muster_proto::{Timestamp, pb};
 use muster_raft::{BoxError, Edits, RestoreError, StateView, Store};
-use muster_scheduler::{FEATURE_LEVEL, Refounding, State, keys};
-use prost::Message;
+use muster_scheduler::{FEATURE_LEVEL, Refounding, State};
 
 use crate::machine::{self, Replicated};
 use crate::peers::member;
@@ -48,7 +47,9 @@ pub async fn refound(source: Source<'_>, store: Arc<dyn Store>, founding: Foundi
 fn edit(stored: &dyn StateView, founding: Founding, result: &mut State) -> Result<Edits, BoxError> {
     let Founding { cluster_name, founder, now, first_job_id } = founding;
     let mut machine = machine::load(stored, FEATURE_LEVEL)?;
-    let first = stored.get(&keys::config(1))?.ok_or("it has no configuration")?;
+    if !machine.state().is_configured() {
+        return Err("it has no configuration".into());
+    }
     let (found, next) = (&machine.state().site().config().cluster_name, machine.state().next_job_id());
     if *found != cluster_name {
         return Err(format!("it is of the cluster {found}, but ClusterName is {cluster_name}").into());
@@ -56,8 +57,7 @@ fn edit(stored: &dyn StateView, founding: Founding, result: &mut State) -> Resul
     if let Some(id) = first_job_id.filter(|&id| id < next) {
         return Err(format!("it has used the job ids below {next}, so the first cannot be {id}").into());
     }
-    let founded = pb::ConfigVersion::decode(first)?.committed;
-    machine.refound(Refounding { now, founded, founder, first_job_id, pause_reason: PAUSE_REASON.into() });
+    machine.refound(Refounding { now, founder, first_job_id, pause_reason: PAUSE_REASON.into() });
     *result = machine.state().clone();
     Ok(machine.take_writes())
 }

@@ -6,8 +6,10 @@ pub mod limits;
 pub mod net;
 mod refusal;
 mod tasks;
+mod whole;
 
 pub use ids::{JobId, Seconds, Timestamp, UNLIMITED};
+pub use whole::{ReadError, decode_whole};
 
 /// The messages generated from `schema/`.
 #[allow(clippy::large_enum_variant)]

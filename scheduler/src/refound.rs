@@ -1,4 +1,4 @@
-//! Makes a restored state that of a new cluster.
+//! Gives a new cluster its epoch, and makes a restored state that of a new cluster.
 //!
 //! Nothing tells what the lost cluster did after the state was copied, nor whether the same copy was
 //! restored before. So the epoch and the next job id are functions of the time.
@@ -16,8 +16,6 @@ const SPARE_JOB_IDS: u64 = 1_000_000;
 
 pub struct Refounding {
     pub now: Timestamp,
-    /// When the cluster's first configuration was committed.
-    pub founded: Timestamp,
     /// The only replica.
     pub founder: pb::ControllerConfig,
     /// In place of one that follows from the time. No lower than [`State::next_job_id`] is taken.
@@ -26,9 +24,14 @@ pub struct Refounding {
 }
 
 impl State {
-    /// 0 until the first restore.
+    /// When the cluster was founded or last restored, or 0 before its first configuration.
     pub fn epoch(&self) -> u32 {
         self.cluster.epoch
+    }
+
+    /// When it was founded.
+    pub fn first_epoch(&self) -> u32 {
+        self.cluster.first_epoch
     }
 
     pub fn next_job_id(&self) -> u64 {
@@ -37,11 +40,18 @@ impl State {
 }
 
 impl Machine {
+    /// Job ids and log indexes start again in every new cluster, so only this tells it from the last.
+    pub(crate) fn found(&mut self) {
+        let epoch = u32::try_from(self.now()).unwrap_or(u32::MAX).max(1);
+        (self.state.cluster.first_epoch, self.state.cluster.epoch) = (epoch, epoch);
+    }
+
     pub fn refound(&mut self, refounding: Refounding) {
-        let Refounding { now, founded, founder, first_job_id, pause_reason } = refounding;
+        let Refounding { now, founder, first_job_id, pause_reason } = refounding;
         let (copied, now) = (self.now(), now.max(self.now()));
         let ids_since = |time: Timestamp| now.saturating_sub(time).unsigned_abs().saturating_mul(JOB_IDS_PER_SECOND);
         // The same whichever backup is restored, so it is also past what other restores have used.
+        let founded = self.state.first_epoch().into();
         let by_age = ids_since(founded).saturating_add(self.state.site.jobs.first_job_id + SPARE_JOB_IDS);
         let cluster = &mut self.state.cluster;
         let by_time = by_age.max(cluster.next_job_id.saturating_add(ids_since(copied)));
@@ -65,9 +75,10 @@ mod tests {
     /// The epoch and the next job id after a restore of a copy with this epoch, time and next job id.
     fn restored(epoch: u32, time: Timestamp, next_job_id: u64, now: Timestamp) -> (u32, u64) {
         let mut machine = Machine::default();
-        machine.state.cluster = pb::ClusterRecord { epoch, time, next_job_id, ..Default::default() };
+        let first_epoch = FOUNDED as u32;
+        machine.state.cluster = pb::ClusterRecord { epoch, first_epoch, time, next_job_id, ..Default::default() };
         let (founder, pause_reason) = Default::default();
-        machine.refound(Refounding { now, founded: FOUNDED, founder, first_job_id: None, pause_reason });
+        machine.refound(Refounding { now, founder, first_job_id: None, pause_reason });
         assert!(machine.state.pause().is_some());
         (machine.state.epoch(), machine.state.next_job_id())
     }

@@ -95,7 +95,7 @@ async fn suspension_stops_every_process_until_it_is_lifted() {
     node.order(suspension(2), 100);
     assert_eq!(node.event().await, HostEvent::Suspended(RUN, 2));
     node.order(RunOrder { suspension: 2, ..stop(Cancelled, 0) }, 100);
-    assert_eq!(outcome(&node.done().await), (Exited, 3, 0));
+    assert_eq!(outcome(&node.done().await), (Exited, 0, 9));
 }
 
 #[tokio::test]

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use muster_proto::limits::{REQUEST_BYTES, REQUEST_ID_BYTES};
-use muster_proto::net::Peer;
 use muster_proto::net::admission::{Gate, Pass};
+use muster_proto::net::{Peer, Seen};
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::{self, Cause, command::Kind};
 use muster_scheduler::State;
@@ -18,6 +18,7 @@ use tonic::Status;
 
 use super::certificates::check_revocation;
 use super::commands::uid;
+use super::lineage;
 use super::prepare::{Preparation, has_policy, within};
 use crate::context::Context;
 use crate::membership;
@@ -32,6 +33,7 @@ pub(super) struct Attempt<'a> {
     pub pass: Arc<Pass>,
     pub agent: Peer,
     pub caller: pb::Caller,
+    pub seen: Option<Seen>,
 }
 
 impl Attempt<'_> {
@@ -49,7 +51,7 @@ impl Attempt<'_> {
         if let Change::Cluster(pb::ClusterChange { action: Some(pb::cluster_change::Action::Replicas(change)) }) =
             change
         {
-            return membership::change(self.context, request_id, self.caller.clone(), change).await;
+            return membership::change(self.context, request_id, self.caller.clone(), self.seen, change).await;
         }
 
         for attempt in 0..ATTEMPTS {
@@ -58,7 +60,9 @@ impl Attempt<'_> {
             if !is_hopeful {
                 snapshot = self.context.current().await?;
             }
-            let command = self.prepare(&snapshot.state, &request_id, &change).await?;
+            let sent_at = lineage::sent_at(&snapshot.state, self.seen);
+            lineage::check_fresh(&snapshot.state, sent_at)?;
+            let command = pb::UserCommand { sent_at, ..self.prepare(&snapshot.state, &request_id, &change).await? };
             drop(snapshot);
             // A refusal is remembered, so it must not rest on a stale state.
             if is_hopeful && matches!(command.kind, Some(pb::user_command::Kind::Refused(_))) {

@@ -11,7 +11,7 @@ use muster_proto::pb::{self, query_request::Query};
 use tonic::{Request, Response};
 
 use super::change::Attempt;
-use super::{Pieces, peer, query};
+use super::{Pieces, lineage, peer, query};
 use crate::context::Context;
 
 /// Enough to fill a log entry, and so few bytes that the log never keeps a heartbeat waiting.
@@ -50,6 +50,22 @@ impl Commands {
         });
         Ok(in_turns.boxed())
     }
+
+    async fn answer(&self, mut request: Request<pb::QueryRequest>) -> tonic::Result<Pieces> {
+        let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
+        let pb::QueryRequest { caller, stale, query } = request;
+        let caller = vouched(&agent, caller);
+        let pieces = if query.as_ref().is_some_and(is_listing) {
+            self.list(caller, stale, query).await?
+        } else if let Some(Query::End(_)) = query {
+            // It sleeps until the job ends.
+            drop(pass);
+            return query::answer(self.context.clone(), caller, stale, query).await;
+        } else {
+            query::answer(self.context.clone(), caller, stale, query).await?
+        };
+        Ok(pass.keep_for(pieces))
+    }
 }
 
 pub(super) fn uid(caller: &pb::Caller) -> u32 {
@@ -75,25 +91,23 @@ impl Muster for Commands {
     type QueryStream = Pieces;
 
     async fn change(&self, mut request: Request<pb::ChangeRequest>) -> tonic::Result<Response<pb::Outcome>> {
+        let context = &self.context;
+        let seen = lineage::check(&context.feed.latest().state, &request)?;
         let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
         let caller = vouched(&agent, request.caller);
-        let attempt = Attempt { context: &self.context, policy_calls: &self.policy_calls, pass, agent, caller };
-        attempt.make(request.request_id, request.change).await.map(Response::new)
+        let attempt = Attempt { context, policy_calls: &self.policy_calls, pass, agent, caller, seen };
+        let outcome = attempt.make(request.request_id, request.change).await;
+        lineage::answer(&context.feed.latest().state, outcome)
     }
 
-    async fn query(&self, mut request: Request<pb::QueryRequest>) -> tonic::Result<Response<Pieces>> {
-        let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
-        let pb::QueryRequest { caller, stale, query } = request;
-        let caller = vouched(&agent, caller);
-        let pieces = if query.as_ref().is_some_and(is_listing) {
-            self.list(caller, stale, query).await?
-        } else if let Some(Query::End(_)) = query {
-            // It sleeps until the job ends.
-            drop(pass);
-            return query::answer(self.context.clone(), caller, stale, query).await.map(Response::new);
-        } else {
-            query::answer(self.context.clone(), caller, stale, query).await?
-        };
-        Ok(Response::new(pass.keep_for(pieces)))
+    async fn query(&self, request: Request<pb::QueryRequest>) -> tonic::Result<Response<Pieces>> {
+        let is_status = matches!(request.get_ref().query, Some(Query::Status(_)));
+        // A replica with an empty store is of no cluster yet, and may tell anyone what it waits for.
+        if is_status && !self.context.feed.latest().state.is_configured() {
+            return self.answer(request).await.map(Response::new);
+        }
+        lineage::check(&self.context.feed.latest().state, &request)?;
+        let pieces = self.answer(request).await;
+        lineage::answer(&self.context.feed.latest().state, pieces)
     }
 }

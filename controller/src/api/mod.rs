@@ -3,6 +3,7 @@
 mod certificates;
 mod change;
 mod commands;
+pub(crate) mod lineage;
 mod listing;
 mod peer;
 mod prepare;

@@ -3,12 +3,14 @@
 
 use bytes::Bytes;
 use itertools::Itertools;
-use muster_proto::limits::{CONFIG_BYTES, ENVIRONMENT_BYTES, REQUEST_BYTES, SCRIPT_BYTES, TARGETS_PER_CHANGE};
+use muster_proto::limits::{
+    CONFIG_BYTES, COPIED_BYTES, ENVIRONMENT_BYTES, HOSTLIST_BYTES, REQUEST_BYTES, SCRIPT_BYTES, TARGETS_PER_CHANGE,
+};
 use muster_proto::net::host_port;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::user_command::Kind;
 use muster_proto::pb::{self, Cause, Refusal, job_change::Action};
-use muster_scheduler::State;
+use muster_scheduler::{Actor, State};
 use muster_slurm::{conf, request};
 use prost::Message;
 
@@ -42,6 +44,15 @@ fn check_sizes(submission: &pb::Submission) -> Result<(), Refusal> {
     within("the job request", submission.request.as_ref().map_or(0, Message::encoded_len), REQUEST_BYTES)
 }
 
+fn check_rights(actor: &Actor, submission: &pb::Submission) -> Result<(), Refusal> {
+    actor.require_submitter()?;
+    // `apply` could not tell the user's from the policy's.
+    if !actor.is_admin() && submission.request.as_ref().is_some_and(|request| request.admin_comment.is_some()) {
+        return Err(Cause::AccessDenied.because("only an administrator may set the administrator's comment"));
+    }
+    Ok(())
+}
+
 impl<'a> Preparation<'a> {
     pub fn new(context: &'a Context, state: &'a State, caller: &'a pb::Caller) -> Self {
         Self { context, state, caller, notes: Vec::new() }
@@ -55,6 +66,7 @@ impl<'a> Preparation<'a> {
             caller: Some(self.caller.clone()),
             notes: self.notes,
             assumed_config_version: self.state.site().version().version,
+            sent_at: None,
             kind: Some(kind),
         }
     }
@@ -74,7 +86,7 @@ impl<'a> Preparation<'a> {
             }
             Change::Nodes(change) => {
                 within("the reason", change.reason.len(), REQUEST_BYTES)?;
-                within("the list of nodes", change.encoded_len(), CONFIG_BYTES)?;
+                within("the list of nodes", change.encoded_len(), HOSTLIST_BYTES + REQUEST_BYTES)?;
                 Kind::Nodes(change)
             }
             Change::Cluster(change) => {
@@ -102,7 +114,7 @@ impl<'a> Preparation<'a> {
 
     async fn submit(&mut self, mut submission: pb::Submission) -> Result<pb::Submit, Refusal> {
         check_sizes(&submission)?;
-        self.state.authorize(self.caller)?.require_submitter()?;
+        check_rights(&self.state.authorize(self.caller)?, &submission)?;
         let verdict = self.context.policy.submit(self.state.site().version(), self.caller, &mut submission).await;
         self.heed(verdict)?;
         // The policy may have added to it.
@@ -134,7 +146,7 @@ impl<'a> Preparation<'a> {
         update: &pb::JobUpdate,
     ) -> Result<pb::JobUpdate, Refusal> {
         let actor = self.state.authorize(self.caller)?;
-        let selection = self.state.select(&pb::JobFilter { targets: targets.to_vec(), ..Default::default() });
+        let selection = self.state.select(&pb::JobFilter { targets: targets.to_vec(), ..Default::default() })?;
         // `apply` might find such a job by then, and change it unseen by the policy.
         if targets.is_empty() || !selection.unknown.is_empty() {
             return Err(Cause::InvalidJobId.into());
@@ -142,6 +154,8 @@ impl<'a> Preparation<'a> {
         if selection.jobs.len() > TARGETS_PER_CHANGE {
             return Err(too_many_jobs());
         }
+        let bytes = update.encoded_len() * selection.jobs.len();
+        within("the update, repeated for each job,", bytes, COPIED_BYTES)?;
         let mut agreed = None;
         for id in selection.jobs {
             // The policy is not run on a job for someone who may not touch it.
@@ -185,4 +199,20 @@ fn too_many_jobs() -> Refusal {
 fn replicas_kept(replicas: &[pb::ControllerConfig]) -> String {
     let replicas = replicas.iter().map(|one| format!("{} at {}", one.name, host_port(&one.host, one.port))).join(", ");
     format!("the SlurmctldHost lines and ports change no replica; they remain {replicas}. See `muster cluster`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_administrator_submits_with_an_administrators_comment() {
+        let request = pb::JobRequest { admin_comment: Some("approved".into()), ..Default::default() };
+        let submission = pb::Submission { request: Some(request), ..Default::default() };
+        for (uid, allowed) in [(0, true), (1000, false)] {
+            let caller = pb::Caller { user: Some(pb::User { uid, ..Default::default() }), ..Default::default() };
+            let actor = State::default().authorize(&caller).unwrap();
+            assert_eq!(check_rights(&actor, &submission).is_ok(), allowed);
+        }
+    }
 }

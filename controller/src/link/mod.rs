@@ -21,7 +21,7 @@ use tonic::{Request, Response, Status, Streaming};
 pub(crate) use self::hub::Hub;
 use self::hub::Seat;
 use self::orders::Orders;
-use crate::api::peer_with_role;
+use crate::api::{lineage, peer_with_role};
 use crate::context::{Context, no_leader};
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,6 +48,7 @@ impl Link for LinkService {
     ) -> tonic::Result<Response<Self::AttachStream>> {
         let context = self.0.clone();
         let node = peer_with_role(&request, Role::Node)?.name;
+        lineage::check(&context.feed.latest().state, &request)?;
         let mut uplink = request.into_inner();
         let first = timeout(FIRST_MESSAGE_TIMEOUT, uplink.message()).await.unwrap_or(Ok(None))?;
         let Some(Kind::Report(report)) = first.and_then(|message| message.kind) else {

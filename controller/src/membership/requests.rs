@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use muster_proto::net;
+use muster_proto::net::{self, Seen};
 use muster_proto::pb::replica_change::Action;
 use muster_proto::pb::{self, Cause, Refusal, change_request::Change, command, user_command::Kind};
 use muster_raft::{ChangeError, Joined, Member};
@@ -14,6 +14,7 @@ use muster_scheduler::State;
 use parking_lot::Mutex;
 use tonic::Status;
 
+use crate::api::lineage;
 use crate::context::{Context, no_leader};
 
 const LONGEST_NAME: usize = 300;
@@ -44,6 +45,7 @@ pub(crate) async fn change(
     context: &Context,
     request_id: Bytes,
     caller: pb::Caller,
+    seen: Option<Seen>,
     change: pb::ReplicaChange,
 ) -> tonic::Result<pb::Outcome> {
     let record = async |kind, notes| {
@@ -60,13 +62,18 @@ pub(crate) async fn change(
     let leader = context.replica.status().leader.ok_or_else(no_leader)?;
     if leader != context.own.name {
         let request = pb::ChangeRequest { request_id, caller: Some(caller), change: Some(Change::Cluster(change)) };
-        return forward(context, &leader, request).await;
+        return forward(context, &leader, seen, request).await;
     }
 
     let _turn = context.underway.begin(&request_id)?;
     let uid = caller.user.as_ref().map_or(0, |user| user.uid);
     if let Some(first) = context.archive().outcome(uid, &request_id)? {
         return Ok(first);
+    }
+    // After the look at the outcomes, so that none can have expired unnoticed in between.
+    {
+        let state = &context.feed.latest().state;
+        lineage::check_fresh(state, lineage::sent_at(state, seen))?;
     }
     match carry_out(context, action).await {
         Ok(note) => {
@@ -114,9 +121,17 @@ fn check(state: &State, caller: &pb::Caller, change: &pb::ReplicaChange) -> Resu
 }
 
 /// A frozen leader resets no connection, so the call is abandoned as soon as there is another.
-async fn forward(context: &Context, leader: &str, request: pb::ChangeRequest) -> tonic::Result<pb::Outcome> {
+async fn forward(
+    context: &Context,
+    leader: &str,
+    seen: Option<Seen>,
+    request: pb::ChangeRequest,
+) -> tonic::Result<pb::Outcome> {
     let mut client = net::client(context.peers.channel(leader)?);
-    let request = net::admission::on_behalf(request.caller.clone().as_ref(), request);
+    let mut request = net::admission::on_behalf(request.caller.clone().as_ref(), request);
+    if let Some(seen) = seen {
+        seen.write(request.metadata_mut());
+    }
     tokio::select! {
         biased;
         answer = client.change(request) => answer.map(tonic::Response::into_inner).map_err(|failure| {

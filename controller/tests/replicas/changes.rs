@@ -152,9 +152,11 @@ async fn concurrent_changes_to_one_partition_all_take_effect() {
 
 #[tokio::test]
 async fn a_command_that_cannot_be_read_stops_the_replica() {
-    let cluster = Cluster::start(files("", None)).await;
-    let leader = &cluster.replicas[cluster.leader().await];
-    // Field 99, as a newer release might write it.
-    leader.replica().propose(vec![0x9a, 0x06, 0x00].into()).await.unwrap_err();
-    assert!(leader.stopped().await.unwrap_err().contains("from a newer release"));
+    // Field 99, as a newer release might write it: as a kind of command, and inside a tick.
+    for command in [vec![0x9a, 0x06, 0x00], vec![0x3a, 0x03, 0x9a, 0x06, 0x00]] {
+        let cluster = Cluster::start(files("", None)).await;
+        let leader = &cluster.replicas[cluster.leader().await];
+        leader.replica().propose(command.into()).await.unwrap_err();
+        assert!(leader.stopped().await.unwrap_err().contains("from a newer release"));
+    }
 }

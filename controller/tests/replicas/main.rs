@@ -7,3 +7,4 @@ mod daemon;
 mod fixtures;
 mod members;
 mod queries;
+mod strangers;

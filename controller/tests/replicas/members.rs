@@ -5,10 +5,11 @@ use std::sync::Arc;
 use muster_controller::{Clock, SystemClock};
 use muster_proto::pb::replica_change::Action;
 use muster_proto::pb::{self, Cause, change_request::Change, command::Kind, query_request::Query};
-use muster_raft::{MemoryStore, Store};
-use muster_scheduler::FEATURE_LEVEL;
+use muster_raft::{MemoryStore, Order, Space, Store, Write};
+use muster_scheduler::{FEATURE_LEVEL, keys};
+use prost::Message;
 
-use crate::cluster::{ALICE, Cluster, Host, RAFT_PORT, ROOT, cause, command, configure, eventually, files};
+use crate::cluster::{ALICE, Cluster, Host, RAFT_PORT, ROOT, cause, command, configure, eventually, files, submission};
 
 fn change(action: Action) -> Change {
     let action = pb::cluster_change::Action::Replicas(pb::ReplicaChange { action: Some(action) });
@@ -126,6 +127,30 @@ async fn the_brake_raises_an_alarm() {
         matches!(&alarms[..], [only] if only.kind == "brake" && only.message.starts_with("2 of 2 nodes")),
         "{alarms:?}"
     );
+}
+
+#[tokio::test]
+async fn a_replica_that_applies_an_entry_differently_raises_an_alarm() {
+    let (mut cluster, stores) = (Cluster::default(), [empty(), empty(), empty()]);
+    for (name, store) in ["c0", "c1", "c2"].into_iter().zip(&stores) {
+        let replica = cluster.spawn(name, files("", None), store.clone(), |_, _| {}).await;
+        cluster.replicas.push(replica.unwrap());
+    }
+    cluster.login(2).query(ALICE, Query::Licenses(pb::Empty {})).await;
+    cluster.replicas[2].shutdown().await;
+    let mut records = stores[2].scan(Space::State, &[], &[u8::MAX], Order::Ascending).map(Result::unwrap);
+    let (key, value) = records.find(|(key, _)| key[size_of::<u32>()..] == *keys::CLUSTER).unwrap();
+    drop(records);
+    let skewed = pb::ClusterRecord { next_job_id: 99, ..Message::decode(value).unwrap() };
+    stores[2].write(vec![Write::Put(Space::State, key.into(), skewed.encode_to_vec().into())]).unwrap();
+    cluster.replicas[2] = cluster.spawn("c2", files("", None), stores[2].clone(), |_, _| {}).await.unwrap();
+
+    let host = cluster.login(0);
+    assert!(status(&host).await.alarms.iter().all(|alarm| alarm.kind != "digest"));
+    host.submit(ALICE, submission("job")).await;
+    let alarm = async || status(&host).await.alarms.into_iter().find(|alarm| alarm.kind == "digest");
+    let alarm = eventually("the digests differ", alarm).await;
+    assert!(alarm.message.contains("differs") && alarm.message.contains("c2"), "{alarm:?}");
 }
 
 #[tokio::test]

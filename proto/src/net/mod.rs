@@ -7,6 +7,7 @@
 pub mod admission;
 mod authority;
 mod certificate;
+pub(crate) mod codec;
 mod connection;
 mod files;
 mod grpc;
@@ -15,6 +16,7 @@ mod network;
 mod peer;
 mod renewal;
 mod replicas;
+mod seen;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -29,4 +31,5 @@ pub use network::{BoxIo, Io, Listener, Network, Tcp, host_port};
 pub use peer::{Peer, Role};
 pub use renewal::keep_current;
 pub use replicas::{Pieces, ReplicaAddress, Replicas};
+pub use seen::Seen;
 pub use tls::{CertificateProblem, accept, connect};

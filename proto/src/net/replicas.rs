@@ -11,10 +11,10 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep_until};
 use tonic::transport::Channel;
-use tonic::{Code, Status};
+use tonic::{Code, Response, Status};
 
 use super::admission::{Pushback, on_behalf};
-use super::{CertificateProblem, Identity, Network, channel, client, describe, host_port, is_transient};
+use super::{CertificateProblem, Identity, Network, Seen, channel, client, describe, host_port, is_transient};
 use crate::limits::RETRY_SECONDS;
 use crate::pb;
 
@@ -57,6 +57,7 @@ struct Shared {
     preferred: Option<ReplicaAddress>,
     /// When each replica last showed that it is neither frozen nor cut off.
     served: BTreeMap<ReplicaAddress, Instant>,
+    seen: Seen,
     random: StdRng,
 }
 
@@ -76,7 +77,8 @@ impl Replicas {
         seed: u64,
     ) -> Self {
         let random = StdRng::seed_from_u64(seed);
-        let shared = Shared { channels: BTreeMap::new(), preferred: None, served: BTreeMap::new(), random };
+        let (channels, preferred, served, seen) = Default::default();
+        let shared = Shared { channels, preferred, served, seen, random };
         let this = Self { network, identity: identity.clone(), shared: Arc::new(Mutex::new(shared)) };
         this.replace(replicas);
         this
@@ -109,13 +111,23 @@ impl Replicas {
         channels
     }
 
+    /// The furthest that the cluster is known to have come. Every call states it.
+    pub fn seen(&self) -> Seen {
+        self.shared.lock().seen
+    }
+
+    pub fn note(&self, seen: Seen) {
+        let known = &mut self.shared.lock().seen;
+        *known = seen.max(*known);
+    }
+
     /// Repeats a change under its request id until a replica answers. After `UNAVAILABLE` the change
     /// may or may not have happened. A [`Pushback`] is returned, for the command to wait it out.
     pub async fn change(&self, request: pb::ChangeRequest) -> Result<pb::Outcome, Status> {
         let give_up_after = Duration::from_secs(RETRY_SECONDS);
-        self.call(Patience { hedge_after: HEDGE_AFTER, give_up_after, needs_quorum: true }, |channel| {
-            let request = on_behalf(request.caller.as_ref(), request.clone());
-            async move { Ok(client(channel).change(request).await?.into_inner()) }
+        self.call(Patience { hedge_after: HEDGE_AFTER, give_up_after, needs_quorum: true }, |channel, seen| {
+            let request = seen.stamp(on_behalf(request.caller.as_ref(), request.clone()));
+            async move { client(channel).change(request).await }
         })
         .await
     }
@@ -130,13 +142,12 @@ impl Replicas {
         let needs_quorum =
             !request.stale && wait.is_zero() && !matches!(request.query, Some(pb::query_request::Query::Status(_)));
         let patience = Patience { hedge_after: wait + HEDGE_AFTER, give_up_after: wait + QUERY_PATIENCE, needs_quorum };
-        self.call(patience, |channel| {
-            let request = on_behalf(request.caller.as_ref(), request.clone());
+        self.call(patience, |channel, seen| {
+            let request = seen.stamp(on_behalf(request.caller.as_ref(), request.clone()));
             async move {
-                let mut pieces = client(channel).query(request).await?.into_inner();
-                let first = pieces.message().await?;
-                let rest = pieces.map(|piece| piece.map_err(unavailable_if_transient));
-                Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
+                let mut answer = client(channel).query(request).await?;
+                let first = stream::iter(answer.get_mut().message().await?.map(Ok));
+                Ok(answer.map(|rest| first.chain(rest.map(|piece| piece.map_err(unavailable_if_transient))).boxed()))
             }
         })
         .await
@@ -146,9 +157,9 @@ impl Replicas {
     ///
     /// Asking a second replica would only add to an overload, so a busy replica is waited for, and
     /// its pushback is not taken elsewhere.
-    async fn call<T, F>(&self, patience: Patience, attempt: impl Fn(Channel) -> F) -> Result<T, Status>
+    async fn call<T, F>(&self, patience: Patience, attempt: impl Fn(Channel, Seen) -> F) -> Result<T, Status>
     where
-        F: Future<Output = Result<T, Status>>,
+        F: Future<Output = Result<Response<T>, Status>>,
     {
         let started = Instant::now();
         let mut next_attempt = started;
@@ -157,11 +168,12 @@ impl Replicas {
         loop {
             tokio::select! {
                 biased;
-                Some((replica, result)) = in_flight.next() => match result {
-                    Err(status) if is_transient(&status) => {
+                Some((replica, result)) = in_flight.next() => match self.open(result) {
+                    Err(status) if is_transient(&status) || is_turned_away(&status) => {
                         attempts.failed(replica, &status);
                         if attempts.are_all_refused(self.shared.lock().channels.keys()) {
-                            return Err(attempts.summary(Code::Unauthenticated));
+                            let code = if is_turned_away(&status) { status.code() } else { Code::Unauthenticated };
+                            return Err(attempts.summary(code));
                         }
                         next_attempt = next_attempt.min(Instant::now() + self.backoff(started.elapsed()));
                     }
@@ -191,13 +203,23 @@ impl Replicas {
                         next_attempt = later;
                         continue;
                     }
-                    if let Some((replica, channel)) = attempts.begin(self.channels()) {
-                        in_flight.push(attempt(channel).map(|result| (replica, result)));
+                    // In this order, so that a process that was frozen cannot pass an old change off as new.
+                    let seen = self.seen();
+                    if started.elapsed() < patience.give_up_after
+                        && let Some((replica, channel)) = attempts.begin(self.channels())
+                    {
+                        in_flight.push(attempt(channel, seen).map(|result| (replica, result)));
                     }
                     next_attempt = Instant::now() + patience.hedge_after;
                 }
             }
         }
+    }
+
+    fn open<T>(&self, answer: Result<Response<T>, Status>) -> Result<T, Status> {
+        let headers = answer.as_ref().map_or_else(Status::metadata, Response::metadata);
+        self.note(Seen::read(headers).unwrap_or_default());
+        answer.map(Response::into_inner)
     }
 
     fn last_served<'a>(&self, replicas: impl Iterator<Item = &'a ReplicaAddress>) -> Option<Instant> {
@@ -211,6 +233,11 @@ impl Replicas {
         let longest = (waited / 20).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
         self.shared.lock().random.random_range(longest / 2..=longest)
     }
+}
+
+/// The replica is of another cluster or an older release, which the next one need not be.
+fn is_turned_away(status: &Status) -> bool {
+    status.code() == Code::FailedPrecondition
 }
 
 fn unavailable_if_transient(status: Status) -> Status {
@@ -251,12 +278,12 @@ impl Attempts {
     }
 
     fn failed(&mut self, replica: ReplicaAddress, status: &Status) {
-        self.may_have_arrived |= CertificateProblem::find(status).is_none();
+        self.may_have_arrived |= CertificateProblem::find(status).is_none() && !is_turned_away(status);
         let attempt = self.by_replica.entry(replica).or_default();
         (attempt.in_flight, attempt.failure) = (false, Some(describe(status)));
     }
 
-    /// Whether every replica has been tried, and certificates were the trouble each time.
+    /// Whether every replica has been tried, and none can have taken the request.
     fn are_all_refused<'a>(&self, mut replicas: impl Iterator<Item = &'a ReplicaAddress>) -> bool {
         !self.may_have_arrived
             && replicas.all(|replica| self.by_replica.get(replica).is_some_and(|last| !last.in_flight))

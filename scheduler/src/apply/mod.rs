@@ -38,6 +38,9 @@ impl Machine {
             Some(command::Kind::User(command)) => outcome = self.apply_once(command),
             Some(command::Kind::Bootstrap(first)) if !self.state.is_configured() => {
                 outcome = self.configure("first start", first).unwrap_or_else(Into::into);
+                if self.state.is_configured() {
+                    self.found();
+                }
             }
             Some(command::Kind::News(news)) => outcome = self.hear(news).err().map(Into::into).unwrap_or_default(),
             Some(command::Kind::Liveness(verdict)) => self.judge_nodes(&verdict),
@@ -67,6 +70,9 @@ impl Machine {
         };
         if let Some(first) = self.requests.outcome(&key) {
             return first;
+        }
+        if self.state.is_overdue(command.sent_at) {
+            return Cause::Conflict.because("the request was held up for too long").into();
         }
         let notes = std::mem::take(&mut command.notes);
         let mut outcome = self.apply_for_user(command).unwrap_or_else(Into::into);

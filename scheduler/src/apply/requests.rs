@@ -8,9 +8,19 @@ use prost::Message;
 
 use crate::keys;
 use crate::machine::{Writes, put};
+use crate::state::State;
 
-/// Several times as long as a command goes on retrying.
-const LIFETIME: i64 = 5 * limits::RETRY_SECONDS as i64;
+/// How long one copy of a request may take from its agent to the log.
+const TRANSIT: i64 = 2 * limits::RETRY_SECONDS as i64;
+/// Longer than a command retries, its agent then retries, and the last copy is in transit.
+const LIFETIME: i64 = TRANSIT + 3 * limits::RETRY_SECONDS as i64;
+
+/// An outcome of up to this size is always kept whole, and no abridged one is larger.
+const SHORT_BYTES: usize = 256;
+/// A longer one is kept whole if it fits in both of these.
+const LONGEST_BYTES: usize = 1 << 20;
+const ALL_LONG_BYTES: usize = 32 << 20;
+const ABRIDGED_DETAIL_BYTES: usize = 128;
 
 /// The most that one command ages the outcomes, so that neither an outage nor a leap of the clocks
 /// can expire one that is still being asked for.
@@ -28,6 +38,38 @@ pub(crate) struct Requests {
     /// Encoded, since most are a job id and nothing else.
     outcomes: BTreeMap<Key, Bytes>,
     expiries: BTreeSet<(i64, Key)>,
+    long_bytes: usize,
+}
+
+fn long_bytes(outcome: &[u8]) -> usize {
+    if outcome.len() > SHORT_BYTES { outcome.len() } else { 0 }
+}
+
+/// Keeps the verdict, and never lets a change that was refused in part pass for a success.
+fn abridged(outcome: &pb::Outcome) -> pb::Outcome {
+    let clipped = |detail: &String| detail[..detail.floor_char_boundary(ABRIDGED_DETAIL_BYTES)].to_owned();
+    let whole = outcome
+        .refusal
+        .as_ref()
+        .map(|refusal| pb::Refusal { details: refusal.details.iter().take(1).map(clipped).collect(), ..*refusal });
+    let partial = (!outcome.job_refusals.is_empty()).then(|| {
+        let count = outcome.job_refusals.len();
+        pb::Cause::Unspecified.because(format!("{count} of the jobs named were not changed, and any others were"))
+    });
+    let notes = vec!["the request was repeated, and its whole answer was too long to keep".into()];
+    pb::Outcome { refusal: whole.or(partial), notes, job_refusals: Vec::new(), ..*outcome }
+}
+
+impl State {
+    /// Seconds that request ids age by.
+    pub fn request_clock(&self) -> i64 {
+        self.cluster.request_clock
+    }
+
+    /// Whether a copy that was sent then might outlast the memory of another copy's outcome.
+    pub fn is_overdue(&self, sent_at: Option<i64>) -> bool {
+        sent_at.is_some_and(|sent_at| sent_at < self.request_clock() - TRANSIT)
+    }
 }
 
 impl Requests {
@@ -36,20 +78,23 @@ impl Requests {
     }
 
     pub(super) fn remember(&mut self, key: Key, outcome: &pb::Outcome, clock: i64, writes: &mut Writes) {
-        let record = pb::RequestRecord { expires: clock + LIFETIME, outcome: outcome.encode_to_vec().into() };
+        let room = ALL_LONG_BYTES.saturating_sub(self.long_bytes).clamp(SHORT_BYTES, LONGEST_BYTES);
+        let kept = if outcome.encoded_len() <= room { outcome } else { &abridged(outcome) };
+        let record = pb::RequestRecord { expires: clock + LIFETIME, outcome: kept.encode_to_vec().into() };
         put(writes, keys::named(keys::REQUESTS, key), &record);
         self.restore(key, record);
     }
 
     pub(crate) fn restore(&mut self, key: Key, record: pb::RequestRecord) {
         self.expiries.insert((record.expires, key));
+        self.long_bytes += long_bytes(&record.outcome);
         self.outcomes.insert(key, record.outcome);
     }
 
     pub(super) fn expire(&mut self, clock: i64, writes: &mut Writes) {
         while let Some(&(_, key)) = self.expiries.first().filter(|(expires, _)| *expires <= clock) {
             self.expiries.pop_first();
-            self.outcomes.remove(&key);
+            self.long_bytes -= self.outcomes.remove(&key).map_or(0, |outcome| long_bytes(&outcome));
             writes.insert(keys::named(keys::REQUESTS, key), None);
         }
     }

@@ -1,7 +1,7 @@
 //! What `apply` promises on its own: retries, rechecked decisions, the store, and identity.
 
 use muster_proto::pb::{self, Cause, command, decision, user_command};
-use muster_proto::{JobId, UNLIMITED};
+use muster_proto::{JobId, UNLIMITED, limits};
 use muster_scheduler::{historic_view, keys};
 use prost::Message;
 
@@ -47,6 +47,61 @@ fn request_ids_expire() {
         world.apply(command::Kind::Tick(pb::Empty {}));
     }
     assert_eq!(world.store.len(), records);
+}
+
+#[test]
+fn no_copy_of_a_request_is_applied_twice_however_late_it_comes() {
+    let mut world = world("");
+    let request = world.new_request("alice", submission("-H"));
+    // The last that a command and then its agent can send.
+    let stamps = [0, 2 * limits::RETRY_SECONDS as i64].map(|later| world.state().request_clock() + later);
+    let mut answers = Vec::new();
+    for _ in 0..600 {
+        let due: Vec<_> = stamps.into_iter().filter(|&stamp| stamp <= world.state().request_clock()).collect();
+        for stamp in due {
+            let copy = pb::UserCommand { sent_at: Some(stamp), ..request.clone() };
+            let outcome = world.apply(command::Kind::User(copy));
+            answers.push((outcome.job_id, cause(&outcome)));
+        }
+        world.now += 1;
+    }
+    answers.dedup();
+    assert_eq!(answers, [(1, None), (0, Some(Cause::Conflict))]);
+}
+
+#[test]
+fn long_outcomes_share_a_budget_and_past_it_a_repeat_still_gets_the_verdict() {
+    let mut world = world("");
+    let twice = |world: &mut World, kind| {
+        let request = world.new_request("alice", kind);
+        [request.clone(), request].map(|request| world.apply(command::Kind::User(request)))
+    };
+    let quoting = |length| user_command::Kind::Refused(Cause::Policy.because("€".repeat(length)));
+    let cancel = || {
+        let targets = (1..=10_000).map(|id| JobId(id).into()).collect();
+        user_command::Kind::Jobs(pb::JobChange { targets, action: Some(pb::job_change::Action::Cancel(pb::Empty {})) })
+    };
+    let [first, repeat] = twice(&mut world, quoting(1 << 20));
+    assert!(first.encoded_len() > 3 << 20 && repeat.encoded_len() <= 256);
+    assert_eq!(cause(&repeat), Some(Cause::Policy));
+
+    for length in [300_000; 100].into_iter().chain([10_000; 40]) {
+        world.ask("alice", quoting(length));
+    }
+    assert!(world.store.values().map(|value| value.len()).sum::<usize>() < 33 << 20);
+    world.fail_over();
+    let [first, repeat] = twice(&mut world, cancel());
+    assert_eq!(first.job_refusals.len(), 10_000);
+    assert!(repeat.refusal.unwrap().details[0].starts_with("10000 of the jobs named were not changed"));
+    let [first, repeat] = twice(&mut world, submission("-p nosuch"));
+    assert_eq!(first, repeat);
+
+    for _ in 0..60 {
+        world.now += 5;
+        world.apply(command::Kind::Tick(pb::Empty {}));
+    }
+    let [first, repeat] = twice(&mut world, cancel());
+    assert_eq!(first, repeat);
 }
 
 #[test]

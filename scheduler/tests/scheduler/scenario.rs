@@ -162,7 +162,7 @@ fn happen(world: &mut World, verb: &str, rest: &str) -> Vec<String> {
         "advance" => world.advance(rest.parse::<jiff::SignedDuration>().unwrap().as_secs()),
         "exit" => world.exit(JobId(number(0).into()), number(1) as i32),
         "late-exit" => {
-            let run = pb::RunId { epoch: 0, job: number(0).into(), number: number(1) };
+            let run = pb::RunId { epoch: world.state().epoch(), job: number(0).into(), number: number(1) };
             world.report(args[2], run, done(pb::EndCause::Exited, Some(pb::Exit::default())));
         }
         "stubborn" => world.stubborn = true,

@@ -73,7 +73,7 @@ fn a_restore_adopts_or_ends_what_runs_and_reuses_nothing() {
     cluster.ok("muster backup state.bak && muster cluster resume");
     cluster.wait_for_state(pending, "COMPLETED");
     finish_job(&cluster, "ended", ended);
-    let unknown = start_job(&cluster, "unknown");
+    let (unknown, founded) = (start_job(&cluster, "unknown"), epoch(&cluster));
 
     let restore = format!("muster restore state.bak {FIRST}");
     cluster.fails(&format!("{restore} --confirm"), "a replica is running");
@@ -89,7 +89,7 @@ fn a_restore_adopts_or_ends_what_runs_and_reuses_nothing() {
     assert_eq!([lasting, pending].map(|job| cluster.fields(job, "%T")), ["RUNNING", "PENDING"]);
     cluster.ok(&format!("scancel {pending} && muster cluster resume"));
     let (first_epoch, first_job) = (epoch(&cluster), start_job(&cluster, "first"));
-    assert!(first_epoch > 0 && first_job > unknown + 1_000_000);
+    assert!(first_epoch > founded && first_job > unknown + 1_000_000);
 
     stop(&cluster, &["controller-1"]);
     cluster.ok(&format!("{restore} --confirm"));
@@ -136,4 +136,35 @@ fn a_survivor_recovers_the_cluster_and_shuts_the_others_out() {
     cluster.wait_for_state(held, "COMPLETED");
     finish_job(&cluster, "lasting", lasting);
     assert!(cluster.submit("-H --wrap true") > held + 1_000_000);
+}
+
+#[test]
+fn agents_keep_their_runs_from_a_cluster_that_began_anew_until_they_are_reset() {
+    let cluster = Cluster::up("--replicas 1 --nodes 1");
+    let (lasting, founded) = (start_job(&cluster, "lasting"), epoch(&cluster));
+    cluster.ok("muster backup state.bak");
+    let begin_anew = |after: u64| {
+        stop(&cluster, &["controller-1"]);
+        cluster.wait_for_output(&format!("test $(date +%s) -gt {after} && rm -r c/state/controller-1"), "");
+        cluster.start("controller-1");
+    };
+    let refusal = "a new cluster that began with empty stores";
+    begin_anew(founded);
+    cluster.fails("sbatch --wrap true", refusal);
+    stop(&cluster, &["agent-n1"]);
+    cluster.ok(": >c/log/agent-n1.log");
+    cluster.start("agent-n1");
+    cluster.wait_for_output(&format!("grep -q '{refusal}' c/log/agent-n1.log"), "");
+
+    stop(&cluster, &["controller-1"]);
+    cluster.ok(&format!("muster restore state.bak {FIRST} --confirm"));
+    cluster.start("controller-1");
+    finish_job(&cluster, "lasting", lasting);
+
+    begin_anew(epoch(&cluster));
+    stop(&cluster, &["agent-n1", "agent-login"]);
+    cluster.ok("rm -r c/spool/*");
+    ["agent-n1", "agent-login"].iter().for_each(|agent| cluster.start(agent));
+    assert_eq!(start_job(&cluster, "new"), lasting);
+    finish_job(&cluster, "new", lasting);
 }

@@ -255,3 +255,37 @@ async fn a_slow_replica_that_keeps_answering_is_not_hedged() {
     let hedged = bench.asked().iter().filter(|&&replica| replica == 1).count();
     assert!((4..=5).contains(&hedged), "{hedged}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_turns_a_call_away_is_passed_over_and_all_of_them_end_it() {
+    let away = Some(Script::Fail(Code::FailedPrecondition));
+    assert_eq!(Bench::new(&[away, Some(ANSWER)]).await.change().await.unwrap().job_id, 1);
+    let bench = Bench::new(&[away, away]).await;
+    assert_eq!((bench.change().await.unwrap_err().code(), bench.asked()), (Code::FailedPrecondition, vec![0, 1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_with_an_option_from_a_newer_release_is_refused() {
+    #[derive(Clone, PartialEq, prost::Message)]
+    struct NewerSubmission {
+        #[prost(uint32, tag = 99)]
+        option: u32,
+    }
+    #[derive(Clone, PartialEq, prost::Message)]
+    struct NewerRequest {
+        #[prost(message, required, tag = 3)]
+        submit: NewerSubmission,
+    }
+    let bench = Bench::new(&[Some(ANSWER)]).await;
+    let send = async |option| {
+        let mut client = tonic::client::Grpc::new(bench.replicas.channels().remove(0).1);
+        client.ready().await.unwrap();
+        let request = Request::new(NewerRequest { submit: NewerSubmission { option } });
+        let codec = tonic_prost::ProstCodec::<_, pb::Outcome>::default();
+        client.unary(request, "/muster.v1.Muster/Change".parse().unwrap(), codec).await
+    };
+    send(0).await.unwrap();
+    let refused = send(1).await.unwrap_err();
+    assert!(refused.message().contains("does not know; upgrade"), "{refused}");
+    assert_eq!((refused.code(), bench.asked().len()), (Code::FailedPrecondition, 1));
+}

@@ -14,6 +14,8 @@ use crate::sim::standin::clock::now;
 pub struct Replicas {
     /// Those that the cluster should have once the operator's changes are made.
     pub wanted: Vec<String>,
+    /// The time of the first configuration.
+    pub first_epoch: u32,
     /// Who led each term, and from when.
     terms: BTreeMap<u64, (String, Duration)>,
     /// When a leader was last seen at work.
@@ -136,6 +138,7 @@ impl Ledger {
         for command in commands {
             self.check_time(command.time);
             match command.kind {
+                Some(Kind::Bootstrap(_)) => self.replicas.first_epoch = command.time as u32,
                 Some(Kind::Liveness(verdict)) => {
                     verdict.down.iter().for_each(|node| self.declared_down(node, term));
                     for run in verdict.expired {

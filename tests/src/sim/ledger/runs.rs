@@ -120,7 +120,7 @@ impl Ledger {
 
     /// A node starts a plain job's first run without its agent, whose order will then find it there.
     pub fn spawned_unbidden(&mut self, job: u64, placement: &pb::Placement) {
-        let id = RunId { epoch: 0, job, number: 1 };
+        let id = RunId { epoch: self.replicas.first_epoch, job, number: 1 };
         let name = self
             .jobs
             .names
