@@ -11,10 +11,23 @@ pub const CALL_BYTES: usize = 20 << 20;
 /// Any one gRPC message.
 pub const MESSAGE_BYTES: usize = 60 << 20;
 pub const ARRAY_INDEX: u32 = 4_000_000;
+/// Of an array whose ranges interleave, once they have been merged.
+pub const ARRAY_RANGES: usize = 100_000;
+/// A job's options with their lists expanded.
+pub const PARSED_BYTES: usize = 2 << 20;
 pub const HOSTLIST_NAMES: usize = 1_000_000;
+/// A hostlist's names together. A job's may have only [`REQUEST_BYTES`].
+pub const HOSTLIST_BYTES: usize = 16 << 20;
+/// Of a job's partitions, GRES, licenses or features.
+pub const LIST_ITEMS: usize = 1_000;
+pub const DEPENDENCIES: usize = 20_000;
 /// Of `Include` lines and of constraints.
 pub const NESTING: usize = 32;
 pub const TARGETS_PER_CHANGE: usize = 10_000;
+/// The array tasks that one request may have to go through, to find or part those that it names.
+pub const TASKS_VISITED: u64 = 10_000_000;
+/// The size of a change, times the jobs or nodes that each get a copy.
+pub const COPIED_BYTES: usize = 16 << 20;
 pub const REQUEST_ID_BYTES: usize = 16;
 /// How long a command repeats a change before it calls the outcome unknown.
 pub const RETRY_SECONDS: u64 = 60;

@@ -3,10 +3,12 @@
 use std::cmp::Ordering;
 
 use itertools::Itertools;
-use muster_proto::limits::HOSTLIST_NAMES;
+use muster_proto::limits::{HOSTLIST_BYTES, HOSTLIST_NAMES};
 
-/// Of one expanded name: the longest that DNS allows. It bounds the memory of an expansion.
+/// Of one expanded name: the longest that DNS allows.
 const NAME_BYTES: usize = 255;
+/// What a message spends on each name besides its text.
+const NAME_OVERHEAD: u64 = 2;
 /// The most that always fit a `u64`.
 const DIGITS: usize = 19;
 
@@ -20,6 +22,8 @@ pub enum Error {
     TooMany,
     #[error("it has a name of more than {NAME_BYTES} bytes")]
     TooLong,
+    #[error("its names come to more than {} MiB", .0 >> 20)]
+    TooLarge(usize),
 }
 
 /// Consecutive numbers, padded with zeros to `width`.
@@ -34,25 +38,37 @@ struct Range {
 struct Pattern<'a> {
     groups: Vec<(&'a str, Vec<Range>)>,
     suffix: &'a str,
+    /// The length of its longest name.
+    longest: usize,
 }
 
 /// The names in `list`, in order and with repeats. Commas and blanks separate entries.
 pub fn expand(list: &str) -> Result<Vec<String>, Error> {
-    let mut patterns = Vec::new();
-    let mut count = 0_u64;
+    expand_within(list, HOSTLIST_BYTES)
+}
+
+/// As [`expand`], but refuses a list whose names would take more than `bytes`, before making any.
+pub fn expand_within(list: &str, bytes: usize) -> Result<Vec<String>, Error> {
+    let mut names = Vec::with_capacity(count_within(list, bytes)?);
+    for entry in entries(list) {
+        let pattern = Pattern::parse(entry)?;
+        write_names("", &pattern.groups, pattern.suffix, &mut names);
+    }
+    Ok(names)
+}
+
+/// How many names [`expand_within`] would give. Each counts as long as the longest of its entry.
+pub fn count_within(list: &str, bytes: usize) -> Result<usize, Error> {
+    let (mut count, mut size) = (0_u64, 0);
     for entry in entries(list) {
         let pattern = Pattern::parse(entry)?;
         count = count.saturating_add(pattern.count());
         if count > HOSTLIST_NAMES as u64 {
             return Err(Error::TooMany);
         }
-        patterns.push(pattern);
+        size += pattern.count() * (pattern.longest as u64 + NAME_OVERHEAD);
     }
-    let mut names = Vec::with_capacity(count as usize);
-    for pattern in &patterns {
-        write_names("", &pattern.groups, pattern.suffix, &mut names);
-    }
-    Ok(names)
+    if size > bytes as u64 { Err(Error::TooLarge(bytes)) } else { Ok(count as usize) }
 }
 
 /// The entries of `list`, unexpanded: it is split at commas and blanks outside brackets.
@@ -140,10 +156,11 @@ impl<'a> Pattern<'a> {
         if rest.contains(']') {
             return Err(Error::Brackets);
         }
-        if longest + rest.len() > NAME_BYTES {
+        longest += rest.len();
+        if longest > NAME_BYTES {
             return Err(Error::TooLong);
         }
-        Ok(Self { groups, suffix: rest })
+        Ok(Self { groups, suffix: rest, longest })
     }
 
     fn count(&self) -> u64 {
@@ -213,6 +230,8 @@ mod tests {
             assert_eq!(expand(list), Err(Error::TooMany), "{list}");
         }
         assert_eq!(expand(&"[1]".repeat(100_000)), Err(Error::TooLong));
+        assert_eq!(expand(&("n".repeat(249) + "[0-999999]")), Err(Error::TooLarge(16 << 20)));
+        assert_eq!(count_within("node[0-999999]", HOSTLIST_BYTES), Ok(1_000_000));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 
 use itertools::Itertools;
 use mlua::{Error, FromLua, IntoLua, Lua, Result, Value};
+use muster_proto::limits::REQUEST_BYTES;
 use muster_proto::pb::{JobRequest, MemoryAmount, MemoryScope, Sharing};
 use muster_proto::{Seconds, UNLIMITED};
 use muster_slurm::hostlist;
@@ -98,7 +99,7 @@ pub fn memory_per(memory: Option<MemoryAmount>, scope: MemoryScope) -> Option<u6
 }
 
 fn nodes(request: &JobRequest) -> Option<u32> {
-    let listed = || hostlist::expand(request.required_nodes.as_ref()?).ok()?.len().try_into().ok();
+    let listed = || hostlist::count_within(request.required_nodes.as_ref()?, REQUEST_BYTES).ok()?.try_into().ok();
     request.min_nodes.or_else(listed)
 }
 

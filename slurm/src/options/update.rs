@@ -180,8 +180,10 @@ fn job(jobs: Jobs, pairs: &[Pair], context: Context) -> Result<Command, Error> {
 }
 
 fn node(list: &str, pairs: &[Pair]) -> Result<NodeChange, Error> {
-    let nodes =
-        hostlist::expand(list).ok().filter(|nodes| !nodes.is_empty()).ok_or_else(|| invalid("NodeName", list))?;
+    let nodes = hostlist::expand(list).map_err(|error| invalid("NodeName", &format!("{list}\n{error}")))?;
+    if nodes.is_empty() {
+        return Err(invalid("NodeName", list));
+    }
     let mut change = NodeChange { nodes, ..Default::default() };
     for &(key, value) in changes(pairs)? {
         if abbreviates(key, "Reason", 1) {

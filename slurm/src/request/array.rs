@@ -1,5 +1,6 @@
 //! Array indices, in `--array` and in job ids such as `4_[1-5]`.
 
+use itertools::Itertools;
 use muster_proto::limits;
 use muster_proto::pb::{ArrayRequest, Cause, JobTarget, Refusal, TaskRange, TaskSet};
 
@@ -62,7 +63,13 @@ fn merge(sorted: TaskSet) -> Result<TaskSet, Fault> {
     let highest = tasks.ranges.iter().map(|range| range.last).max().unwrap_or(0);
     let mut present = vec![false; highest as usize + 1];
     tasks.iter().for_each(|task| present[task as usize] = true);
-    Ok(TaskSet::from_ascending((0..=highest).filter(|&task| present[task as usize])))
+    let indices = || (0..).zip(&present).filter_map(|(task, &is_present)| is_present.then_some(task));
+    // A range takes in one step, and at most one other lies between it and the next.
+    let mut steps = indices().tuple_windows().map(|(before, task): (u32, u32)| task - before).dedup();
+    if steps.nth(2 * limits::ARRAY_RANGES).is_some() {
+        return Err(format!("its ranges interleave, and merge into more than {}", limits::ARRAY_RANGES));
+    }
+    Ok(TaskSet::from_ascending(indices()))
 }
 
 /// Reads job ids such as `3,4_[1-5],6_2`, separated by commas or blanks.

@@ -7,7 +7,7 @@ use super::{Fault, quoted};
 use crate::size::parse_digits;
 
 pub(super) fn parse(text: &str) -> Result<Constraint, Fault> {
-    let mut parser = Parser { rest: text, bracketed: false };
+    let mut parser = Parser { rest: text, bracketed: false, features: 0 };
     let (constraint, _) = parser.expression(0)?;
     if parser.rest.is_empty() { Ok(constraint) } else { Err(format!("unexpected {}", quoted(parser.rest))) }
 }
@@ -15,6 +15,7 @@ pub(super) fn parse(text: &str) -> Result<Constraint, Fault> {
 struct Parser<'a> {
     rest: &'a str,
     bracketed: bool,
+    features: usize,
 }
 
 /// A constraint, and how many levels it has below its top.
@@ -73,6 +74,10 @@ impl<'a> Parser<'a> {
         } else if self.take('[') {
             self.brackets(depth)?
         } else {
+            self.features += 1;
+            if self.features > limits::LIST_ITEMS {
+                return Err(format!("it names more than {} features", limits::LIST_ITEMS));
+            }
             match self.word() {
                 "" => return Err("a feature's name is missing".into()),
                 name => (Constraint { feature: name.into(), ..group(Kind::Feature, Vec::new()) }, 0),

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 use muster_proto::pb::{GresCount, GresList, LicenseCount, LicenseRequest};
 
-use super::{Fault, items, quoted};
+use super::{Fault, quoted, short_list};
 use crate::size::{parse_count, parse_digits};
 
 /// Where a name and model repeat, the last count holds. A count of 0 asks for none.
 pub(super) fn gres(text: &str) -> Result<GresList, Fault> {
-    let items = items(text, ',').map(|item| item.strip_prefix("gres:").or(item.strip_prefix("gres/")).unwrap_or(item));
+    let items = short_list(text)?.map(|item| item.strip_prefix("gres:").or(item.strip_prefix("gres/")).unwrap_or(item));
     let all: Vec<_> = items.filter(|item| !item.eq_ignore_ascii_case("none")).map(one_gres).try_collect()?;
     let last = all.into_iter().rev().unique_by(|gres| (gres.name.clone(), gres.model.clone()));
     let mut gres = last.filter(|gres| gres.count > 0).collect_vec();
@@ -39,7 +39,7 @@ pub(super) fn licenses(text: &str) -> Result<LicenseRequest, Fault> {
         return Err("it mixes , (all of them) with | (any of them)".into());
     }
     let text = text.replace(['|', ';'], ",");
-    let all: Vec<_> = items(&text, ',').map(one_license).try_collect()?;
+    let all: Vec<_> = short_list(&text)?.map(one_license).try_collect()?;
     let totals = all.iter().copied().into_grouping_map().fold(0, |sum: u64, _, count| sum.saturating_add(count));
     let wanted = all.into_iter().map(|(name, count)| (name, if any { count } else { totals[name] })).unique();
     let licenses =

@@ -27,9 +27,16 @@ pub(super) fn parse(text: &str) -> Result<Dependencies, Fault> {
         return Err("it mixes , (all of them) with ? (any of them)".into());
     }
     let mut clauses = Vec::new();
+    let mut add = |clause| {
+        if clauses.len() == limits::DEPENDENCIES {
+            return Err(format!("it names more than {} jobs", limits::DEPENDENCIES));
+        }
+        clauses.push(clause);
+        Ok(())
+    };
     for item in items(text, if any { '?' } else { ',' }) {
         if item.eq_ignore_ascii_case("singleton") {
-            clauses.push(Dependency { kind: Kind::Singleton.into(), ..Default::default() });
+            add(Dependency { kind: Kind::Singleton.into(), ..Default::default() })?;
             continue;
         }
         let (kind, jobs) = if item.starts_with(|c: char| c.is_ascii_digit()) {
@@ -40,7 +47,7 @@ pub(super) fn parse(text: &str) -> Result<Dependencies, Fault> {
             (known.ok_or_else(|| format!("{} is not a kind of dependency", quoted(name)))?.1, jobs)
         };
         for job in jobs.split(':') {
-            clauses.push(clause(kind, job)?);
+            add(clause(kind, job)?)?;
         }
     }
     Ok(Dependencies { clauses: clauses.into_iter().unique().collect(), any })

@@ -26,7 +26,7 @@ pub fn parse(request: &JobRequest) -> Result<ParsedRequest, Refusal> {
         return Err(Cause::InvalidRequest.because(format!("the job's options and arguments are over {limit} MiB")));
     }
     let gres = |text| field(text, "GRES", Cause::InvalidGres, counts::gres);
-    Ok(ParsedRequest {
+    let parsed = ParsedRequest {
         partitions: field(&request.partitions, "partition list", Cause::InvalidPartition, partitions)?,
         required_nodes: field(&request.required_nodes, "node list", Cause::InvalidNodeName, nodes)?,
         excluded_nodes: field(&request.excluded_nodes, "excluded nodes", Cause::InvalidNodeName, nodes)?,
@@ -38,7 +38,12 @@ pub fn parse(request: &JobRequest) -> Result<ParsedRequest, Refusal> {
         licenses: field(&request.licenses, "licenses", Cause::InvalidLicense, counts::licenses)?,
         dependency: field(&request.dependency, "dependency", Cause::InvalidDependency, dependency::parse)?,
         array: field(&request.array, "array", Cause::InvalidArray, array::parse)?,
-    })
+    };
+    if parsed.encoded_len() > limits::PARSED_BYTES {
+        let limit = limits::PARSED_BYTES >> 20;
+        return Err(Cause::InvalidRequest.because(format!("the job's lists expand to over {limit} MiB")));
+    }
+    Ok(parsed)
 }
 
 fn field<T: Default>(
@@ -67,12 +72,20 @@ fn items(text: &str, separator: char) -> impl Iterator<Item = &str> {
     text.split(separator).map(str::trim).filter(|item| !item.is_empty())
 }
 
+/// The items of a list that has commas between them, and names things of the cluster's.
+fn short_list(text: &str) -> Result<impl Iterator<Item = &str>, Fault> {
+    match items(text, ',').nth(limits::LIST_ITEMS) {
+        Some(_) => Err(format!("it has more than {} items", limits::LIST_ITEMS)),
+        None => Ok(items(text, ',')),
+    }
+}
+
 fn partitions(text: &str) -> Result<NameList, Fault> {
-    let names = items(text, ',').unique().map(str::to_owned).collect_vec();
+    let names = short_list(text)?.unique().map(str::to_owned).collect_vec();
     if names.is_empty() { Err("it names no partition".into()) } else { Ok(NameList { names }) }
 }
 
 fn nodes(text: &str) -> Result<NameList, Fault> {
-    let names = hostlist::expand(text).map_err(|error| error.to_string())?;
+    let names = hostlist::expand_within(text, limits::REQUEST_BYTES).map_err(|error| error.to_string())?;
     Ok(NameList { names: names.into_iter().unique().collect() })
 }

@@ -141,6 +141,36 @@ fn a_field_is_set_exactly_when_its_text_is() {
     assert_eq!(refusal, Cause::InvalidArray.because("array \"x\": \"x\" is not a number"));
 }
 
+#[test]
+fn nothing_expands_far_past_the_limit_of_a_request() {
+    let text = |text: String| Some(text);
+    let long = |item: &str| text(item.repeat(100_000) + "1");
+    let none = JobRequest::default;
+    let (wide, nearly_full) = ("n".repeat(249) + "[0-999999]", "n".repeat(94) + "[0-9999]");
+    for (request, cause) in [
+        (JobRequest { excluded_nodes: text(wide), ..none() }, "more than 1 MiB"),
+        (JobRequest { required_nodes: text("n[1-999999]".into()), ..none() }, "more than 1 MiB"),
+        (JobRequest { partitions: long("p,"), ..none() }, "more than 1000 items"),
+        (JobRequest { gres_per_job: long("g,"), ..none() }, "more than 1000 items"),
+        (JobRequest { licenses: long("l|"), ..none() }, "more than 1000 items"),
+        (JobRequest { constraint: long("f&"), ..none() }, "more than 1000 features"),
+        (JobRequest { dependency: long("1:"), ..none() }, "more than 20000 jobs"),
+        (JobRequest { array: text("0-4000000:2,0-4000000:3".into()), ..none() }, "more than 100000"),
+        (
+            JobRequest {
+                required_nodes: text(nearly_full.clone()),
+                excluded_nodes: text(nearly_full),
+                array: text("0-200000:2,0-200000:3".into()),
+                ..none()
+            },
+            "expand to over 2 MiB",
+        ),
+    ] {
+        let details = parse(&request).unwrap_err().details;
+        assert!(details[0].contains(cause) && details[0].len() < 200, "{details:?}");
+    }
+}
+
 proptest! {
     #[test]
     fn an_array_is_the_union_of_its_ranges(ranges in prop::collection::vec((0..30u32, 0..20u32, 1..5usize), 1..5)) {

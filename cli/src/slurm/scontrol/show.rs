@@ -43,12 +43,12 @@ pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -
         }
         Entity::Hostnames => {
             let own = std::env::var("SLURM_JOB_NODELIST").or_else(|_| std::env::var("SLURM_NODELIST"));
-            print(hosts(name.or(own.as_deref().ok())).into_iter().map(|host| host + "\n"))
+            print(hosts(name.or(own.as_deref().ok()))?.into_iter().map(|host| host + "\n"))
         }
         Entity::Hostlist { sorted } => {
             let mut list = name.ok_or(Error::Plain("too few arguments for keyword:show".into()))?.to_owned();
             expand_node_file(&mut list)?;
-            let mut hosts = hosts(Some(&list));
+            let mut hosts = hosts(Some(&list))?;
             if sorted {
                 hostlist::sort(&mut hosts);
             }
@@ -71,22 +71,22 @@ fn config(reader: &Reader) -> Result<pb::ConfigVersion, Error> {
     Ok(reader.ask(Query::Config(0))?.configs.pop().unwrap_or_default())
 }
 
-/// As in Slurm, a bad list is reported but leaves the exit status 0.
-fn hosts(list: Option<&str>) -> Vec<String> {
+/// As in Slurm, a malformed list is reported but leaves the exit status 0. One past a limit fails.
+fn hosts(list: Option<&str>) -> Result<Vec<String>, Error> {
     let Some(list) = list else {
         print_error("scontrol", "host list is empty");
-        return Vec::new();
+        return Ok(Vec::new());
     };
-    hostlist::expand(list).unwrap_or_else(|error| {
-        match error {
-            hostlist::Error::Range(range) => {
-                print_error("scontrol", format!("_parse_single_range: Invalid range: `{range}'"));
-            }
-            error => print_error("scontrol", error),
+    match hostlist::expand(list) {
+        Ok(names) => return Ok(names),
+        Err(hostlist::Error::Range(range)) => {
+            print_error("scontrol", format!("_parse_single_range: Invalid range: `{range}'"));
         }
-        eprintln!("Invalid hostlist: {list}");
-        Vec::new()
-    })
+        Err(error @ hostlist::Error::Brackets) => print_error("scontrol", error),
+        Err(error) => return Err(Error::Failed(format!("Invalid hostlist: {list}\n{error}"))),
+    }
+    eprintln!("Invalid hostlist: {list}");
+    Ok(Vec::new())
 }
 
 fn jobs(reader: &Reader, flags: &Flags, ids: Option<&str>) -> Result<ExitCode, Error> {

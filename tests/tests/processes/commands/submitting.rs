@@ -25,6 +25,10 @@ fn mistakes_are_found_without_a_cluster() {
         ("sinfo -t nope", 1, "Bad state string: \"nope\""),
         ("sprio -u no-such-user", 1, "Invalid user: no-such-user"),
         ("scontrol show nothing", 1, "invalid entity:nothing"),
+        ("scontrol show hostnames 'n[0-1000000]'", 1, "more than 1000000 names"),
+        ("scontrol update NodeName=a-long-name[0-999999] State=IDLE", 1, "more than 16 MiB"),
+        ("squeue -w 'a-long-name[0-999999]'", 1, "more than 16 MiB"),
+        ("sinfo -n 'a-long-name[0-999999]'", 1, "more than 16 MiB"),
         ("why 1x", 1, "`1x` is not a job id"),
         ("squeue", 1, "Unable to contact slurm controller (connect failure)\nno Muster agent answers at none.sock"),
     ] {
@@ -59,6 +63,7 @@ fn refusals(cluster: &Cluster) {
     for (options, cause) in [
         ("-p nosuch", "Invalid partition name specified"),
         ("-w nosuch", "Invalid node name specified"),
+        ("-x 'n[0-999999]'", "its names come to more than 1 MiB"),
         ("-L sim:3", "Invalid license specification"),
         ("--mem=1T", "Memory specification can not be satisfied"),
         ("-a 5-1", "Invalid job array specification"),
