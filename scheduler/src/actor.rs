@@ -46,6 +46,11 @@ impl Actor {
         matches!(&self.rights, Rights::Node(node) if node == name)
     }
 
+    /// Whether it has no right to this job, nor to any other of the same array.
+    pub(crate) fn is_stranger_to(&self, job: &Job) -> bool {
+        self.rights == Rights::User && job.uid != self.user.uid
+    }
+
     /// The right to change the job, and to read its script and environment.
     pub(crate) fn require_control(&self, state: &State, job: &Job) -> Result<(), pb::Refusal> {
         let runs_here = |node: &str| state.index.shares.get(node).is_some_and(|runs| runs.contains_key(&job.id()));

@@ -91,7 +91,7 @@ async fn pieces(
     let mut rest = None;
     match query {
         Query::Jobs(filter) => {
-            let selection = state.select(&filter);
+            let selection = state.select(&filter)?;
             first.unknown_jobs = selection.unknown;
             rest = Some(listing(!filter.skip_outlooks).jobs(selection.jobs));
         }
@@ -113,12 +113,12 @@ async fn pieces(
             first.notes = preparation.notes;
         }
         Query::Script(target) => {
-            let id = *select(state, target).first().ok_or(Cause::InvalidJobId)?;
+            let id = *select(state, target)?.first().ok_or(Cause::InvalidJobId)?;
             let payload = context.archive().payload(&state.payload(&actor, id)?)?;
             let (script, environment) = payload.ok_or(Cause::InvalidJobId)?;
             (first.script, first.environment) = (script, Some(environment));
         }
-        Query::Why(target) => match select(state, target.clone()) {
+        Query::Why(target) => match select(state, target.clone())? {
             ids if ids.is_empty() => {
                 first.explanations =
                     vec![pb::Explanation { job: Some(purged(context, &target)?), ..Default::default() }];
@@ -154,8 +154,8 @@ fn backup_pieces(read: io::Result<Bytes>) -> Pieces {
     stream::iter(pieces).boxed()
 }
 
-fn select(state: &State, target: pb::JobTarget) -> Vec<JobId> {
-    state.select(&pb::JobFilter { targets: vec![target], ..Default::default() }).jobs
+fn select(state: &State, target: pb::JobTarget) -> Result<Vec<JobId>, Refusal> {
+    Ok(state.select(&pb::JobFilter { targets: vec![target], ..Default::default() })?.jobs)
 }
 
 /// Those of `named` that exist, or all, in the configuration's order.

@@ -40,6 +40,12 @@ pub(super) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), p
     Err(Cause::InvalidRequest.because(format!("{what} has {bytes} bytes, over the limit of {} MiB", limit >> 20)))
 }
 
+/// Bounds what one change stores, where each of its `subjects` gets a copy of some of it.
+pub(super) fn check_copies(what: &str, bytes: usize, copies: usize, subjects: &str) -> Result<(), pb::Refusal> {
+    let what = format!("{what}, repeated for {copies} {subjects},");
+    check_size(&what, bytes.saturating_mul(copies), limits::COPIED_BYTES)
+}
+
 /// Checks the fields that are set, for those that need no look at the cluster.
 pub(super) fn check_request(actor: &Actor, request: &pb::JobRequest) -> Result<(), pb::Refusal> {
     check_size("the request", prost::Message::encoded_len(request), limits::REQUEST_BYTES)?;

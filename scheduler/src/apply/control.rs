@@ -1,15 +1,19 @@
 //! What users do to jobs: cancel, signal, hold, release, requeue, suspend and resume.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use muster_proto::limits;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{self, Cause, EndCause, Hold, JobState};
+use muster_proto::{JobId, limits};
+use prost::Message;
 
+use super::admission::check_copies;
 use crate::actor::Actor;
 use crate::event::JobEvent;
 use crate::job::Job;
 use crate::machine::Machine;
+use crate::query::targets::{Budget, Resolution};
 
 /// A run keeps this many signals for its agent to deliver.
 const SIGNALS_KEPT: usize = 32;
@@ -25,31 +29,47 @@ type Verdict = Result<(), pb::Refusal>;
 
 impl Machine {
     pub(super) fn change_jobs(&mut self, actor: &Actor, change: pb::JobChange) -> Result<pb::Outcome, pb::Refusal> {
-        let action = change.action.ok_or_else(|| Cause::InvalidRequest.because("the request names no action"))?;
+        let mut action = change.action.ok_or_else(|| Cause::InvalidRequest.because("the request names no action"))?;
         if change.targets.len() > limits::TARGETS_PER_CHANGE {
             let limit = limits::TARGETS_PER_CHANGE;
             return Err(Cause::InvalidRequest.because(format!("one request may name at most {limit} jobs")));
         }
-        let mut outcome = pb::Outcome::default();
-        for target in change.targets {
-            if let Err(refusal) = self.change_target(actor, &target, &action) {
-                outcome.job_refusals.push(pb::JobRefusal { target: Some(target), refusal: Some(refusal) });
-            }
+        let found = self.state.resolve(&change.targets, |job| actor.is_stranger_to(job))?;
+        self.check_cost(&found, &action)?;
+        let awaited = match &mut action {
+            Action::Update(update) => self.bind_update(update),
+            _ => BTreeSet::new(),
+        };
+        let change_record = |(id, tasks)| {
+            let part = Part { job: self.job(id).ok_or(Cause::InvalidJobId)?, tasks };
+            self.change_part(actor, &part, &action, &awaited)
+        };
+        let verdicts: Vec<Verdict> = found.records.into_iter().map(change_record).collect();
+        let refused = |(target, records): (&pb::JobTarget, Vec<usize>)| {
+            // An array's tasks are at all stages, so it is enough that the action applies to some of them.
+            let most_telling = (records.iter().filter_map(|&position| verdicts.get(position)))
+                .min_by_key(|verdict| verdict.as_ref().err().map(|refusal| refusal.cause() == Cause::JobFinished));
+            let refusal = most_telling.cloned().unwrap_or(Err(Cause::InvalidJobId.into())).err()?;
+            Some(pb::JobRefusal { target: Some(target.clone()), refusal: Some(refusal) })
+        };
+        Ok(pb::Outcome { job_refusals: found.targets.into_iter().filter_map(refused).collect(), ..Default::default() })
+    }
+
+    fn check_cost(&self, found: &Resolution, action: &Action) -> Verdict {
+        let mut budget = Budget::new();
+        // Parting several tasks from a record goes through all that it has.
+        for (id, _) in found.records.iter().filter(|(_, tasks)| tasks.as_ref().is_some_and(|t| t.only().is_none())) {
+            budget.spend(self.state.job(*id).map_or(0, |job| job.task_count()))?;
         }
-        Ok(outcome)
+        // Each record keeps a copy of the update, and each target's refusal may quote it.
+        let copies = found.records.len().max(found.targets.len());
+        match action {
+            Action::Update(update) => check_copies("the update", update.encoded_len(), copies, "jobs"),
+            _ => Ok(()),
+        }
     }
 
-    /// An array's tasks are at all stages, so it is enough that the action applies to some of them.
-    fn change_target(&mut self, actor: &Actor, target: &pb::JobTarget, action: &Action) -> Verdict {
-        let parts: Vec<Part> =
-            self.state.resolve(target).into_iter().map(|(job, tasks)| Part { job: job.clone(), tasks }).collect();
-        let verdicts = parts.iter().map(|part| self.change_part(actor, part, action));
-        let most_telling =
-            verdicts.min_by_key(|verdict| verdict.as_ref().err().map(|r| r.cause() == Cause::JobFinished));
-        most_telling.unwrap_or(Err(Cause::InvalidJobId.into()))
-    }
-
-    fn change_part(&mut self, actor: &Actor, part: &Part, action: &Action) -> Verdict {
+    fn change_part(&mut self, actor: &Actor, part: &Part, action: &Action, awaited: &BTreeSet<JobId>) -> Verdict {
         actor.require_control(&self.state, &part.job)?;
         match action {
             Action::Requeue(requeue) => self.requeue_for(actor, &part.job, requeue.hold),
@@ -63,7 +83,7 @@ impl Machine {
             Action::Release(_) => self.set_hold(actor, part, Hold::None),
             Action::Suspend(_) => self.suspend_for(actor, &part.job),
             Action::Resume(_) => self.resume_for(actor, &part.job),
-            Action::Update(update) => self.update(actor, part, update),
+            Action::Update(update) => self.update(actor, part, update, awaited),
         }
     }
 

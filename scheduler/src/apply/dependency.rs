@@ -78,6 +78,13 @@ pub(crate) fn is_hopeless(dependencies: &pb::Dependencies) -> bool {
     if dependencies.any { failed.all(|failed| failed) } else { failed.any(|failed| failed) }
 }
 
+/// What of these dependencies holds for each of a job's runs, and not only for its first.
+pub(super) fn lasting(asked: &pb::Dependencies) -> Option<pb::Dependencies> {
+    let is_singleton = |clause: &&pb::Dependency| clause.kind() == Kind::Singleton;
+    let singleton = asked.clauses.iter().find(is_singleton).filter(|_| !asked.any || asked.clauses.len() == 1)?;
+    Some(pb::Dependencies { clauses: vec![*singleton], any: false })
+}
+
 /// How far a clause's target has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
@@ -156,21 +163,22 @@ impl State {
         }
     }
 
-    /// Whether these clauses would make the job wait for itself.
-    pub(super) fn would_wait_for_itself(&self, job: &Job, clauses: &[pb::Dependency]) -> bool {
-        let mut seen = BTreeSet::new();
+    /// The records that these clauses wait for, directly or through others.
+    pub(super) fn awaited_by(&self, clauses: &[pb::Dependency]) -> BTreeSet<JobId> {
+        let (mut seen, mut awaited) = (BTreeSet::new(), BTreeSet::new());
         let mut unvisited: Vec<pb::Dependency> = clauses.to_vec();
         while let Some(clause) = unvisited.pop() {
-            let Some((target, _)) = subject(&clause).filter(|subject| seen.insert(*subject)) else { continue };
-            let target = pb::JobTarget { id: target.0, tasks: clause.task.map(pb::TaskSet::single) };
-            for (other, _) in self.resolve(&target) {
-                if other.id() == job.id() {
-                    return true;
-                }
-                unvisited.extend(other.dependencies());
-            }
+            let Some((target, _)) = subject(&clause).filter(|_| seen.insert((clause.job, clause.task))) else {
+                continue;
+            };
+            let records: Vec<_> = match clause.task {
+                Some(task) => self.record_of_task(target, task).into_iter().collect(),
+                None => self.records_under(target).collect(),
+            };
+            let new = records.into_iter().filter(|job| awaited.insert(job.id()));
+            unvisited.extend(new.flat_map(|job| job.dependencies()));
         }
-        false
+        awaited
     }
 }
 
@@ -226,6 +234,24 @@ impl Machine {
         let kill = || job.spec().request.and_then(|request| request.kill_on_invalid_dependency);
         if hopeless && kill().unwrap_or(self.state.site.jobs.kill_invalid_dependencies) {
             self.end(id, self.ending(pb::EndCause::Dependency));
+        }
+    }
+
+    /// Keeps a job that has returned to the queue from running beside one of its name, where either is a
+    /// singleton. `first` led the jobs of that name before it returned.
+    pub(super) fn renew_singletons(&mut self, returned: &Job, first: Option<JobId>) {
+        let leader = self.state.index.first_named(&returned.name, returned.uid).and_then(|id| self.job(id));
+        let Some(leader) = leader else { return };
+        for id in std::iter::once(returned.id()).chain(first) {
+            let Some(job) = self.job(id) else { continue };
+            let waits = job.dependencies().iter().any(|clause| clause.kind() == Kind::Singleton);
+            if waits || job.state() != pb::JobState::Pending || job.origin() == leader.origin() {
+                continue;
+            }
+            let Some(lasting) = job.spec().parsed.and_then(|parsed| parsed.dependency) else { continue };
+            self.edit_job(job.id(), JobEvent::Changed, |job| {
+                job.record.dependencies.get_or_insert_default().clauses.extend(lasting.clauses);
+            });
         }
     }
 

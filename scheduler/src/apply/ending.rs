@@ -111,6 +111,7 @@ impl Machine {
     /// Returns a job that holds no node to the queue.
     pub(super) fn requeue(&mut self, id: JobId, ending: pb::Ending) {
         let (now, config) = (self.now(), self.state.site.jobs);
+        let first_of_name = self.state.job(id).and_then(|job| self.state.index.first_named(&job.name, job.uid));
         self.edit_job(id, JobEvent::Requeued, |job| {
             let record = &mut job.record;
             let exhausted = match ending.cause() {
@@ -136,7 +137,10 @@ impl Machine {
             record.previous_ending = Some(Box::new(ending));
             (record.run, record.ending, record.dependencies, record.ended) = (None, None, None, 0);
         });
-        self.job(id).into_iter().for_each(|job| self.dependents.moved(&job));
+        if let Some(job) = self.job(id) {
+            self.renew_singletons(&job, first_of_name);
+            self.dependents.moved(&job);
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use muster_proto::{JobId, limits};
 use prost::Message;
 
 use super::admission::{check_request, check_size};
+use super::dependency::lasting;
 use crate::actor::Actor;
 use crate::job::Job;
 use crate::machine::Machine;
@@ -30,12 +31,14 @@ impl Machine {
         let array = parsed.array.take().filter(|array| *array != pb::ArrayRequest::default());
         let tasks = array.as_ref().map(|array| self.check_array(array)).transpose()?;
         self.check_room(tasks.as_ref().map_or(1, pb::TaskSet::len))?;
+        let dependencies = parsed.dependency.take();
+        parsed.dependency = dependencies.as_ref().and_then(lasting);
         let held = request.hold() || request.priority == Some(0);
         let record = pb::JobRecord {
             hold: if held { pb::Hold::User } else { pb::Hold::None }.into(),
             submitted: self.now(),
             not_before: request.begin(),
-            dependencies: self.bind_dependencies(parsed.dependency.take(), tasks.is_some()),
+            dependencies: self.bind_dependencies(dependencies, tasks.is_some()),
             array_id: if tasks.is_some() { self.state.cluster.next_job_id } else { 0 },
             tasks,
             ..Default::default()

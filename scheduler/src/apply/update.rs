@@ -1,18 +1,37 @@
 //! Changing what a job asked for. A pending job is admitted again; a running one keeps its resources.
 
+use std::collections::BTreeSet;
+
 use muster_proto::pb::{self, Cause, Hold, JobState};
-use muster_proto::{Seconds, UNLIMITED};
+use muster_proto::{JobId, Seconds, UNLIMITED, limits};
 use prost::Message;
 
-use super::admission::check_request;
+use super::admission::{check_request, check_size};
 use super::control::Part;
+use super::dependency::lasting;
 use crate::actor::Actor;
 use crate::event::JobEvent;
 use crate::job::Job;
 use crate::machine::Machine;
 
 impl Machine {
-    pub(super) fn update(&mut self, actor: &Actor, part: &Part, update: &pb::JobUpdate) -> Result<(), pb::Refusal> {
+    /// Binds the update's dependencies before any record gets a new id, and returns the jobs that they
+    /// wait for. Updating other jobs leaves those as they are, so once is enough for a whole change.
+    pub(super) fn bind_update(&self, update: &mut pb::JobUpdate) -> BTreeSet<JobId> {
+        let Some(asked) = update.parsed.as_mut().and_then(|parsed| parsed.dependency.as_mut()) else {
+            return BTreeSet::new();
+        };
+        *asked = self.bind_dependencies(Some(std::mem::take(asked)), true).unwrap_or_default();
+        self.state.awaited_by(&asked.clauses)
+    }
+
+    pub(super) fn update(
+        &mut self,
+        actor: &Actor,
+        part: &Part,
+        update: &pb::JobUpdate,
+        awaited: &BTreeSet<JobId>,
+    ) -> Result<(), pb::Refusal> {
         let job = &part.job;
         let mut patch = update.request.clone().unwrap_or_default();
         let mut parsed = update.parsed.clone().unwrap_or_default();
@@ -30,14 +49,19 @@ impl Machine {
         if update.array_throttle.is_some() && array.is_none() {
             return Err(Cause::InvalidArray.because("the job is not an array"));
         }
-        let asked = parsed.dependency.take();
-        let dependencies = asked.map(|asked| self.bind_dependencies(Some(asked), job.array_id().is_some()));
-        if dependencies.iter().flatten().any(|new| self.state.would_wait_for_itself(job, &new.clauses)) {
+        if awaited.contains(&job.id()) {
             return Err(Cause::CircularDependency.into());
         }
         let mut spec = job.spec();
-        merge_request(spec.request.get_or_insert_default(), &patch);
+        let asked = parsed.dependency.take();
+        if let Some(asked) = &asked {
+            spec.parsed.get_or_insert_default().dependency = lasting(asked);
+        }
+        let dependencies = asked.map(|asked| self.bind_dependencies(Some(asked), job.array_id().is_some()));
         merge_parsed(spec.parsed.get_or_insert_default(), parsed);
+        let request = spec.request.get_or_insert_default();
+        merge_request(request, &patch);
+        check_size("the updated request", request.encoded_len(), limits::REQUEST_BYTES)?;
         let moves = job.state() == JobState::Pending && (affects_placement(&patch) || patch.time_limit.is_some());
         let shape =
             if moves { Some(self.admit(actor, &mut spec)?) } else { self.shapes.of(&spec, &self.state.site).ok() };
@@ -175,7 +199,7 @@ fn merge_parsed(parsed: &mut pb::ParsedRequest, patch: pb::ParsedRequest) {
         gres_per_task: patch.gres_per_task.or(old.gres_per_task),
         gres_per_socket: patch.gres_per_socket.or(old.gres_per_socket),
         licenses: patch.licenses.or(old.licenses),
-        dependency: None,
+        dependency: old.dependency,
         array: None,
     };
 }

@@ -47,7 +47,7 @@ impl State {
         if !finished {
             return Some(pb::JobEnd::default());
         }
-        let exits = self.resolve(&id.into()).into_iter().filter_map(|(job, _)| job.record.run.as_ref()?.exit);
+        let exits = self.records_under(id).filter_map(|job| job.record.run.as_ref()?.exit);
         Some(pb::JobEnd { finished, exit: exits.max_by_key(|exit| (exit.code, exit.signal)) })
     }
 }

@@ -4,6 +4,7 @@ mod brake;
 mod jobs;
 mod nodes;
 mod select;
+pub(crate) mod targets;
 
 pub use jobs::{Payload, historic_view};
 pub use select::Selection;

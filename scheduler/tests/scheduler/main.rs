@@ -2,6 +2,7 @@
 //! what `apply` promises whatever the planner does.
 
 mod audit;
+mod bounds;
 mod mixed;
 mod properties;
 mod reference;

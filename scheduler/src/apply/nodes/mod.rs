@@ -2,9 +2,12 @@
 
 mod leases;
 
+use std::collections::BTreeSet;
+
 use muster_proto::Timestamp;
 use muster_proto::pb::{self, Cause, DownCause, EndCause, NodeAction, run_report};
 
+use super::admission::check_copies;
 use crate::actor::Actor;
 use crate::machine::Machine;
 use crate::site::Site;
@@ -101,8 +104,10 @@ impl Machine {
 
     pub(super) fn change_nodes(&mut self, actor: &Actor, change: &pb::NodeChange) -> Result<(), pb::Refusal> {
         self.check_node_change(actor, change)?;
+        let names: BTreeSet<&String> = change.nodes.iter().collect();
+        check_copies("the reason", change.reason.len(), names.len(), "nodes")?;
         let now = self.now();
-        for name in &change.nodes {
+        for name in names {
             let (reason, user) = (change.reason.clone(), actor.user.clone());
             self.edit_node(name, |node| match change.action() {
                 NodeAction::SetReason => set_reason(node, reason, user, now),
@@ -134,7 +139,8 @@ impl Machine {
             return Err(Cause::InvalidRequest.because("give a reason"));
         }
         let mut any_out = false;
-        for name in &change.nodes {
+        let mut seen = BTreeSet::new();
+        for name in change.nodes.iter().filter(|name| seen.insert(*name)) {
             let unknown = || Cause::InvalidNodeName.because(format!("node {name} is not in the configuration"));
             let node = self.state.node(name).ok_or_else(unknown)?;
             if let Some(lack) = shortfall(node, &self.state.site).filter(|_| returning) {
