@@ -62,6 +62,7 @@ impl Policy {
         caller: &pb::Caller,
         submission: &mut pb::Submission,
     ) -> Verdict {
+        submission.request.iter_mut().for_each(spell_out_limit);
         self.judge(config, caller, None, submission).await
     }
 
@@ -80,6 +81,7 @@ impl Policy {
             limit => change.saturating_add(limit.into()).clamp(0, UNLIMITED.into()) as u32,
         });
         let mut request = update.request.clone().unwrap_or_default();
+        spell_out_limit(&mut request);
         request.time_limit = resulting.or(request.time_limit);
         let mut submission = pb::Submission { request: Some(request), ..Default::default() };
         let verdict = self.judge(config, caller, Some(job), &mut submission).await;
@@ -133,6 +135,11 @@ impl Policy {
         *self.latest.lock() = (config.version, fresh.clone());
         fresh
     }
+}
+
+/// A time limit of 0 is no limit, which a script that caps the limit must not take for a short one.
+fn spell_out_limit(request: &mut pb::JobRequest) {
+    request.time_limit = request.time_limit.map(|limit| if limit == 0 { UNLIMITED } else { limit });
 }
 
 fn script_config(site: &pb::SiteConfig) -> Option<&pb::SubmitPolicyConfig> {

@@ -247,6 +247,10 @@ async fn workers_run_scripts_and_are_killed_when_they_overrun() {
         assert_eq!(policy.modify(&config(patient, &script), &alice(), &job, &mut update).await, Verdict::default());
         assert_eq!((update.time_limit_change, update.request.unwrap().time_limit), expected);
     }
+    let request = Some(pb::JobRequest { time_limit: Some(0), ..Default::default() });
+    let mut update = pb::JobUpdate { request, ..Default::default() };
+    policy.modify(&config(patient, &script), &alice(), &job, &mut update).await;
+    assert_eq!(update.request.unwrap().time_limit, Some(1200), "0 is no limit, and so over the script's");
 
     let broken = config(patient, "\nfunction(");
     let refusal = policy.check(&broken.files.unwrap(), &broken.site.unwrap()).await.unwrap_err();
