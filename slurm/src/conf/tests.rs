@@ -116,6 +116,7 @@ fn what_has_no_effect_says_so() {
         ("SchedulerParameters=reserve_dept=3", "did you mean reserve_depth?"),
         ("KillWait=1\nKillWait=2", "slurm.conf:3: KillWait=2: replaces the value at slurm.conf:2"),
         ("SlurmctldHost=b\rStateSaveLocation=/nfs", "slurm.conf:3: StateSaveLocation=/nfs: each replica"),
+        ("SlurmdTimeout=2", "slurm.conf:2: SlurmdTimeout=2: an agent can take over a second"),
         ("SlurmctldHost=second", "2 replicas add no safety"),
         ("PriorityType=priority/basic\nPriorityWeightAge=1", "have no effect"),
         ("EnforcePartLimits=ALL\nGresTypes=g\nNodeName=n Gres=g:a:1\nPartitionName=a\nPartitionName=b", "typed GRES"),

@@ -7,6 +7,8 @@ use super::report::Report;
 use super::setting::Section;
 
 const SLURM_PORT: u32 = 6817;
+/// Three times the least silence after which an agent dials another replica.
+const LEAST_NODE_TIMEOUT: u32 = 3;
 
 pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &mut Report) {
     let mut warn = |key: &str, applies: bool, cause: &str| {
@@ -59,6 +61,12 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         "PreemptMode",
         !preemption.by_partition_tier && lowest_tier.is_some(),
         "no job is preempted without PreemptType=preempt/partition_prio",
+    );
+
+    warn(
+        "SlurmdTimeout",
+        (1..LEAST_NODE_TIMEOUT).contains(&site.node_policy.unwrap_or_default().timeout),
+        "an agent can take over a second to leave a frozen replica, so below 3 a healthy node may be declared down",
     );
 
     warn("", site.nodes.is_empty(), "no NodeName line declares a node, so no job can run");
