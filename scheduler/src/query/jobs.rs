@@ -7,6 +7,7 @@ use muster_proto::{JobId, UNLIMITED, pb};
 use prost::Message;
 
 use crate::actor::Actor;
+use crate::job::Job;
 use crate::state::State;
 
 /// The hashes under which a job's script and environment are stored.
@@ -22,8 +23,20 @@ impl State {
         let job = self.job(id)?;
         let mut view = view(job.record.clone(), job.spec(), job.shape.as_ref().map(|shape| shape.footprint()));
         view.array = job.array_id().and_then(|id| self.arrays.get(&id)).copied();
-        view.footprint.get_or_insert_default().requeue = job.requeue.unwrap_or(self.site.jobs.requeue);
+        let footprint = view.footprint.get_or_insert_default();
+        footprint.requeue = job.requeue.unwrap_or(self.site.jobs.requeue);
+        if footprint.sharing() == pb::Sharing::Default {
+            footprint.set_sharing(self.partition_of(job).map_or(pb::Sharing::Default, imposed_sharing));
+        }
         Some(view)
+    }
+
+    /// Where it was placed or, until then, the partition that its footprint is for.
+    fn partition_of(&self, job: &Job) -> Option<&pb::PartitionConfig> {
+        match job.record.run.as_ref().and_then(|run| run.placement.as_ref()) {
+            Some(placement) => self.site.partition_named(&placement.partition),
+            None => Some(self.site.partition(job.shape.as_ref()?.likely_route()?.terms.partition)),
+        }
     }
 
     /// For the job's owner or an administrator.
@@ -49,6 +62,15 @@ impl State {
         }
         let exits = self.records_under(id).filter_map(|job| job.record.run.as_ref()?.exit);
         Some(pb::JobEnd { finished, exit: exits.max_by_key(|exit| (exit.code, exit.signal)) })
+    }
+}
+
+fn imposed_sharing(partition: &pb::PartitionConfig) -> pb::Sharing {
+    match partition.over_subscribe() {
+        pb::OverSubscribe::Exclusive => pb::Sharing::Exclusive,
+        _ if partition.exclusive_user => pb::Sharing::ExclusiveUser,
+        pb::OverSubscribe::Force if partition.share_count > 1 => pb::Sharing::Oversubscribe,
+        _ => pb::Sharing::Default,
     }
 }
 
@@ -81,6 +103,7 @@ fn as_written(request: &pb::JobRequest) -> pb::Footprint {
         cpus: tasks.saturating_mul(cpus_per_task),
         min_cpus_per_node: cpus_per_task,
         memory: request.memory,
+        sharing: request.sharing().into(),
         time_limit: request.time_limit.unwrap_or(UNLIMITED),
         ..Default::default()
     }

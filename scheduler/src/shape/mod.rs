@@ -75,10 +75,13 @@ impl Shape {
         pb::Refusal { details, ..cause.into() }
     }
 
-    /// In the first partition that could run it.
+    /// The first partition that could run it.
+    pub fn likely_route(&self) -> Option<&Route> {
+        self.routes.iter().min_by_key(|route| route.obstacle.is_some())
+    }
+
     pub fn footprint(&self) -> pb::Footprint {
-        let route = self.routes.iter().min_by_key(|route| route.obstacle.is_some());
-        route.map(|route| route.footprint(&self.demand)).unwrap_or_default()
+        self.likely_route().map(|route| route.footprint(&self.demand)).unwrap_or_default()
     }
 }
 
@@ -125,6 +128,7 @@ impl Route {
             memory: self.terms.memory.map(Into::into),
             gres,
             time_limit: self.terms.time_limit,
+            sharing: demand.sharing.into(),
             ..Default::default()
         }
     }

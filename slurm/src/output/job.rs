@@ -342,7 +342,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn over_subscribe(&self) -> &'static str {
-        match self.request().sharing() {
+        match self.footprint().sharing() {
             pb::Sharing::Default => "OK",
             pb::Sharing::Exclusive => "NO",
             pb::Sharing::ExclusiveUser => "USER",

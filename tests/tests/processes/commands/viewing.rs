@@ -7,7 +7,7 @@ use super::{occupy, read_through};
 
 #[test]
 fn the_cluster_is_shown_and_explained() {
-    read_through(&[queue, nodes, records, explanations, closed_pipe]);
+    read_through(&[queue, sharing, nodes, records, explanations, closed_pipe]);
 }
 
 fn queue(cluster: &Cluster) {
@@ -27,6 +27,16 @@ fn queue(cluster: &Cluster) {
     let time = |line: String| cluster.ok(&format!("SLURM_TIME_FORMAT=%s squeue -h {line}")).parse::<i64>().unwrap();
     let slack = time(format!("--start -j {wide} -o %S")) - time(format!("-j {first} -o %e"));
     assert!((0..=60).contains(&slack), "expected {slack} s after the running job's end");
+}
+
+fn sharing(cluster: &Cluster) {
+    cluster.submit("-H -p short --wrap true");
+    cluster.submit("-H -p short --exclusive=user --wrap true");
+    occupy(cluster, "-p short");
+    for (setting, shown) in [("FORCE:2", "YES"), ("EXCLUSIVE", "NO"), ("NO", "OK")] {
+        cluster.ok(&format!("scontrol update PartitionName=short OverSubscribe={setting}"));
+        assert_eq!(cluster.ok("squeue -h -S i -o %h"), format!("{shown}\nUSER\n{shown}"), "{setting}");
+    }
 }
 
 fn nodes(cluster: &Cluster) {
