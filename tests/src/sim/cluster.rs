@@ -37,7 +37,7 @@ pub struct Daemon {
     /// Given a seed, and what tells it of a SIGTERM.
     main: Box<dyn Fn(u64, Arc<Notify>) -> BoxFuture<'static, Exit>>,
     pub running: Option<Running>,
-    not_before: Duration,
+    pub not_before: Duration,
     pub is_installed: bool,
     pub is_stopped: bool,
     pub is_frozen: bool,

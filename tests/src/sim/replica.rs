@@ -18,7 +18,7 @@ use super::cluster::{Cluster, Exit, YEAR_MS};
 use super::flaw::{self, Flaw};
 use super::ledger::SharedLedger;
 use super::site::{CLUSTER_NAME, Edition};
-use super::standin::clock::WallClock;
+use super::standin::clock::{TICK, WallClock, now};
 use super::standin::disk::{Disk, OpenDisk};
 
 pub struct Installation {
@@ -97,7 +97,9 @@ impl Cluster {
 
     pub fn install(&mut self, name: &str, installation: Installation) {
         *self.installations[name].lock() = installation;
-        self.daemons.get_mut(name).expect("a replica has a daemon").is_installed = true;
+        let daemon = self.daemons.get_mut(name).expect("a replica has a daemon");
+        // By then its host has closed the sockets of the one before.
+        (daemon.is_installed, daemon.not_before) = (true, now() + TICK);
     }
 }
 

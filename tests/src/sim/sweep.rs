@@ -30,7 +30,8 @@ pub fn sweep(program: &Path, trials: impl IntoIterator<Item = Trial>, mut each: 
 async fn run(program: &Path, trial: Trial) -> Report {
     let began = Instant::now();
     let mut command = Command::new(program);
-    command.args(["run", "--json"]).args(trial.arguments()).env_remove("MUSTER_LOG").stdin(Stdio::null());
+    command.args(["run", "--json"]).args(trial.arguments()).stdin(Stdio::null());
+    command.env_remove("MUSTER_LOG").env_remove("RUST_BACKTRACE");
     let report = match tokio::time::timeout(WALL_LIMIT, command.kill_on_drop(true).output()).await {
         Ok(Ok(output)) => serde_json::from_slice(&output.stdout)
             .map_err(|_| format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim())),

@@ -110,21 +110,37 @@ impl Script {
         self.lease_ends = control.lease_ends.map(|end| end.max(self.lease_ends.unwrap_or(0)));
         self.time_limit = Duration::from_secs(order.time_limit.into());
         ledger.limited(self.id, order.time_limit);
-        if self.death.is_some() {
-            return false;
-        }
-        if let Some(stop) = &order.stop {
+        let was_dying = self.death.is_some();
+        if let Some(stop) = order.stop.as_ref().filter(|_| !was_dying) {
             ledger.told_to_stop(self.id, stop);
             self.death = Some(Death { left: self.lingers, cause: EndCause::Exited, signal: SIGTERM });
-        } else if order.suspension != self.suspension.map_or(0, |(sequence, _)| sequence) {
-            let was_frozen = self.suspended().is_some();
-            self.suspension = (order.suspension != 0).then_some((order.suspension, self.sluggishness.max(TICK)));
-            match self.suspension {
-                None => ledger.is_now(self.id, Activity::Running),
-                Some(_) if was_frozen => {}
-                Some(_) => ledger.is_now(self.id, Activity::Stopping),
-            }
         }
-        self.death.is_some()
+        if self.death.is_none() {
+            self.suspend(order.suspension, ledger);
+        } else if order.suspension != 0 && !self.is_killed() {
+            // Its CPUs may be another's, so it gets no time to clean up.
+            if self.suspension.is_none() {
+                ledger.is_now(self.id, Activity::Stopping);
+            }
+            ledger.note_count("suspended runs killed", self.id);
+            self.kill();
+        } else if order.suspension == 0 && !self.is_killed() && self.suspension.take().is_some() {
+            ledger.is_now(self.id, Activity::Running);
+        }
+        self.death.is_some() && !was_dying
+    }
+
+    /// Sequence 0 resumes it.
+    fn suspend(&mut self, sequence: u32, ledger: &mut Ledger) {
+        if sequence == self.suspension.map_or(0, |(sequence, _)| sequence) {
+            return;
+        }
+        let was_frozen = self.suspended().is_some();
+        self.suspension = (sequence != 0).then_some((sequence, self.sluggishness.max(TICK)));
+        match self.suspension {
+            None => ledger.is_now(self.id, Activity::Running),
+            Some(_) if was_frozen => {}
+            Some(_) => ledger.is_now(self.id, Activity::Stopping),
+        }
     }
 }

@@ -60,7 +60,8 @@ impl Operator {
     }
 
     fn any_spare(&mut self) -> Option<String> {
-        let (site, members) = (self.root.ledger.lock().site.clone(), self.members());
+        let site = self.root.ledger.lock().site.clone();
+        let members = self.members();
         let spares = site.replicas.iter().chain(&site.spares).filter(|host| !members.contains(host));
         spares.choose(&mut self.root.random).cloned()
     }
