@@ -71,8 +71,8 @@ impl Cluster {
                     policy: Policy::new(PathBuf::new()),
                 };
                 if let Some(remains) = remains {
+                    ledger.lock().restoring(&seams.identity.peer().name);
                     refound(&remains, &setup, &seams).await?;
-                    ledger.lock().refounded(&seams.identity.peer().name);
                 }
                 run(setup, seams, &terminate, flaw, &ledger).await
             }

@@ -57,3 +57,23 @@ fn f9_a_purged_job_never_runs_again() {
 fn f10_a_completing_job_keeps_its_licenses_across_a_failover() {
     play(Scenario::CompletingHolder);
 }
+
+#[test]
+fn a_fenced_job_never_has_two_runs_alive() {
+    play(Scenario::FencedNode);
+}
+
+#[test]
+fn a_mass_failure_requeues_nothing() {
+    play(Scenario::MassFailure);
+}
+
+#[test]
+fn a_restored_cluster_adopts_the_runs_it_knows_and_ends_the_others() {
+    play(Scenario::Restore);
+}
+
+#[test]
+fn a_cluster_recovered_from_one_store_keeps_its_jobs() {
+    play(Scenario::Recover);
+}

@@ -25,6 +25,8 @@ pub struct Replicas {
     /// Those that any membership has listed, and those whose disks were wiped.
     seated: BTreeSet<u64>,
     wiped: BTreeSet<u64>,
+    /// It is restoring a cluster, so its next id has a seat that is in no log.
+    restorer: Option<String>,
     /// By voter and term.
     votes: BTreeMap<(u64, u64), u64>,
     /// How far each has purged its log.
@@ -55,6 +57,7 @@ impl Ledger {
 
     pub fn identified(&mut self, replica: &str, id: u64) {
         self.replicas.ids.insert(replica.to_owned(), id);
+        self.replicas.seated.extend(self.replicas.restorer.take_if(|name| name == replica).map(|_| id));
     }
 
     pub fn seated(&mut self, replica: &str, ids: impl Iterator<Item = u64>) {
@@ -75,10 +78,9 @@ impl Ledger {
         self.runs_lose_their_cluster();
     }
 
-    /// Its seat is in no log.
-    pub fn refounded(&mut self, replica: &str) {
+    pub fn restoring(&mut self, replica: &str) {
         self.note_count("clusters restored", replica);
-        self.replicas.seated.extend(self.replicas.ids.get(replica));
+        self.replicas.restorer = Some(replica.to_owned());
     }
 
     /// A backup must hold all that was committed when it was asked for, and be a state that the replicas had.
