@@ -2,6 +2,7 @@
 
 mod daemon;
 mod endings;
+mod fixtures;
 mod launches;
 mod replica;
 mod support;

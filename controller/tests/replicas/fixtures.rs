@@ -6,15 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use muster_controller::{Clock, Founding, Source, refound};
+use muster_proto::net::{self, Authority, Identity, Peer, Role};
 use muster_proto::pb::{self, JobState, change_request::Change, command::Kind, query_request::Query};
 use muster_raft::{MemoryStore, RocksStore, Store};
 
-use crate::cluster::{ALICE, BOB, Cluster, Host, ROOT, caller, command, configure, eventually, files, submission};
+use crate::cluster::{
+    ALICE, API_PORT, BOB, Cluster, Host, ROOT, caller, command, configure, eventually, files, submission,
+};
 
 const FOUNDED: i64 = 1_767_225_600;
 const WRITTEN: i64 = FOUNDED + 100;
-const FIRST_CONFIG: &str = "Licenses=ansys:4\nMinJobAge=10";
-const SECOND_CONFIG: &str = "Licenses=ansys:4\nMinJobAge=0\nPartitionName=extra Nodes=n2";
+const FIRST_CONFIG: &str = "Licenses=ansys:4\nNodeLossPolicy=fence\nNodeName=n3\nMinJobAge=10";
+const SECOND_CONFIG: &str =
+    "Licenses=ansys:4\nNodeLossPolicy=fence\nNodeName=n3\nMinJobAge=0\nPartitionName=extra Nodes=n2";
 /// The third is left out, so that only the one with the longest log can be elected.
 const KEPT: [&str; 2] = ["c0", "c1"];
 
@@ -58,7 +62,7 @@ fn fixtures_dir() -> PathBuf {
 
 fn fixtures() -> Vec<PathBuf> {
     let entries = fs::read_dir(fixtures_dir()).unwrap().map(|entry| entry.unwrap().path());
-    let fixtures: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+    let fixtures: Vec<_> = entries.filter(|path| path.join("backup").exists()).collect();
     assert!(!fixtures.is_empty());
     fixtures
 }
@@ -72,8 +76,18 @@ async fn alarms(host: &Host) -> String {
     alarms.iter().map(|alarm| &alarm.message[..]).collect::<Vec<_>>().join("\n")
 }
 
+/// Whether a replica answers the certificate that a node has had since the founding.
+async fn is_trusted(cluster: &Cluster, node: &str) -> bool {
+    let peer = Peer { role: Role::Node, name: node.into() };
+    let credentials = cluster.authority.credentials_as_of(&peer, FOUNDED, 36_500 * Authority::DAY).unwrap();
+    let identity = Identity::new(&credentials).unwrap();
+    let host = Host(net::channel(cluster.network.clone(), &identity, &format!("c0:{API_PORT}"), "c0"));
+    host.pieces(ROOT, true, Query::Licenses(pb::Empty {})).await.is_ok()
+}
+
 /// What both the stores and the backup hold. Returns the jobs after those.
-async fn check_content(host: &Host) -> Vec<String> {
+async fn check_content(cluster: &Cluster, replica: usize) -> Vec<String> {
+    let host = cluster.login(replica);
     let jobs = host.query(ROOT, Query::Jobs(Default::default())).await.jobs;
     let describe = |job: &pb::JobView| {
         let (record, spec) = (job.record.as_ref().unwrap(), job.spec.as_ref().unwrap());
@@ -88,33 +102,36 @@ async fn check_content(host: &Host) -> Vec<String> {
         words.join(" ")
     };
     let mut jobs: Vec<_> = jobs.iter().map(describe).collect();
-    let later = jobs.split_off(4);
+    let later = jobs.split_off(5);
     let expected = [
         "2 running 1000 Running n1",
-        "3 pending 1001 Pending",
-        "4 array 1000 Pending 1-50",
-        "5 dependent 1000 Pending waits",
+        "3 fenced 1000 Completing n3",
+        "4 pending 1001 Pending",
+        "5 array 1000 Pending 1-50",
+        "6 dependent 1000 Pending waits",
     ];
     assert_eq!(jobs, expected);
 
     let historic = host.query(ROOT, Query::Why(target(1))).await.explanations.remove(0).job.unwrap().record.unwrap();
     assert_eq!((historic.state(), historic.run.unwrap().exit.unwrap().code), (JobState::Failed, 3));
-    let payload = host.query(BOB, Query::Script(target(3))).await;
+    let payload = host.query(BOB, Query::Script(target(4))).await;
     assert_eq!(payload.script, "#!/bin/sh\necho pending\n");
     assert_eq!(payload.environment.unwrap().variables, ["JOB=pending"]);
 
     let license = host.query(ALICE, Query::Licenses(pb::Empty {})).await.licenses.remove(0);
     assert_eq!((&license.name[..], license.configured, license.total, license.used), ("ansys", 4, 6, 2));
     let nodes = host.query(ALICE, Query::Nodes(Default::default())).await.nodes;
-    let [n1, n2] = [0, 1].map(|index| nodes[index].record.clone().unwrap());
+    let [n1, n2, n3] = [0, 1, 2].map(|index| nodes[index].record.clone().unwrap());
     assert_eq!((n1.report.unwrap().cpus, nodes[0].allocated_cpus, n2.drain, &n2.reason[..]), (16, 1, true, "new fan"));
+    assert_eq!(n3.written_off, [pb::RunId { epoch: FOUNDED as u32, job: 3, number: 1 }]);
+    assert_eq!((is_trusted(cluster, "n2").await, is_trusted(cluster, "n3").await), (true, false));
     for (version, lines) in [(1, FIRST_CONFIG), (2, SECOND_CONFIG)] {
         let config = host.query(ROOT, Query::Config(version)).await.configs.remove(0);
         assert!(String::from_utf8_lossy(&config.files.unwrap().files[0].content).contains(lines));
     }
     assert_eq!(host.query(ALICE, Query::Partitions(pb::Empty {})).await.partitions.len(), 2);
     // A request that is still remembered.
-    assert_eq!(host.change_as([3; 16], BOB, Change::Submit(submission("repeat"))).await.job_id, 3);
+    assert_eq!(host.change_as([3; 16], BOB, Change::Submit(submission("repeat"))).await.job_id, 4);
     later
 }
 
@@ -133,13 +150,13 @@ async fn the_stores_of_earlier_builds_open_whole() {
         cluster.replicas.push(second.unwrap());
 
         for (number, replica) in cluster.replicas.iter().enumerate() {
-            assert_eq!(check_content(&cluster.login(number)).await, ["6 unapplied 1000 Pending"]);
+            assert_eq!(check_content(&cluster, number).await, ["7 unapplied 1000 Pending"]);
             // This reads every record, and checks them against the store's own sum.
             replica.replica().backup().write_to(std::io::sink()).unwrap();
         }
         let host = cluster.login(1);
         assert!(alarms(&host).await.contains("paused by user0 until `muster cluster resume`: \"upgrade\""));
-        assert_eq!(host.submit(ALICE, submission("next")).await, 7);
+        assert_eq!(host.submit(ALICE, submission("next")).await, 8);
     }
 }
 
@@ -153,7 +170,7 @@ async fn the_backups_of_earlier_builds_restore_whole() {
         refound(backup, store.clone(), founding).await.unwrap();
         let cluster = start(vec![store], Arc::new(StoppedClock(WRITTEN.into()))).await;
         let host = cluster.login(0);
-        assert!(check_content(&host).await.is_empty());
+        assert!(check_content(&cluster, 0).await.is_empty());
         assert!(alarms(&host).await.contains("restored"));
         assert_eq!(host.submit(ALICE, submission("next")).await, 1_100_001);
     }
@@ -167,29 +184,35 @@ fn job(name: &str, edit: impl FnOnce(&mut pb::JobRequest)) -> pb::Submission {
     job
 }
 
-/// Leaves a job in history and one running.
+/// Leaves a job in history, and one running on each of n1 and n3.
 async fn run_jobs(cluster: &Cluster, clock: &StoppedClock) {
     let (host, leader) = (cluster.login(0), cluster.replicas[cluster.leader().await].replica());
-    let tell = async |report, runs| {
-        leader.propose(command(Kind::News(pb::NodeNews { node: "n1".into(), report, runs }))).await.unwrap();
+    let report = Some(pb::NodeReport { incarnation: "first".into(), cpus: 16, memory: 1000, ..Default::default() });
+    let tell = async |node: &str, report, runs| {
+        leader.propose(command(Kind::News(pb::NodeNews { node: node.into(), report, runs }))).await.unwrap();
     };
     let started = async |id| {
         let run = async || host.job(id).await.record?.run?.id;
         eventually("the job starts", run).await
     };
     let run = host.submit(ALICE, job("historic", |_| {})).await;
-    tell(Some(pb::NodeReport { incarnation: "first".into(), cpus: 16, memory: 1000, ..Default::default() }), vec![])
-        .await;
+    tell("n1", report.clone(), vec![]).await;
     let done = pb::RunDone {
         cause: pb::EndCause::Exited.into(),
         exit: Some(pb::Exit { code: 3, signal: 0 }),
         ..Default::default()
     };
-    tell(None, vec![pb::RunReport { run: Some(started(run).await), kind: Some(pb::run_report::Kind::Done(done)) }])
-        .await;
+    tell(
+        "n1",
+        None,
+        vec![pb::RunReport { run: Some(started(run).await), kind: Some(pb::run_report::Kind::Done(done)) }],
+    )
+    .await;
     started(host.submit(ALICE, job("running", |job| job.licenses = Some("ansys:2".into()))).await).await;
+    tell("n3", report, vec![]).await;
+    started(host.submit(ALICE, job("fenced", |job| job.required_nodes = Some("n3".into()))).await).await;
     clock.0.store(WRITTEN, Ordering::SeqCst);
-    let is_purged = async || (host.query(ROOT, Query::Jobs(Default::default())).await.jobs.len() == 1).then_some(());
+    let is_purged = async || (host.query(ROOT, Query::Jobs(Default::default())).await.jobs.len() == 2).then_some(());
     eventually("the first job is history", is_purged).await;
 }
 
@@ -213,6 +236,9 @@ async fn write_a_fixture() {
     let host = cluster.login(0);
     let drain =
         pb::NodeChange { nodes: vec!["n2".into()], action: pb::NodeAction::Drain.into(), reason: "new fan".into() };
+    let down = pb::NodeChange { nodes: vec!["n3".into()], action: pb::NodeAction::Down.into(), reason: "lost".into() };
+    let revoke =
+        pb::cluster_change::Action::Revoke(pb::Revocation { role: "node".into(), name: "n3".into(), issued_until: 0 });
     let changes = [
         (ROOT, configure(files(SECOND_CONFIG, None))),
         (ROOT, Change::License(pb::LicenseCount { name: "ansys".into(), count: 6 })),
@@ -224,12 +250,14 @@ async fn write_a_fixture() {
         (ALICE, Change::Submit(job("array", |job| job.array = Some("1-50".into())))),
         (ALICE, Change::Submit(job("dependent", |job| job.dependency = Some("afterok:2".into())))),
         (ROOT, Change::Nodes(drain)),
+        (ROOT, Change::Nodes(down)),
+        (ROOT, Change::Cluster(pb::ClusterChange { action: Some(revoke) })),
     ];
     for (id, (uid, change)) in (0..).zip(changes) {
         assert_eq!(host.change_as([id; 16], uid, change).await.refusal, None);
     }
     cluster.replicas[cluster.leader().await].replica().hand_over(Some("c0")).await.unwrap();
-    assert!(check_content(&host).await.is_empty());
+    assert!(check_content(&cluster, 0).await.is_empty());
     let leader = cluster.replicas[0].replica();
     let mut backup = Vec::new();
     leader.backup().write_to(&mut backup).unwrap();
@@ -240,7 +268,7 @@ async fn write_a_fixture() {
     let mut last = job("unapplied", |_| {});
     let parsed = muster_slurm::request::parse(last.request.as_mut().unwrap()).ok();
     let kind = Some(pb::user_command::Kind::Submit(pb::Submit { submission: Some(last), parsed }));
-    let last = pb::UserCommand { request_id: vec![9; 16].into(), caller: caller(ALICE), kind, ..Default::default() };
+    let last = pb::UserCommand { request_id: vec![99; 16].into(), caller: caller(ALICE), kind, ..Default::default() };
     assert_eq!(leader.propose(command(Kind::User(last))).await.err(), Some(muster_raft::Error::OutcomeUnknown));
     leader.shutdown().await;
     copy_stores(dirs[1].path(), &fixture, &KEPT);

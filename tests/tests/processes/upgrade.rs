@@ -33,5 +33,5 @@ fn the_commands_take_the_backups_of_earlier_builds() {
          muster restore \"$backup\" --conf slurm.conf --name c0 --state state --confirm; done",
         repository().display()
     ));
-    assert!(said.contains("Running then: 1.") && said.contains("Pending then: 52."), "{said}");
+    assert!(said.contains("Running then: 2.") && said.contains("Pending then: 52."), "{said}");
 }
