@@ -85,8 +85,9 @@ pub(crate) fn run(repair: Repair, dir: PathBuf, cluster_name: String, founder: p
     let state = fill().inspect_err(|_| drop(fs::remove_dir_all(&new)))?;
     // An open store goes on using its path.
     drop(survivor);
-    // Two restores in one second would share their epoch and job ids.
-    while SystemClock.unix_ms() / 1000 == now {
+    // Two restores in one second would share their epoch and job ids. The epoch is a second ahead if
+    // the cluster was founded in this one.
+    while (now..=i64::from(state.epoch()).min(now + 1)).contains(&(SystemClock.unix_ms() / 1000)) {
         std::thread::sleep(Duration::from_millis(20));
     }
     dir.install(&new, &aside).with_context(|| format!("cannot move {} to {}", new.display(), old.display()))?;

@@ -8,6 +8,8 @@ use crate::membership::{do_as_logged, wait_for_exit};
 
 const JOB: &str = "#!/bin/sh\necho $$ >>$1.started\nuntil [ -e $1.go ]; do sleep 0.05; done\n";
 const FIRST: &str = "--name controller-1 --state c/state/controller-1";
+/// The next job id after a restore in the very second of the founding.
+const SKIPPED_TO: u64 = 1_000_001;
 
 fn start_job(cluster: &Cluster, name: &str) -> u64 {
     cluster.write("job.sh", JOB);
@@ -73,7 +75,8 @@ fn a_restore_adopts_or_ends_what_runs_and_reuses_nothing() {
     cluster.ok("muster backup state.bak && muster cluster resume");
     cluster.wait_for_state(pending, "COMPLETED");
     finish_job(&cluster, "ended", ended);
-    let (unknown, founded) = (start_job(&cluster, "unknown"), epoch(&cluster));
+    start_job(&cluster, "unknown");
+    let founded = epoch(&cluster);
 
     let restore = format!("muster restore state.bak {FIRST}");
     cluster.fails(&format!("{restore} --confirm"), "a replica is running");
@@ -89,7 +92,7 @@ fn a_restore_adopts_or_ends_what_runs_and_reuses_nothing() {
     assert_eq!([lasting, pending].map(|job| cluster.fields(job, "%T")), ["RUNNING", "PENDING"]);
     cluster.ok(&format!("scancel {pending} && muster cluster resume"));
     let (first_epoch, first_job) = (epoch(&cluster), start_job(&cluster, "first"));
-    assert!(first_epoch > founded && first_job > unknown + 1_000_000);
+    assert!(first_epoch > founded && first_job >= SKIPPED_TO);
 
     stop(&cluster, &["controller-1"]);
     cluster.ok(&format!("{restore} --confirm"));
@@ -135,7 +138,7 @@ fn a_survivor_recovers_the_cluster_and_shuts_the_others_out() {
     cluster.ok(&format!("muster cluster resume && scontrol release {held}"));
     cluster.wait_for_state(held, "COMPLETED");
     finish_job(&cluster, "lasting", lasting);
-    assert!(cluster.submit("-H --wrap true") > held + 1_000_000);
+    assert!(cluster.submit("-H --wrap true") >= SKIPPED_TO);
 }
 
 #[test]
