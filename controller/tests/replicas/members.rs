@@ -94,7 +94,8 @@ async fn the_feature_level_rises_with_the_last_upgrade_and_then_shuts_older_prog
     reaches(&cluster, NEXT).await;
 
     let _newcomer = start(&cluster, 3, &empty(), FEATURE_LEVEL).await.unwrap();
-    let refusal = cluster.login(0).change(ROOT, add("c3")).await.refusal.unwrap();
+    // In one process, a follower's connection to the leader's former self is never closed.
+    let refusal = cluster.login(cluster.leader().await).change(ROOT, add("c3")).await.refusal.unwrap();
     assert!(refusal.details[0].contains("upgrade it first"), "{refusal:?}");
     cluster.replicas[0].shutdown().await;
     let refused = start(&cluster, 0, &stores[0], FEATURE_LEVEL).await.err().unwrap().to_string();
