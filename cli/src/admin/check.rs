@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use itertools::Itertools;
+use mlua::Lua;
+use muster_proto::pb;
 use muster_slurm::conf::{self, Parsed, Support};
 use serde_json::{Value, json};
 
@@ -25,7 +27,11 @@ const CLASSES: [(Support, &str, &str); 3] = [
 ];
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let checked = conf::read_files(&args.file).and_then(|files| conf::check(&files));
+    let checked = conf::read_files(&args.file).and_then(|files| {
+        let parsed = conf::check(&files)?;
+        compile_policy(&files, &parsed.site)?;
+        Ok(parsed)
+    });
     match checked {
         Ok(parsed) if args.json => println!("{:#}", as_json(&parsed)),
         Ok(parsed) => print(&parsed, &args.file.to_string_lossy()),
@@ -37,6 +43,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs none of it, so what only goes wrong as the script loads is found when it is committed.
+fn compile_policy(files: &pb::ConfigFiles, site: &pb::SiteConfig) -> Result<(), conf::Error> {
+    let path = site.submit_policy.as_ref().map(|policy| &policy.script);
+    let Some(file) = files.files.iter().find(|file| Some(&file.path) == path) else { return Ok(()) };
+    let (lua, source) = (Lua::new(), conf::lua_source(&file.content));
+    let message = match lua.load(&source[..]).set_name("=").into_function() {
+        Ok(_) => return Ok(()),
+        Err(mlua::Error::SyntaxError { message, .. }) => message,
+        Err(other) => other.to_string(),
+    };
+    let placed = message.trim_start_matches(':').split_once(": ");
+    let (line, cause) = placed.and_then(|(line, cause)| Some((line.parse().ok()?, cause))).unwrap_or((0, &message));
+    Err(conf::Error { file: file.path.clone(), line, cause: cause.to_owned() })
 }
 
 fn remark(conf::Error { file, line, cause }: &conf::Error) -> Value {
@@ -75,7 +96,7 @@ fn print(Parsed { site, warnings, findings }: &Parsed, file: &str) {
         println!("warning: {warning}");
     }
     if site.submit_policy.as_ref().is_some_and(|policy| !policy.script.is_empty()) {
-        println!("note: job_submit.lua is not compiled here; `muster config apply --dry-run` does that");
+        println!("note: job_submit.lua compiles, but was not run; `muster config apply --dry-run` loads it");
     }
     let counts =
         [("replica", site.controllers.len()), ("node", site.nodes.len()), ("partition", site.partitions.len())];

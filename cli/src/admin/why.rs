@@ -7,7 +7,7 @@ use itertools::Itertools;
 use muster_proto::pb::{self, EndCause, query_request::Query};
 use muster_slurm::output::job::{Job, state_names};
 use muster_slurm::output::text::Style;
-use muster_slurm::output::why::sentences;
+use muster_slurm::output::why::{Names, names, sentences};
 use muster_slurm::request::parse_targets;
 use serde_json::{Value, json};
 
@@ -39,10 +39,11 @@ pub fn run(Args { job, json }: Args) -> Result<ExitCode> {
         }
     }
     let (explanations, style) = (reply.explanations.iter(), listing::style(reply.now));
+    let names = names(&reply.jobs, &style);
     if json {
-        println!("{:#}", explanations.filter_map(|explanation| as_json(explanation, &style)).collect::<Value>());
+        println!("{:#}", explanations.filter_map(|one| as_json(one, &names, &style)).collect::<Value>());
     } else {
-        println!("{}", explanations.map(|explanation| sentences(explanation, &style).join("\n  ")).join("\n\n"));
+        println!("{}", explanations.map(|one| sentences(one, &names, &style).join("\n  ")).join("\n\n"));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -52,7 +53,7 @@ fn if_set<N: Default + PartialEq>(number: N) -> Option<N> {
     (number != N::default()).then_some(number)
 }
 
-fn as_json(explanation: &pb::Explanation, style: &Style) -> Option<Value> {
+fn as_json(explanation: &pb::Explanation, names: &Names, style: &Style) -> Option<Value> {
     let job = Job::new(explanation.job.as_ref()?, style);
     let outlook = job.outlook();
     let shortage = |s: &pb::Shortage| json!({"tres": s.tres, "needed": s.needed, "free": s.free, "total": s.total});
@@ -68,7 +69,7 @@ fn as_json(explanation: &pb::Explanation, style: &Style) -> Option<Value> {
         "job": job.id_text(),
         "state": state_names(job.state()).0,
         "reason": job.reason(),
-        "sentences": sentences(explanation, style),
+        "sentences": sentences(explanation, names, style),
         "shortages": outlook.shortages.iter().map(shortage).collect_vec(),
         "holders": explanation.holders.iter().map(holder).collect_vec(),
         "holder_count": explanation.holder_count,

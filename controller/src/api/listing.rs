@@ -1,10 +1,12 @@
 //! Long answers, built piece by piece from one snapshot as the caller reads them, so that a queue of
 //! a million jobs is never copied whole.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use muster_proto::{JobId, pb};
+use muster_scheduler::State;
 use prost::Message;
 
 use super::Pieces;
@@ -41,6 +43,25 @@ fn waiting(job: &pb::JobView) -> Option<u64> {
     matches!(record.state(), pb::JobState::Pending | pb::JobState::Suspended).then_some(record.id)
 }
 
+/// Just enough of the array parts that `explanations` mention to call them as `squeue` does.
+fn array_parts_named(state: &State, explanations: &[pb::Explanation]) -> Vec<pb::JobView> {
+    let mut ids = BTreeSet::new();
+    for explanation in explanations {
+        ids.extend(explanation.holders.iter().chain(&explanation.ahead).map(|other| other.id));
+        if let Some(record) = explanation.job.as_ref().and_then(|job| job.record.as_ref()) {
+            ids.extend(record.ending.iter().chain(&record.previous_ending).map(|ending| ending.by_job));
+            ids.extend(record.run.as_ref().and_then(|run| Some(run.suspension?.by_job)));
+        }
+    }
+    let part = |id| {
+        let job = state.job(JobId(id))?;
+        let (array_id, tasks) = (job.array_id()?.0, job.record.tasks.clone());
+        let record = pb::JobRecord { id, array_id, tasks, ..Default::default() };
+        Some(pb::JobView { record: Some(record), ..Default::default() })
+    };
+    next_piece(ids.into_iter().filter_map(part))
+}
+
 impl Listing {
     pub fn new(context: Arc<Context>, snapshot: Arc<Snapshot>, asks_leader: bool) -> Self {
         Self { context, awaited: snapshot.index, snapshot, asks_leader }
@@ -63,16 +84,22 @@ impl Listing {
     pub fn explanations(self, ids: Vec<JobId>) -> Pieces {
         let pieces = stream::unfold((self, ids.into_iter()), |(mut this, mut ids)| async move {
             let jobs = next_piece(ids.by_ref().filter_map(|id| this.snapshot.state.job_view(id)));
-            let asked: Vec<u64> = jobs.iter().filter_map(waiting).collect();
-            let question = pb::LeaderQuestion { outlooks: asked.clone(), explanations: asked, ..Default::default() };
-            let answer = this.ask(question).await;
-            let mut answers = answer.outlooks.into_iter().zip(answer.explanations);
+            let question =
+                pb::LeaderQuestion { explanations: jobs.iter().filter_map(waiting).collect(), ..Default::default() };
+            let mut answers = this.ask(question).await.explanations.into_iter();
             let explain = |job: pb::JobView| {
-                let (outlook, explanation) = waiting(&job).and_then(|_| answers.next()).unzip();
+                let mut explanation = waiting(&job).and_then(|_| answers.next());
+                // Unlike a listing's, this outlook has what the nodes are short of.
+                let outlook = explanation.as_mut().map(|told| told.job.take().and_then(|job| job.outlook));
+                let outlook = outlook.map(Option::unwrap_or_default);
                 pb::Explanation { job: Some(pb::JobView { outlook, ..job }), ..explanation.unwrap_or_default() }
             };
             let explanations: Vec<_> = jobs.into_iter().map(explain).collect();
-            (!explanations.is_empty()).then(|| (Ok(pb::QueryReply { explanations, ..Default::default() }), (this, ids)))
+            if explanations.is_empty() {
+                return None;
+            }
+            let jobs = array_parts_named(&this.snapshot.state, &explanations);
+            Some((Ok(pb::QueryReply { explanations, jobs, ..Default::default() }), (this, ids)))
         });
         pieces.boxed()
     }

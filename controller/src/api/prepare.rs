@@ -84,7 +84,12 @@ impl<'a> Preparation<'a> {
                     assumed_site_revision: self.state.site().revision(),
                 })
             }
-            Change::Nodes(change) => {
+            Change::Nodes(mut change) => {
+                // No node can have this name.
+                if change.nodes.iter().any(|name| name.eq_ignore_ascii_case("ALL")) {
+                    change.nodes.retain(|name| !name.eq_ignore_ascii_case("ALL"));
+                    change.nodes.extend(self.state.site().nodes().map(|(_, node)| node.name.clone()));
+                }
                 within("the reason", change.reason.len(), REQUEST_BYTES)?;
                 within("the list of nodes", change.encoded_len(), HOSTLIST_BYTES + REQUEST_BYTES)?;
                 Kind::Nodes(change)

@@ -239,6 +239,10 @@ fn memory(amount: f64, per_cpu: bool) -> Result<MemoryAmount> {
     if !(0.0..NO_VAL64).contains(&amount) {
         return Err(Error::runtime(format!("{amount} is not an amount of memory")));
     }
+    // An amount of 0 would mean all of a node's memory.
+    if amount == MEM_PER_CPU {
+        return Err(Error::runtime("adding slurm.MEM_PER_CPU rounds this amount to 0; set min_mem_per_cpu instead"));
+    }
     let per = if per_cpu || amount >= MEM_PER_CPU { MemoryScope::Cpu } else { MemoryScope::Node };
     Ok(MemoryAmount { mebibytes: (amount % MEM_PER_CPU) as u64, per: per.into() })
 }

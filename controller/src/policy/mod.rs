@@ -120,7 +120,11 @@ impl Policy {
                 verdict.refusal = Some(Cause::PolicyFailed.because(format!("the submit policy failed: {failure}")));
             }
             (None, 0) => *submission = answer.submission.unwrap_or_default(),
-            (None, policy_code) => verdict.refusal = Some(pb::Refusal { policy_code, ..Cause::Policy.into() }),
+            (None, policy_code) => {
+                let unexplained = verdict.notes.is_empty().then(|| "the site's submit policy refused it".to_owned());
+                let details = unexplained.into_iter().collect();
+                verdict.refusal = Some(pb::Refusal { policy_code, details, ..Cause::Policy.into() });
+            }
         }
         verdict
     }

@@ -2,8 +2,17 @@
 -- name and its path; `tell` and `log` take messages for the user and for the replica's log.
 local slurm, sources, tell, log = ...
 
+-- Scripts join users' text into the format, and a `%j` there must not cost anyone their job.
 local function formatted(send, level)
-  return function(...) send(string.format(...), level) end
+  return function(...)
+    local fits, text = pcall(string.format, ...)
+    if not fits then
+      local words = table.pack(...)
+      for at = 1, words.n do words[at] = tostring(words[at]) end
+      text = table.concat(words, " ")
+    end
+    send(text, level)
+  end
 end
 slurm.user_msg = formatted(tell)
 slurm.log_user = slurm.user_msg
@@ -13,7 +22,7 @@ slurm.log_info = formatted(log, "INFO")
 for _, name in ipairs { "verbose", "debug", "debug2", "debug3", "debug4" } do
   slurm["log_" .. name] = formatted(log, "DEBUG")
 end
-function slurm.log(level, text) log(text, level <= 0 and "INFO" or "DEBUG") end
+function slurm.log(level, text) log(tostring(text), level <= 0 and "INFO" or "DEBUG") end
 
 -- Returning nil accepts a job, so an error code that Muster does not know must not be nil.
 local function error_code(_, name)

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use mlua::{BString, Error, Function, Lua, Result, Table, Value};
 use muster_proto::pb::{self, PolicyLogLevel};
+use muster_slurm::conf;
 
 use super::draft::Draft;
 use super::records;
@@ -98,7 +99,7 @@ impl Script {
 
         let sources = lua.create_table()?;
         for file in &setup.files {
-            let source = lua.create_string(source(&file.content))?;
+            let source = lua.create_string(conf::lua_source(&file.content))?;
             sources.set(Path::new(&file.path).file_name(), &source)?;
             sources.set(file.path.as_str(), source)?;
         }
@@ -185,10 +186,4 @@ impl Script {
         }
         Ok(list)
     }
-}
-
-/// Lua skips a byte-order mark and a `#!` line only in what it reads from a file itself.
-fn source(content: &[u8]) -> Vec<u8> {
-    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
-    [if content.starts_with(b"#") { &b"--"[..] } else { b"" }, content].concat()
 }

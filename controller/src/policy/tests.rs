@@ -153,6 +153,13 @@ fn writes_take_effect_or_say_that_they_have_none() {
 }
 
 #[test]
+fn a_message_that_does_not_fit_its_format_is_sent_as_it_is() {
+    let answer = run("slurm.log_info('out is %j.out') slurm.user_msg('100% full') slurm.log_user('%d of', 1.5, nil)");
+    assert_eq!((answer.failure, answer.log[0].text.as_str()), (None, "out is %j.out"));
+    assert_eq!(answer.notes, ["100% full", "%d of 1.5 nil"]);
+}
+
+#[test]
 fn only_a_code_other_than_zero_refuses() {
     for (returned, code) in [
         ("", 0),
@@ -181,6 +188,11 @@ fn a_failure_names_its_line_and_cause() {
         (
             on_submit("\n\njob.time_limit = -5"),
             "job_submit.lua:3: cannot set time_limit: -5 is not from 0 to 4294967295",
+        ),
+        (
+            on_submit("job.pn_min_memory = slurm.MEM_PER_CPU + 200"),
+            "job_submit.lua:1: cannot set pn_min_memory: adding slurm.MEM_PER_CPU rounds this amount to 0; \
+             set min_mem_per_cpu instead",
         ),
         (on_submit("local s = ('x'):rep(1 << 24)"), "job_submit.lua: it needs more memory than JobSubmitMemory allows"),
     ] {
@@ -218,6 +230,12 @@ async fn workers_run_scripts_and_are_killed_when_they_overrun() {
     assert_eq!(submit(patient, "exit").await, (Some(Cause::PolicyFailed), None));
     assert_eq!(submit("JobSubmitOnError=accept", "exit").await, (None, None));
     assert_eq!(submit("JobSubmitTimeout=0.05", "hang").await, (Some(Cause::PolicyFailed), None));
+
+    for (body, details) in [("return 2048", 1), ("slurm.user_msg('no') return 2048", 0)] {
+        let config = pb::ConfigVersion { version: 2 + details, ..config(patient, &on_submit(body)) };
+        let verdict = policy.submit(&config, &alice(), &mut submission(Default::default())).await;
+        assert_eq!(verdict.refusal.unwrap().details.len() as u64, details, "a refusal is explained once");
+    }
 
     // However the wait ends, the script's children end with it.
     let _ = std::fs::remove_file(&pid_file);

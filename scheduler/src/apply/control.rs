@@ -123,7 +123,15 @@ impl Machine {
         }
         if part.job.record.hold() != hold {
             let id = self.detach(part.job.id(), part.tasks.as_ref());
-            self.edit_job(id, JobEvent::Changed, |job| job.record.set_hold(hold));
+            self.edit_job(id, JobEvent::Changed, |job| {
+                job.record.set_hold(hold);
+                // As in Slurm, this is how a job gets its computed priority back.
+                if hold == Hold::None && actor.is_admin() && job.fixed_priority.is_some() {
+                    let mut spec = job.spec();
+                    spec.request.get_or_insert_default().priority = None;
+                    *job = Job::new(std::mem::take(&mut job.record), &spec, job.shape.take());
+                }
+            });
         }
         Ok(())
     }

@@ -71,7 +71,7 @@ impl Counts {
                 let fewest = slots.div_ceil(per_node);
                 if fewest > max_nodes {
                     return Err(Cause::InvalidTaskCount
-                        .because(format!("{slots} tasks do not fit on {max_nodes} nodes at {per_node} a node")));
+                        .because(format!("{slots} tasks at {per_node} a node need more nodes than {max_nodes}")));
                 }
                 min_nodes = min_nodes.max(fewest);
                 if asked_max.is_none() && request.tasks_per_node() > 0 {

@@ -116,7 +116,11 @@ impl<'a> Fit<'a> {
     pub fn suits(&self, node: &pb::NodeConfig) -> bool {
         node.tmp_disk >= self.demand.tmp_disk
             && self.demand.threads_per_core.is_none_or(|threads| threads <= node.threads_per_core.max(1))
-            && self.alternative.every.iter().all(|features| features.matches(node))
+            && self.has_features(node)
+    }
+
+    pub fn has_features(&self, node: &pb::NodeConfig) -> bool {
+        self.alternative.every.iter().all(|features| features.matches(node))
     }
 
     pub fn excludes(&self, node: NodeIndex) -> bool {

@@ -7,6 +7,7 @@ use muster_proto::pb::{self, Cause, decision};
 
 use super::Planner;
 use super::search::Search;
+use crate::demand::Demand;
 use crate::event::{Event, JobEvent};
 
 impl Planner {
@@ -52,8 +53,12 @@ impl Planner {
             declined: Cell::new(false),
         };
         let routes: Vec<_> = shape.routes().iter().filter(|route| route.obstacle.is_none()).map(|r| r.terms).collect();
-        let spot = search.earliest(&routes, board.now.max(job.record.not_before)..Timestamp::MAX);
-        let spot = spot.ok_or_else(|| {
+        let starts = board.now.max(job.record.not_before)..Timestamp::MAX;
+        let spot = search.earliest(&routes, starts.clone()).ok_or_else(|| {
+            let unhurried = Demand { deadline: None, ..shape.demand().clone() };
+            if (Search { demand: &unhurried, ..search }).earliest(&routes, starts).is_some() {
+                return Cause::InvalidTimeLimit.because("it could not start soon enough to end by its deadline");
+            }
             Cause::NodeConfigUnavailable.because("too few of the nodes or licenses that it needs are in service")
         })?;
         Ok(trial(spot.start, spot.placement(board.site)))

@@ -34,8 +34,15 @@ pub enum Obstacle {
         most: u64,
     },
     LacksNode(NodeIndex),
-    /// No node has the features, disk and threads.
-    Unsuited,
+    AllExcluded,
+    Features,
+    /// These two are among the nodes that have the features.
+    TmpDisk {
+        most: u64,
+    },
+    Threads {
+        most: u32,
+    },
     NodeMemory {
         memory: u64,
         most: u64,
@@ -47,6 +54,7 @@ pub enum Obstacle {
     /// By position in `Demand::gres`.
     NodeGres {
         need: usize,
+        count: u64,
         most: u64,
     },
     /// Each thing is there, but not all of them together.
@@ -96,20 +104,37 @@ impl Obstacle {
             Self::TooFewCpus { cpus, present } => format!("has {present} of the {cpus} CPUs that the job needs"),
             Self::MemoryLimit { memory, most } => format!("allows {most} MiB a node, and the job needs {memory}"),
             Self::LacksNode(node) => format!("does not have node {}", site.node(node).name),
-            Self::Unsuited => "has no node with the features, disk and threads asked for that is not excluded".into(),
+            Self::AllExcluded => "has only nodes that the job excludes".into(),
+            Self::Features if demand.excluded.is_empty() => "has no node with the features asked for".into(),
+            Self::Features => "has no node with the features asked for, but for any that the job excludes".into(),
+            Self::TmpDisk { most } => {
+                format!("has at most {most} MiB of TmpDisk on a suitable node, and the job needs {}", demand.tmp_disk)
+            }
+            Self::Threads { most } => {
+                let threads = demand.threads_per_core.unwrap_or(1);
+                format!("has at most ThreadsPerCore={most} on a suitable node, and the job needs {threads}")
+            }
             Self::NodeMemory { memory, most } => {
                 format!("has at most {most} MiB on a suitable node, and the job needs {memory}")
             }
             Self::NodeCpus { cpus, most } => {
                 format!("has at most {most} CPUs on a suitable node, and the job needs {cpus}")
             }
-            Self::NodeGres { need, most: 0 } => format!("has no suitable node with {}", demand.gres[need].tres()),
-            Self::NodeGres { need, most } => {
-                format!("has at most {most} {} on a suitable node, which is too few", demand.gres[need].tres())
+            Self::NodeGres { need, most: 0, .. } => format!("has no suitable node with {}", demand.gres[need].tres()),
+            Self::NodeGres { need, count, most } => {
+                let (most, tres, count) = (with_unit(most), demand.gres[need].tres(), with_unit(count));
+                format!("has at most {most} {tres} on a suitable node, and the job needs {count}")
             }
             Self::NoCombination => "has no set of nodes with all that the job asks for together".into(),
         }
     }
+}
+
+/// Such as `4T`, as counts of GRES are written.
+fn with_unit(count: u64) -> String {
+    const UNITS: [&str; 6] = ["", "K", "M", "G", "T", "P"];
+    let power = if count == 0 { 0 } else { (count.trailing_zeros() as usize / 10).min(UNITS.len() - 1) };
+    format!("{}{}", count >> (10 * power), UNITS[power])
 }
 
 /// How many nodes the job would take if the partition were empty, or why it would not fit.
@@ -173,10 +198,19 @@ fn too_large_for_any_node(demand: &Demand, terms: &Terms, site: &Site) -> Option
     let fits: Vec<Fit> = demand.alternatives.iter().map(|each| Fit::new(site, demand, terms, each)).collect();
     let fit = fits.first()?;
     let allowed = site.nodes_of(terms.partition).iter().filter(|&&node| !fit.excludes(node));
-    let nodes: Vec<&pb::NodeConfig> =
-        allowed.map(|&node| site.node(node)).filter(|node| fits.iter().any(|fit| fit.suits(node))).collect();
+    let mut nodes: Vec<&pb::NodeConfig> = allowed.map(|&node| site.node(node)).collect();
     if nodes.is_empty() {
-        return Some(Obstacle::Unsuited);
+        return Some(Obstacle::AllExcluded);
+    }
+    nodes.retain(|node| fits.iter().any(|fit| fit.has_features(node)));
+    let Some(most) = nodes.iter().map(|node| node.tmp_disk).max() else { return Some(Obstacle::Features) };
+    nodes.retain(|node| node.tmp_disk >= demand.tmp_disk);
+    let Some(most) = nodes.iter().map(|node| node.threads_per_core.max(1)).max() else {
+        return Some(Obstacle::TmpDisk { most });
+    };
+    nodes.retain(|node| fits.iter().any(|fit| fit.suits(node)));
+    if nodes.is_empty() {
+        return Some(Obstacle::Threads { most });
     }
     // The nearest miss, as (needed, present), unless some node has enough.
     let shortfall = |measure: &dyn Fn(&pb::NodeConfig) -> (u64, u64)| {
@@ -197,10 +231,10 @@ fn too_large_for_any_node(demand: &Demand, terms: &Terms, site: &Site) -> Option
     }
     demand.gres.iter().enumerate().find_map(|(at, need)| {
         let needed = need.per_node.max(need.per_socket).max(need.per_slot).max(1);
-        let (_, most) = shortfall(&|node| {
+        let (count, most) = shortfall(&|node| {
             let matching = node.gres.iter().filter(|gres| need.matches(&gres.name, &gres.model));
             (needed, matching.fold(0, |sum: u64, gres| sum.saturating_add(gres.count)))
         })?;
-        Some(Obstacle::NodeGres { need: at, most })
+        Some(Obstacle::NodeGres { need: at, count, most })
     })
 }

@@ -101,3 +101,9 @@ pub fn parse(files: &pb::ConfigFiles) -> Result<Parsed, Error> {
 pub fn check(files: &pb::ConfigFiles) -> Result<Parsed, Error> {
     site::read(files, true)
 }
+
+/// Lua skips a byte-order mark and a `#!` line only in what it reads from a file itself.
+pub fn lua_source(content: &[u8]) -> Vec<u8> {
+    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+    [if content.starts_with(b"#") { &b"--"[..] } else { b"" }, content].concat()
+}

@@ -12,6 +12,9 @@ use super::report::Report;
 use super::setting::{LONG, MEBIBYTES, SHORT, Section, Setting};
 use super::{Error, Support, keys};
 
+/// In one update. Each costs a walk over all of the cluster's nodes.
+const NODE_LISTS: usize = 16;
+
 pub fn read(lines: &[Section], nodes: &Nodes, report: &mut Report) -> Result<Vec<pb::PartitionConfig>, Error> {
     let mut partitions: Vec<pb::PartitionConfig> = Vec::new();
     let mut names = HashSet::new();
@@ -57,22 +60,29 @@ pub fn update_partition(
     let invalid = |error: Error| pb::Cause::InvalidRequest.because(error.cause);
     let mut report = Report::default();
     let mut line = Section::default();
+    let mut partition = partition.clone();
+    let mut node_lists = 0;
     for setting in &change.settings {
         let Some((key, value)) = setting.split_once('=') else {
             return Err(pb::Cause::InvalidRequest.because(format!("expected KEY=VALUE, found `{}`", excerpt(setting))));
         };
-        let pair = Pair { key: key.to_owned(), value: value.into(), place: Place::default() };
-        report.add(&keys::PARTITION, vec![pair], &mut line).map_err(invalid)?;
+        // Both `Nodes+=n1` and `Nodes=+n1` add.
+        let name = key.trim_end_matches(['+', '-']);
+        if name.eq_ignore_ascii_case("Nodes") {
+            node_lists += 1;
+            if node_lists > NODE_LISTS {
+                return Err(pb::Cause::InvalidRequest.because(format!("give Nodes at most {NODE_LISTS} times")));
+            }
+            partition.nodes = changed_nodes(site, &partition.nodes, &format!("{}{value}", &key[name.len()..]))
+                .map_err(|error| pb::Cause::InvalidNodeName.because(error.cause))?;
+        } else {
+            report.add(&keys::PARTITION, vec![unplaced(key, value)], &mut line).map_err(invalid)?;
+        }
     }
     if let Some(lacking) = report.findings.iter().find(|finding| finding.support == Support::NotSupported) {
         return Err(pb::Cause::NotSupported.because(format!("{} is not supported: {}", lacking.key, lacking.note)));
     }
-    let mut partition = partition.clone();
     apply(&line, &mut partition).map_err(invalid)?;
-    if let Some(list) = line.get("Nodes") {
-        let named = Nodes::from(site.nodes.clone()).named(list, &mut report);
-        partition.nodes = named.map_err(|error| pb::Cause::InvalidNodeName.because(error.cause))?;
-    }
     if partition.default_time.is_some_and(|time| time > partition.max_time) {
         if line.get("DefaultTime").is_some() {
             return Err(pb::Cause::InvalidTimeLimit.because("DefaultTime is above MaxTime"));
@@ -80,6 +90,25 @@ pub fn update_partition(
         partition.default_time = Some(partition.max_time);
     }
     Ok(partition)
+}
+
+fn unplaced(key: &str, value: &str) -> Pair {
+    Pair { key: key.to_owned(), value: value.into(), place: Place::default() }
+}
+
+/// `list` replaces `members`, or with a sign before it adds to or takes from them.
+fn changed_nodes(site: &pb::SiteConfig, members: &[String], list: &str) -> Result<Vec<String>, Error> {
+    let (sign, list) = list.split_at(usize::from(list.starts_with(['+', '-'])));
+    let mut report = Report::default();
+    let line = report.section(&keys::PARTITION, vec![unplaced("Nodes", list)])?;
+    let named = line.read("Nodes", |list| Nodes::from(site.nodes.clone()).named(list, &mut report))?;
+    let (named, members): (HashSet<_>, HashSet<_>) = (named.iter().flatten().collect(), members.iter().collect());
+    let belongs = |name: &&String| match sign {
+        "+" => members.contains(name) || named.contains(name),
+        "-" => members.contains(name) && !named.contains(name),
+        _ => named.contains(name),
+    };
+    Ok(site.nodes.iter().map(|node| &node.name).filter(belongs).cloned().collect())
 }
 
 fn assign<T>(field: &mut T, value: Option<T>) {

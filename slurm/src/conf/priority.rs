@@ -70,7 +70,7 @@ fn tres_weights(list: &Setting, report: &mut Report) -> Result<Vec<pb::TresWeigh
 
 fn damping(list: &Setting) -> Result<Vec<pb::DampingStep>, Error> {
     let mut steps: Vec<pb::DampingStep> = Vec::new();
-    for item in list.items() {
+    for item in list.items().filter(|_| !list.is("off")) {
         let (factor, jobs) = item.split_once(['x', 'X']).unwrap_or((item, "1"));
         let factor = factor.parse::<f64>().ok().filter(|factor| (1e-6..=1.0).contains(factor));
         let (Some(factor), Some(jobs @ 1..)) = (factor, size::parse_digits(jobs)) else {

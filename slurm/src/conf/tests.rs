@@ -117,6 +117,11 @@ fn what_has_no_effect_says_so() {
         ("KillWait=1\nKillWait=2", "slurm.conf:3: KillWait=2: replaces the value at slurm.conf:2"),
         ("SlurmctldHost=b\rStateSaveLocation=/nfs", "slurm.conf:3: StateSaveLocation=/nfs: each replica"),
         ("SlurmdTimeout=2", "slurm.conf:2: SlurmdTimeout=2: an agent can take over a second"),
+        ("PriorityWeightTRES=CPU=1,License/sim=5", "no Licenses or Gres declares license/sim"),
+        (
+            "GresTypes=g\nNodeName=n Gres=g:a:1\nPriorityWeightTRES=GRES/g=1,GRES/g:a=1,GRES/g:b=5",
+            "declares gres/g:b, so",
+        ),
         ("SlurmctldHost=second", "2 replicas add no safety"),
         ("PriorityType=priority/basic\nPriorityWeightAge=1", "have no effect"),
         ("EnforcePartLimits=ALL\nGresTypes=g\nNodeName=n Gres=g:a:1\nPartitionName=a\nPartitionName=b", "typed GRES"),
@@ -124,7 +129,7 @@ fn what_has_no_effect_says_so() {
         let warnings = warnings(text, &[]);
         assert!(warnings.contains(expected), "{text}: {warnings}");
     }
-    let quiet = "UsePAM=0\nSchedulerParameters=bf_continue\nDefMemPerCPU=1\nNodeName=n RealMemory=9\nPartitionName=p Default=YES";
+    let quiet = "PriorityUserDamping=off\nUsePAM=0\nSchedulerParameters=bf_continue\nDefMemPerCPU=1\nNodeName=n RealMemory=9\nPartitionName=p Default=YES";
     assert_eq!(warnings(quiet, &[]), "");
 }
 
@@ -265,6 +270,15 @@ fn an_update_changes_only_what_it_names() {
         ..site.partitions[0].clone()
     };
     assert_eq!(update("p", "state=down MaxNodes=UNLIMITED Nodes=ALL"), Ok(expected));
+    for (settings, nodes) in [
+        ("Nodes=n2 nodes+=n1", "n1 n2"),
+        ("Nodes=n2 Nodes=+n1", "n1 n2"),
+        ("Nodes=ALL Nodes-=n1", "n2"),
+        ("Nodes=", ""),
+    ] {
+        assert_eq!(update("p", settings).unwrap().nodes.join(" "), nodes, "{settings}");
+    }
+    assert_eq!(update("p", "Nodes-=n3"), Err(pb::Cause::InvalidNodeName));
     assert_eq!(update("q", "State=UP"), Err(pb::Cause::InvalidPartition));
     assert_eq!(update("p", "Nodes=n3"), Err(pb::Cause::InvalidNodeName));
     assert_eq!(update("p", "MinNodes=2"), Err(pb::Cause::InvalidRequest));

@@ -1,5 +1,7 @@
 //! Warnings about settings that are valid, but unlikely together to do what their author meant.
 
+use std::collections::HashSet;
+
 use muster_proto::pb;
 
 use super::lines::Place;
@@ -62,6 +64,19 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         !preemption.by_partition_tier && lowest_tier.is_some(),
         "no job is preempted without PreemptType=preempt/partition_prio",
     );
+
+    let gres: HashSet<_> = site.nodes.iter().flat_map(|node| &node.gres).map(|g| (&*g.name, &*g.model)).collect();
+    for pb::TresWeight { tres, .. } in site.priority.iter().flat_map(|priority| &priority.tres_weights) {
+        let declared = match tres.split_once('/') {
+            Some(("license", name)) => site.licenses.iter().any(|license| license.name == name),
+            Some((_, name)) => match name.split_once(':') {
+                Some(typed) => gres.contains(&typed),
+                None => gres.iter().any(|(known, _)| *known == name),
+            },
+            None => true,
+        };
+        warn("PriorityWeightTRES", !declared, &format!("no Licenses or Gres declares {tres}, so it adds nothing"));
+    }
 
     warn(
         "SlurmdTimeout",

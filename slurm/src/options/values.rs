@@ -77,6 +77,11 @@ impl Arg<'_> {
         parse_instant(self.str()?, &(self.context.now)()).map_err(|error| Error::Instant(self.option, error))
     }
 
+    /// 0, which is no time, for an empty value.
+    pub(super) fn instant_or_none(&self) -> Result<Timestamp, Error> {
+        if self.str()?.is_empty() { Ok(0) } else { self.instant() }
+    }
+
     pub(super) fn stream(&self) -> Result<String, Error> {
         self.str().map(|path| if path.eq_ignore_ascii_case("none") { "/dev/null" } else { path }.to_owned())
     }

@@ -72,10 +72,13 @@ impl Row<'_> {
     fn tres(&self, normalized: bool) -> String {
         match self {
             Self::Weights(config) => config.tres_weights.iter().map(|w| format!("{}={}", w.tres, w.weight)).join(","),
-            Self::Job(_, parts) if normalized => {
-                parts.tres.iter().map(|t| format!("{}={:.2}", t.tres, t.factor)).join(",")
+            Self::Job(_, parts) => {
+                let asked = parts.tres.iter().filter(|term| term.factor != 0.0);
+                let value = |t: &pb::PriorityTerm| {
+                    if normalized { format!("{:.2}", t.factor) } else { format!("{:.0}", t.points) }
+                };
+                asked.map(|term| format!("{}={}", term.tres, value(term))).join(",")
             }
-            Self::Job(_, parts) => parts.tres.iter().map(|t| format!("{}={:.0}", t.tres, t.points)).join(","),
         }
     }
 }

@@ -209,6 +209,22 @@ fn sprio_shows_the_weighted_factors_and_damping_when_it_is_on() {
 }
 
 #[test]
+fn sprio_lists_only_the_tres_that_a_job_asks_for() {
+    let (mut job, style) = (damped_job(), style());
+    let term = |tres: &str, factor| pb::PriorityTerm { tres: tres.into(), factor, points: factor * 10.0 };
+    job.outlook.as_mut().unwrap().priorities[0].tres = vec![term("gres/gpu", 0.0), term("license/sim", 0.5)];
+    let jobs = [job];
+    let shown = table(
+        &priority::fields(),
+        &sprio::parse(&["-o%T".into()], context(&[]), uid_of).unwrap().format(&Default::default()),
+        "",
+        false,
+        priority::rows(&jobs, &[], &style),
+    );
+    assert_eq!(shown.trim(), "license/sim=5");
+}
+
+#[test]
 fn sprio_leaves_out_tasks_that_their_array_holds_back() {
     let mut job = damped_job();
     job.outlook.as_mut().unwrap().set_reason(Reason::ArrayTaskLimit);
@@ -240,7 +256,7 @@ fn why_says_what_is_short_who_has_it_and_when_the_job_should_start() {
          as number 2 among its owner's jobs, its 500 is multiplied by 0.55",
         "it should start by 2027-01-15T09:05:00 (in 1 hour 5 minutes) on n3 in cpu",
     ];
-    assert_eq!(why::sentences(&explanation, &style()), expected);
+    assert_eq!(why::sentences(&explanation, &why::Names::new(), &style()), expected);
 }
 
 #[test]
@@ -250,8 +266,11 @@ fn why_names_the_preemptor() {
     record.set_state(JobState::Preempted);
     let ending = pb::Ending { cause: pb::EndCause::Preempted.into(), at: NOW - 15, by_job: 9, ..Default::default() };
     (record.ending, record.ended) = (Some(Box::new(ending)), NOW - 14);
-    let sentences = why::sentences(&pb::Explanation { job: Some(job), ..Default::default() }, &style());
+    let explanation = pb::Explanation { job: Some(job), ..Default::default() };
+    let sentences = why::sentences(&explanation, &why::Names::new(), &style());
     assert_eq!(sentences, ["job 3 was preempted by job 9 at 2027-01-15T07:59:45", "it ran for 1:00 on n[1-2] in cpu"]);
+    let sentences = why::sentences(&explanation, &[(9, "8_1".into())].into(), &style());
+    assert_eq!(sentences[0], "job 3 was preempted by job 8_1 at 2027-01-15T07:59:45");
 }
 
 #[test]

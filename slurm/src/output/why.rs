@@ -1,5 +1,7 @@
 //! `muster why`: an explanation as plain sentences, written for the person who waits.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use muster_proto::pb::{self, DependencyKind, EndCause, Hold, JobState, Reason};
 use muster_proto::{Seconds, Timestamp};
@@ -8,11 +10,18 @@ use super::job::Job;
 use super::text::{Style, clean, elapsed, memory, short_duration};
 use crate::hostlist;
 
+/// What `squeue` calls parts of arrays, by their own ids.
+pub type Names = HashMap<u64, String>;
+
+pub fn names(parts: &[pb::JobView], style: &Style) -> Names {
+    parts.iter().map(|view| Job::new(view, style)).map(|job| (job.record.id, job.id_text())).collect()
+}
+
 /// The first sentence says how things stand, and the others give the details.
-pub fn sentences(explanation: &pb::Explanation, style: &Style) -> Vec<String> {
+pub fn sentences(explanation: &pb::Explanation, names: &Names, style: &Style) -> Vec<String> {
     let Some(view) = &explanation.job else { return Vec::new() };
     let job = Job::new(view, style);
-    let mut story = Story { name: format!("job {}", job.id_text()), job, explanation, lines: Vec::new() };
+    let mut story = Story { name: format!("job {}", job.id_text()), job, explanation, names, lines: Vec::new() };
     match story.job.state() {
         JobState::Pending => story.waiting(),
         JobState::Running | JobState::Suspended => story.running(),
@@ -28,6 +37,7 @@ struct Story<'a> {
     name: String,
     job: Job<'a>,
     explanation: &'a pb::Explanation,
+    names: &'a Names,
     lines: Vec<String>,
 }
 
@@ -48,7 +58,7 @@ fn quantity(tres: &str, amount: u64) -> String {
         ("gres", "gpu") => plural(amount, "GPU"),
         ("gres", name) => match name.strip_prefix("gpu:") {
             Some(model) => plural(amount, &format!("{model} GPU")),
-            None => format!("{amount} of GRES {name}"),
+            None => format!("{} of GRES {name}", count(amount)),
         },
         (noun, _) => plural(amount, noun),
     }
@@ -111,6 +121,10 @@ impl Story<'_> {
         self.lines.push(clean(&sentence).into_owned());
     }
 
+    fn other(&self, id: u64) -> String {
+        self.names.get(&id).map_or_else(|| format!("job {id}"), |name| format!("job {name}"))
+    }
+
     fn time(&self, at: Timestamp) -> String {
         let text = self.job.style.instant(at, "an unknown time");
         match elapsed(self.job.style.now, at) {
@@ -137,6 +151,9 @@ impl Story<'_> {
             if !outlook.planned_nodes.is_empty() {
                 sentence +=
                     &format!(" on {} in {}", hostlist::compress(&outlook.planned_nodes), outlook.planned_partition);
+            }
+            if cause != Reason::Preempting && self.explanation.holders.iter().any(|holder| holder.time == 0) {
+                sentence += ", counting a year for each job without a time limit";
             }
             self.say(sentence);
         } else if matches!(cause, Reason::Priority | Reason::Resources | Reason::Licenses) {
@@ -200,10 +217,16 @@ impl Story<'_> {
     }
 
     fn shortages(&mut self) {
+        let any_license = self.job.parsed().and_then(|parsed| parsed.licenses.as_ref()).is_some_and(|list| list.any);
+        let mut licenses_named = 0;
         for pb::Shortage { tres, needed, free, total } in &self.job.outlook().shortages {
-            let subject = if self.lines.is_empty() { &self.name } else { "it" };
-            let supply = match tres.as_str() {
-                "mem" => format!("{} of {} is free", memory(*free), memory(*total)),
+            let is_license = tres.starts_with("license/");
+            licenses_named += u32::from(is_license);
+            let pronoun = if any_license && is_license && licenses_named > 1 { "or else it" } else { "it" };
+            let subject = if self.lines.is_empty() { &self.name } else { pronoun };
+            let supply = match tres.split('/').next() {
+                Some("mem") => format!("{} of {} is free", memory(*free), memory(*total)),
+                Some("gres") => format!("{} of {} {} free", count(*free), count(*total), is_or_are(*free)),
                 _ => format!("{free} of {total} {} free", is_or_are(*free)),
             };
             let catch = if free >= needed { ", but not where or for as long as it needs" } else { "" };
@@ -214,7 +237,7 @@ impl Story<'_> {
     fn holders(&mut self, preempting: bool) {
         let pb::Explanation { holders, holder_count, .. } = self.explanation;
         for other in holders {
-            let who = format!("job {} of {} in {}", other.id, other.user, other.partition);
+            let who = format!("{} of {} in {}", self.other(other.id), other.user, other.partition);
             let held = if other.tres.is_empty() {
                 "part of what it needs".to_owned()
             } else {
@@ -246,7 +269,8 @@ impl Story<'_> {
                 format!(", and should start by {}", self.time(other.time))
             };
             let pb::OtherJob { id, user, partition, priority, .. } = other;
-            self.say(format!("job {id} of {user} in {partition} is ahead of it with priority {priority}{start}"));
+            let who = self.other(*id);
+            self.say(format!("{who} of {user} in {partition} is ahead of it with priority {priority}{start}"));
         }
         let more = ahead_count.saturating_sub(ahead.len() as u64);
         if more > 0 {
@@ -267,7 +291,7 @@ impl Story<'_> {
             Some(suspension) => {
                 let by = match suspension.by_job {
                     0 => "an administrator suspended it".to_owned(),
-                    preemptor => format!("job {preemptor} preempted it"),
+                    preemptor => format!("{} preempted it", self.other(preemptor)),
                 };
                 self.say(format!("{} is suspended {place}: {by} at {}", self.name, self.time(suspension.since)));
                 let until =
@@ -315,7 +339,7 @@ impl Story<'_> {
             (EndCause::Cancelled, _) => format!("was cancelled{by}"),
             (EndCause::TimeLimit, _) => "reached its time limit".to_owned(),
             (EndCause::NodeFailure, _) => format!("was lost with node {}", ending.node),
-            (EndCause::Preempted, _) => format!("was preempted by job {}", ending.by_job),
+            (EndCause::Preempted, _) => format!("was preempted by {}", self.other(ending.by_job)),
             (EndCause::Requeued, _) => format!("was stopped{by} for a requeue"),
             (EndCause::LaunchFailed, _) => "could not be launched".to_owned(),
             (EndCause::NodeCannotLaunch, _) => format!("could not be launched through a fault of node {}", ending.node),

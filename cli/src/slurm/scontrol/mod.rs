@@ -94,7 +94,9 @@ fn reconfigure(client: &Client, force: bool, quiet: bool) -> Result<(), Error> {
 fn conclude(call: &str, result: Result<pb::Outcome, impl Display>, quiet: bool) -> Result<(), Error> {
     let failed = |text: String| Error::Plain(format!("{call} error: {text}"));
     let outcome = result.map_err(|error| failed(error.to_string()))?;
-    print_notes(&outcome, quiet);
+    for line in outcome.notes.iter().flat_map(|note| note.lines()).filter(|_| !quiet) {
+        eprintln!("scontrol: warning: {line}");
+    }
     let Some(mut refusal) = outcome.refusal else {
         return Ok(());
     };

@@ -16,6 +16,12 @@ fn check_sorts_the_keys_and_names_a_mistake() {
     );
     shell.write("bad.conf", &format!("KillWait=soon\n{SITE}"));
     shell.fails("muster check bad.conf", "bad.conf:1: ");
+
+    shell.write("lua.conf", &format!("{SITE}JobSubmitPlugins=lua\n"));
+    shell.write("job_submit.lua", "#!/usr/bin/lua\r\nos.exit(1)\r\nfunction slurm_job_submit() end\r\n");
+    shell.ok("muster check lua.conf");
+    shell.write("job_submit.lua", "x = 1\nif then\n");
+    shell.fails("muster check lua.conf", "job_submit.lua:2: unexpected symbol near 'then'");
 }
 
 #[test]
@@ -29,6 +35,8 @@ fn versions(cluster: &Cluster) {
     cluster.ok("grep -v short $SLURM_CONF >new.conf; (cat new.conf; echo Bogus=1) >bad.conf");
     cluster.fails("muster config apply bad.conf", "Bogus");
     cluster.fails("muster config apply new.conf", "--force");
+    cluster.ok("(cat new.conf; echo Prolog=/x) >warned.conf");
+    cluster.ok("! SLURM_CONF=warned.conf scontrol reconfigure 2>told && grep '^scontrol: warning: .*Prolog' told");
     let trial = cluster.ok("muster config apply --dry-run new.conf");
     assert!(trial.contains("\n-PartitionName=short") && trial.contains(&format!("(needs --force): {job}")), "{trial}");
     assert_eq!(partitions(), "main\nshort");

@@ -15,6 +15,8 @@ fn holds(cluster: &Cluster) {
     let shown = || cluster.ok("squeue -h -o '%j %l %r'");
     cluster.ok(&format!("scontrol hold {job}"));
     assert_eq!(shown(), "wrap 1:00:00 JobHeldAdmin");
+    cluster.ok(&format!("scontrol update JobId={job} Deadline=now+1week && scontrol update JobId={job} Deadline="));
+    assert!(cluster.ok(&format!("scontrol show job {job}")).contains(" Deadline=N/A"));
     cluster.ok(&format!("scontrol uhold {job} && scontrol update JobId={job} JobName=new TimeLimit=20 StartTime=now"));
     cluster.fails(&format!("scontrol update JobId={job} Name=x Partition=nosuch"), "Invalid partition name");
     assert_eq!(shown(), "new 20:00 JobHeldUser");
@@ -40,7 +42,7 @@ fn drains(cluster: &Cluster) {
     assert_eq!(cluster.ok("sinfo -hR -o '%E %T %N'"), "bad disk drained n2");
     let job = cluster.submit("-w n2 --wrap true");
     cluster.wait_for_output("squeue -h -o %r", "ReqNodeNotAvail, UnavailableNodes:n2");
-    cluster.ok("scontrol update NodeName=n2 State=RESUME");
+    cluster.ok("scontrol update NodeName=all State=RESUME");
     cluster.wait_for_state(job, "COMPLETED");
 }
 

@@ -7,7 +7,7 @@ use super::{occupy, read_through};
 
 #[test]
 fn the_cluster_is_shown_and_explained() {
-    read_through(&[queue, sharing, nodes, records, explanations, closed_pipe]);
+    read_through(&[queue, sharing, nodes, records, explanations, shortages, closed_pipe]);
 }
 
 fn queue(cluster: &Cluster) {
@@ -76,6 +76,19 @@ fn explanations(cluster: &Cluster) {
     assert_eq!(why[0]["holders"][0]["id"], holder);
     assert_eq!(cluster.ok("sprio -h -o '%i %P %k %d'"), format!("{job} 1000 2 0.500"));
     cluster.fails("muster why 9999", "there is no job 9999");
+}
+
+fn shortages(cluster: &Cluster) {
+    let array = cluster.submit("-a 1-2 -N2 -n8 --wrap 'sleep 600'");
+    let job = cluster.submit("-c3 --wrap true");
+    let why = |id: String| format!("muster why {id} | sed 's/ of [a-z_][^ ]* in / in /'");
+    cluster.wait_for_output(
+        &format!("{} | head -2 | sed 's/ until .*//'", why(format!("{array}_2"))),
+        &format!("job {array}_2 needs 8 CPUs; 0 of 8 are free\n  job {array}_1 in main holds 8 CPUs"),
+    );
+    let told = cluster.ok(&why(job.to_string()));
+    let ahead = format!("job {array}_2 in main is ahead of it");
+    assert!(told.contains("it needs 3 CPUs; 0 of 8 are free") && told.contains(&ahead), "{told}");
 }
 
 fn closed_pipe(cluster: &Cluster) {
