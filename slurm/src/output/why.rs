@@ -7,7 +7,7 @@ use muster_proto::pb::{self, DependencyKind, EndCause, Hold, JobState, Reason};
 use muster_proto::{Seconds, Timestamp};
 
 use super::job::Job;
-use super::text::{Style, clean, elapsed, memory, short_duration};
+use super::text::{Style, clean, count, elapsed, memory, short_duration};
 use crate::hostlist;
 
 /// What `squeue` calls parts of arrays, by their own ids.
