@@ -42,13 +42,15 @@ impl Commands {
         }
         let (gate, user) = (self.listings.clone(), uid(&caller));
         let turn = gate.enter(user, 0).await?;
-        let pieces = query::answer(self.context.clone(), caller, stale, query).await?;
+        let mut pieces = query::answer(self.context.clone(), caller, stale, query).await?;
+        // In the same turn, or a crowd would get in on the cheap beginning and then outwait its callers.
+        let Some(first) = pieces.next().await else { return Ok(stream::empty().boxed()) };
         drop(turn);
         let in_turns = stream::unfold((gate, pieces), move |(gate, mut pieces)| async move {
             let _turn = gate.resume(user).await;
             Some((pieces.next().await?, (gate, pieces)))
         });
-        Ok(in_turns.boxed())
+        Ok(stream::iter([first]).chain(in_turns).boxed())
     }
 
     async fn answer(&self, mut request: Request<pb::QueryRequest>) -> tonic::Result<Pieces> {

@@ -16,7 +16,7 @@ fn up_returns_with_the_default_nodes_idle() {
     assert_eq!(cluster.read("out"), "RUNNING\n");
     cluster.fails("muster dev up c", "not an empty directory");
     cluster.fails("muster dev start c controller-1", "already running");
-    cluster.fails("muster dev start c controller-4", "no daemon \"controller-4\"");
+    cluster.fails("muster dev start c controller-5", "no daemon \"controller-5\"");
 }
 
 #[test]
