@@ -119,11 +119,10 @@ fn roots_cluster_serves_everyone_and_a_users_only_that_user() {
 
     let built = binaries().display().to_string();
     cluster.ok(&format!("mkdir bin && install '{built}'/muster{{,-agent,-controller}} bin/"));
-    let up = cluster.run_as("daemon", "bin/muster dev up own --replicas 1 --nodes 1");
-    if up.stderr.contains("librocksdb") {
-        println!("skipped: a development cluster of a user other than root (who cannot read root's RocksDB)");
-        return;
-    }
+    // RocksDB is in root's cache, where nobody else can read it.
+    cluster
+        .ok(r"mkdir lib && ldd bin/muster-controller | sed -n 's/.* => \(.*\) (.*/\1/p' | xargs -d'\n' install -t lib");
+    let up = cluster.run_as("daemon", "LD_LIBRARY_PATH=$PWD/lib bin/muster dev up own --replicas 1 --nodes 1");
     let own = "export MUSTER_SOCKET=$PWD/own/run/login.sock;";
     let owner = cluster.run_as("daemon", &format!("{own} sbatch --wait -o own.out --wrap 'id -un'"));
     let other = cluster.run_as("nobody", &format!("{own} squeue"));
