@@ -1,6 +1,6 @@
 //! Warnings about settings that are valid, but unlikely together to do what their author meant.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use muster_proto::pb;
 
@@ -65,7 +65,7 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         "no job is preempted without PreemptType=preempt/partition_prio",
     );
 
-    let gres: HashSet<_> = site.nodes.iter().flat_map(|node| &node.gres).map(|g| (&*g.name, &*g.model)).collect();
+    let gres: BTreeSet<_> = site.nodes.iter().flat_map(|node| &node.gres).map(|g| (&*g.name, &*g.model)).collect();
     for pb::TresWeight { tres, .. } in site.priority.iter().flat_map(|priority| &priority.tres_weights) {
         let declared = match tres.split_once('/') {
             Some(("license", name)) => site.licenses.iter().any(|license| license.name == name),

@@ -161,7 +161,8 @@ impl Cluster {
         // Each prefers some replica, so a read often goes to another than the write before it.
         let agents: Arc<[_]> =
             process.runtime.block_on(async { (0..2).map(|_| agent(self.random.random())).collect() });
-        for agent in agents.iter().cloned() {
+        for agent in agents.iter() {
+            let agent = agent.clone();
             process.runtime.spawn(async move { agent.run_login().await });
         }
         if self.guest.is_none() {
