@@ -151,6 +151,7 @@ impl Context {
             let muster_raft::Status { term, leader, .. } = led.map_err(|_| no_leader())?;
             let name = leader.as_deref().unwrap_or_default();
             let attempt = async { call(self.way_to(name).await?).await };
+            let replaced = || self.until(|now| now.term != term || now.leader != leader);
             let failure = tokio::select! {
                 biased;
                 answer = timeout(ANSWER_PATIENCE, attempt) => match answer {
@@ -158,14 +159,14 @@ impl Context {
                     Ok(answer) => return answer,
                     Err(_) => Some("no answer".into()),
                 },
-                _ = self.until(|now| now.term != term || now.leader != leader) => None,
+                _ = replaced() => None,
             };
             if Instant::now() >= deadline {
                 let failed = |cause| Status::unavailable(format!("leader {name}: {cause}"));
                 return Err(failure.map_or_else(no_leader, failed));
             }
             if failure.is_some() {
-                sleep(RETRY_PAUSE).await;
+                timeout(RETRY_PAUSE, replaced()).await.ok();
             }
         }
     }
