@@ -7,12 +7,14 @@
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use openraft::raft::TransferLeaderRequest;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::{ChangeError, Roster, Steward, matched};
 use crate::proposer::ENTRIES_IN_FLIGHT;
 use crate::status::Role;
 use crate::types::MemberId;
+use crate::wire::Seat;
 
 impl Steward {
     /// Returns the name of the replica that then leads.
@@ -26,19 +28,27 @@ impl Steward {
             return Err(to.map_or(ChangeError::NoSuccessor, |name| ChangeError::UnfitSuccessor(name.to_owned())));
         };
 
-        let relay = async {
-            let _held_back = self.entry_slots.acquire_many(ENTRIES_IN_FLIGHT).await;
-            let request = self.until(|now| {
-                let last = matched(now, successor).filter(|last| Some(last.index) == now.last_log_index)?;
-                Some(TransferLeaderRequest::new(now.vote, successor, Some(last)))
-            });
-            // Someone may have been elected meanwhile, which is as good.
-            if let Some(request) = self.while_leading(request).await {
-                self.greeter.peers.peer(successor, &roster.seats[&successor]).stand(request).await.ok()?;
-            }
-            self.context.until(|now| now.role != Role::Leader && now.leader.is_some()).await.leader
-        };
-        timeout(self.context.settings.contact_timeout, relay).await.ok().flatten().ok_or(ChangeError::NoSuccessor)
+        // A task, since the caller may go away, as a successor that forwarded the request does when it
+        // stands. An entry logged just then would cost it the election.
+        let (this, seat, (done, outcome)) = (self.clone(), roster.seats[&successor].clone(), oneshot::channel());
+        self.context.spawn(async move {
+            let leader = timeout(this.context.settings.contact_timeout, this.relay(successor, &seat)).await;
+            done.send(leader.ok().flatten()).ok();
+        });
+        outcome.await.ok().flatten().ok_or(ChangeError::NoSuccessor)
+    }
+
+    async fn relay(&self, successor: MemberId, seat: &Seat) -> Option<String> {
+        let _held_back = self.entry_slots.acquire_many(ENTRIES_IN_FLIGHT).await;
+        let request = self.until(|now| {
+            let last = matched(now, successor).filter(|last| Some(last.index) == now.last_log_index)?;
+            Some(TransferLeaderRequest::new(now.vote, successor, Some(last)))
+        });
+        // Someone may have been elected meanwhile, which is as good.
+        if let Some(request) = self.while_leading(request).await {
+            self.greeter.peers.peer(successor, seat).stand(request).await.ok()?;
+        }
+        self.context.until(|now| now.role != Role::Leader && now.leader.is_some()).await.leader
     }
 
     async fn first_live(&self, roster: &Roster, wanted: Option<MemberId>) -> Option<MemberId> {

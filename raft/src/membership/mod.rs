@@ -32,6 +32,7 @@ use crate::wire::Seat;
 
 type Written = Result<ClientWriteResponse<Types>, RaftError<Types, ClientWriteError<Types>>>;
 
+#[derive(Clone)]
 pub(crate) struct Steward {
     pub greeter: Arc<Greeter>,
     pub context: Arc<Context>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::harness::Cluster;
 use super::ledger::set;
@@ -71,4 +71,24 @@ async fn a_leader_whose_successor_fails_goes_on_leading() {
     assert_eq!(leader.hand_over(Some(&name)).await, Err(ChangeError::UnfitSuccessor(name)));
     assert_eq!(leader.hand_over(Some("9")).await, Err(ChangeError::NoSuchMember("9".into())));
     assert_eq!(leader.status().term, term);
+}
+
+/// A successor that forwarded the request drops it just as it stands.
+#[tokio::test(start_paused = true)]
+async fn a_handover_that_its_caller_abandons_costs_no_election() {
+    let mut handed_over = 0;
+    for patience in (0..20).map(Duration::from_millis) {
+        let cluster = Cluster::running(3, Settings::default()).await;
+        let old = cluster.leader().await;
+        let (replica, term) = (cluster.replica(old), cluster.replica(old).status().term);
+        let writer = async { while replica.propose(set("a", "1")).await.is_ok() {} };
+        let watched = cluster.settings.election_timeout_min / 2;
+        let _ = tokio::join!(timeout(patience, replica.hand_over(None)), timeout(watched, writer));
+        sleep(cluster.settings.heartbeat_interval).await;
+
+        let status = replica.status();
+        assert!(status.leader.is_some() && status.term <= term + 1, "after {patience:?}: {status:?}");
+        handed_over += status.term - term;
+    }
+    assert!(handed_over > 0);
 }
