@@ -18,6 +18,8 @@ use crate::link::{Link, LinkEvent, Outbox, heartbeat_interval};
 use crate::reconcile::{Action, Reconciler};
 
 const RESEND_INTERVAL: Duration = Duration::from_secs(3);
+/// An agent wakes for each heartbeat, and its node may be declared down once it has missed three.
+const STALLED_HEARTBEATS: u32 = 2;
 /// Between a login agent's looks at the list of replicas, and after one that failed.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 const REFRESH_RETRY: Duration = Duration::from_secs(1);
@@ -121,6 +123,8 @@ struct Node<H> {
     device_files: Vec<String>,
     heartbeat: Duration,
     last_heartbeat: Instant,
+    /// By the host's clock, which also counts the time that the host is suspended.
+    last_awake: u64,
 }
 
 impl<H: Host> Node<H> {
@@ -128,6 +132,7 @@ impl<H: Host> Node<H> {
         let report = host.report(&[]);
         Self {
             reconciler: Reconciler::new(report.incarnation.clone(), host.adopt()),
+            last_awake: host.clock(),
             host,
             outbox: None,
             report,
@@ -143,16 +148,33 @@ impl<H: Host> Node<H> {
         resend.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let actions = tokio::select! {
-                Some(event) = inbox.recv() => self.hear(event),
-                event = self.host.next_event() => self.observe(event),
-                _ = resend.tick() => self.reconciler().resend(),
+                Some(event) = inbox.recv() => self.wake().hear(event),
+                event = self.host.next_event() => self.wake().observe(event),
+                _ = resend.tick() => self.wake().reconciler().resend(),
                 () = sleep_until(self.last_heartbeat + self.heartbeat) => {
-                    self.beat();
+                    self.wake().beat();
                     continue;
                 }
             };
             actions.into_iter().for_each(|action| self.perform(action));
         }
+    }
+
+    /// After a stall, the orders in hand and those unread on the stream may be for runs that have been given up.
+    fn wake(&mut self) -> &mut Self {
+        let now = self.host.clock();
+        let slept = Duration::from_millis(now.saturating_sub(std::mem::replace(&mut self.last_awake, now)));
+        if slept > STALLED_HEARTBEATS * self.heartbeat {
+            tracing::warn!(?slept, "the agent has stalled, and starts no run until it has attached again");
+            self.leave_stream();
+        }
+        self
+    }
+
+    /// Dropping the outbox ends the stream, and the link then opens another.
+    fn leave_stream(&mut self) {
+        self.outbox = None;
+        self.reconciler.lost_touch();
     }
 
     fn reconciler(&mut self) -> &mut Reconciler {
@@ -172,7 +194,12 @@ impl<H: Host> Node<H> {
                 self.register();
                 self.reconciler().resend()
             }
+            LinkEvent::Closed => {
+                self.leave_stream();
+                Vec::new()
+            }
             LinkEvent::Removed => self.reconciler().removed(),
+            LinkEvent::Assigned(_) if self.outbox.is_none() => Vec::new(),
             LinkEvent::Assigned(assignment) => {
                 if let Some(settings) = &assignment.settings {
                     self.configure(settings);

@@ -60,6 +60,8 @@ pub enum LinkEvent {
     /// A new stream, which waits for the node's report.
     Opened(Outbox),
     Assigned(Box<Assignment>),
+    /// There is no stream now.
+    Closed,
     /// The configuration has no node of this name.
     Removed,
 }
@@ -110,12 +112,14 @@ impl Link {
             let mut replicas: Vec<_> = self.replicas.channels().into_iter().map(|(replica, _)| replica).collect();
             replicas.sort();
             turn += 1;
-            if let Some(replica) = replicas.get(turn % replicas.len().max(1))
-                && let Err(error) = self.attach(replica, &events).await
-            {
-                self.complain(replica, &error);
-                if error.downcast_ref::<Failed>().is_some_and(|failed| failed.0.code() == Code::NotFound) {
-                    events.send(LinkEvent::Removed).await.ok();
+            if let Some(replica) = replicas.get(turn % replicas.len().max(1)) {
+                let ended = self.attach(replica, &events).await;
+                events.send(LinkEvent::Closed).await.ok();
+                if let Err(error) = ended {
+                    self.complain(replica, &error);
+                    if error.downcast_ref::<Failed>().is_some_and(|failed| failed.0.code() == Code::NotFound) {
+                        events.send(LinkEvent::Removed).await.ok();
+                    }
                 }
             }
             sleep(self.backoff()).await;

@@ -52,7 +52,7 @@ pub struct Reconciler {
     confirmed: u64,
     now: u64,
     settings: NodeSettings,
-    /// None until the first set, before which adopted runs are left alone.
+    /// None while no set is known to be current. Runs are then left alone.
     orders: Option<BTreeMap<RunId, RunOrder>>,
     /// Of runs that are not yet recorded.
     launches: BTreeMap<RunId, Launch>,
@@ -116,6 +116,11 @@ impl Reconciler {
         self.confirmed = self.confirmed.max(assignment.confirmed_ms);
         self.orders = Some(orders);
         self.reconcile()
+    }
+
+    /// The cluster may give up any run here without the agent's hearing of it, so none starts until the next set.
+    pub fn lost_touch(&mut self) {
+        self.orders = None;
     }
 
     /// The configuration has no such node, so the cluster has given up every run here.

@@ -56,6 +56,16 @@ fn expect(actions: Vec<Action>, expected: &str) {
 }
 
 #[test]
+fn a_recorded_run_waits_for_a_current_set_after_a_loss_of_touch() {
+    let mut agent = agent(&[]);
+    expect(agent.assigned(set(1, [new(7), new(8)])), "record 7, record 8");
+    agent.lost_touch();
+    expect(agent.observed(HostEvent::Recorded(id(7))), "");
+    expect(agent.observed(HostEvent::Recorded(id(8))), "");
+    expect(agent.assigned(set(2, [new(8)])), "forget 7, spawn 8, control 8");
+}
+
+#[test]
 fn a_run_is_recorded_then_spawned_and_remembered_until_omitted() {
     let mut agent = agent(&[]);
     expect(agent.assigned(set(1, [new(7)])), "record 7");
