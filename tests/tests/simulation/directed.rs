@@ -64,6 +64,11 @@ fn a_fenced_job_never_has_two_runs_alive() {
 }
 
 #[test]
+fn an_agent_that_was_frozen_starts_no_run_that_has_been_given_up() {
+    play(Scenario::StaleOrder);
+}
+
+#[test]
 fn a_mass_failure_requeues_nothing() {
     play(Scenario::MassFailure);
 }

@@ -24,9 +24,10 @@ impl Ledger {
             EndCause::Requeued => job.requeues_sent > 0,
             EndCause::Dependency => job.wish.after.as_ref().is_some_and(|first| !self.is_owed(first)),
             EndCause::Preempted => matches!(job.wish.partition, Partition::Requeued | Partition::Cancelled),
-            EndCause::NodeFailure => {
-                id.is_some_and(|id| self.runs.lost.contains(&id) || self.is_given_up(id, &ending.node))
-            }
+            EndCause::NodeFailure => match id {
+                Some(id) => self.runs.lost.contains(&id) || self.is_given_up(id, &ending.node),
+                None => self.replicas.fleeting.contains(&ending.node),
+            },
             EndCause::NodeCannotLaunch => run.is_none(),
             EndCause::LaunchFailed | EndCause::Deadline | EndCause::PartitionRemoved => false,
         }

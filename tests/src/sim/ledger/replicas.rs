@@ -32,12 +32,22 @@ pub struct Replicas {
     /// How far each has purged its log.
     purges: BTreeMap<String, u64>,
     digests: BTreeMap<u64, Digest>,
-    /// Every entry that any replica has logged, by term and index, with the nodes that it may give up.
-    entries: BTreeMap<(u64, u64), Vec<String>>,
+    /// Every entry that any replica has logged, by term and index.
+    entries: BTreeMap<(u64, u64), Entry>,
     /// The jobs whose starts were logged in this tick, and so are not yet committed.
     pub fresh_starts: Vec<(u64, pb::Placement)>,
-    /// When such an entry was last committed for each node.
+    /// When an entry that may give it up was last committed, for each node.
     pub(super) verdicts: BTreeMap<String, Duration>,
+    /// Nodes where one entry may have both placed a run and lost it, so that no store ever showed the run.
+    pub(super) fleeting: BTreeSet<String>,
+}
+
+/// The nodes that an entry names.
+#[derive(Default)]
+struct Entry {
+    given_up: Vec<String>,
+    registered: Vec<String>,
+    started_on: Vec<String>,
 }
 
 impl Ledger {
@@ -135,7 +145,7 @@ impl Ledger {
         if self.replicas.entries.contains_key(&(term, index)) {
             return;
         }
-        let mut given_up = Vec::new();
+        let mut entry = Entry::default();
         self.count("log entries");
         for command in commands {
             self.check_time(command.time);
@@ -147,14 +157,14 @@ impl Ledger {
                         self.cue(Cue::Verdict, "");
                         self.note_count("leases waited out", run);
                     }
-                    given_up.extend(verdict.down);
+                    entry.given_up.extend(verdict.down);
                 }
                 Some(Kind::User(pb::UserCommand { kind: Some(kind), .. })) => match kind {
                     user_command::Kind::Nodes(change) if change.action() == pb::NodeAction::Down => {
-                        given_up.extend(change.nodes);
+                        entry.given_up.extend(change.nodes);
                     }
                     user_command::Kind::Configure(pb::Configure { site: Some(site), .. }) => {
-                        given_up.extend_from_slice(&self.site.nodes[site.nodes.len()..]);
+                        entry.given_up.extend_from_slice(&self.site.nodes[site.nodes.len()..]);
                     }
                     _ => {}
                 },
@@ -162,22 +172,26 @@ impl Ledger {
                     for decision in plan.decisions {
                         if let Some(decision::Kind::Start(placement)) = decision.kind {
                             self.cue(Cue::Start, "");
+                            entry.started_on.extend(placement.shares.iter().map(|share| share.node.clone()));
                             self.replicas.fresh_starts.push((decision.job, placement));
                         }
                     }
                 }
                 Some(Kind::News(news)) => {
-                    news.runs.iter().filter_map(|report| report.run).for_each(|run| self.reported(run))
+                    news.runs.iter().filter_map(|report| report.run).for_each(|run| self.reported(run));
+                    entry.registered.extend(news.report.map(|_| news.node));
                 }
                 _ => {}
             }
         }
-        self.replicas.entries.insert((term, index), given_up);
+        self.replicas.entries.insert((term, index), entry);
     }
 
     pub(super) fn committed(&mut self, term: u64, index: u64) {
-        let Replicas { entries, verdicts, .. } = &mut self.replicas;
-        verdicts.extend(entries.get(&(term, index)).into_iter().flatten().map(|node| (node.clone(), now())));
+        let Replicas { entries, verdicts, fleeting, .. } = &mut self.replicas;
+        let Some(Entry { given_up, registered, started_on }) = entries.get(&(term, index)) else { return };
+        verdicts.extend(given_up.iter().map(|node| (node.clone(), now())));
+        fleeting.extend(given_up.iter().chain(registered).filter(|node| started_on.contains(node)).cloned());
     }
 
     fn declared_down(&mut self, node: &str, term: u64) {

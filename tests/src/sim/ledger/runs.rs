@@ -99,11 +99,14 @@ impl Ledger {
         let is_twin =
             |&(other, run): &(&RunId, &Run)| other.job == id.job && *other != id && self.is_booked(*other, run);
         let twin = self.runs.live().find(is_twin).map(|(other, _)| *other);
-        if let Some(other) = twin {
+        let license = self.granted(&job, &placement);
+        let run = Run { job, task, shares: placement.shares, license, placed, ..Run::default() };
+        // Without fencing, a node may be given up while an order is on its way. It must not act on an old one.
+        let has_crossed = !self.is_booked(id, &run) && now() - placed < 2 * self.site.slurmd_timeout;
+        if let Some(other) = twin.filter(|_| !has_crossed) {
             self.fail(Check::Overlap, format!("run {id} starts while run {other} is alive"));
         }
-        let license = self.granted(&job, &placement);
-        self.start(id, Run { job, task, shares: placement.shares, license, placed, ..Run::default() });
+        self.start(id, run);
     }
 
     /// The license that a job will use: of alternatives, the one that it is told.

@@ -44,6 +44,8 @@ pub enum Scenario {
     CompletingHolder,
     /// Under fencing, a license holder's agent is frozen, and then its next node is cut off
     FencedNode,
+    /// An agent is frozen as it is about to start a run, and wakes when the job has run elsewhere
+    StaleOrder,
     /// Most nodes are cut off for longer than SlurmdTimeout
     MassFailure,
     /// Every store is lost, and an older backup is restored
@@ -56,6 +58,7 @@ impl Scenario {
     pub(super) fn site(self, mut site: Site) -> Site {
         match self {
             Self::FencedNode => (site.node_loss, site.slurmd_timeout) = (NodeLoss::Fence, 4 * SECOND),
+            Self::StaleOrder => (site.node_loss, site.slurmd_timeout) = (NodeLoss::Requeue, 4 * SECOND),
             Self::MassFailure => (site.has_brake, site.slurmd_timeout) = (true, 4 * SECOND),
             _ => {}
         }
@@ -75,6 +78,7 @@ impl Scenario {
             Self::PurgedJob => world.purged_job(),
             Self::CompletingHolder => world.completing_holder(),
             Self::FencedNode => world.fenced_node(),
+            Self::StaleOrder => world.stale_order(),
             Self::MassFailure => world.mass_failure(),
             Self::Restore => world.restore(),
             Self::Recover => world.recover(),
@@ -257,6 +261,20 @@ impl World {
         }
         self.expect_runs("job", &[Some(false), Some(false), None])?;
         self.act("job", Action::Cancel(pb::Empty {})).map(drop)
+    }
+
+    fn stale_order(&mut self) -> Going {
+        let id = self.submit("job", Wish { held: true, ..Wish::default() })?;
+        self.spawn(0, |mut root| async move { root.act("job", id, Action::Release(pb::Empty {})).await });
+        self.until("a start to be logged", |ledger| ledger.cued(Cue::Start).is_some())?;
+        let node = self.ledger.lock().replicas.fresh_starts.last().map(|(_, it)| it.shares[0].node.clone());
+        let frozen = [Harm::Freeze(node.ok_or(Halt)?)];
+        self.until("the agent to take the order", |ledger| ledger.counted("records begun") > 0)?;
+        self.cluster.inflict(&frozen);
+        self.finish("job")?;
+        self.cluster.repair(&frozen);
+        self.pass(2 * SECOND)?;
+        self.expect_runs("job", &[Some(true)])
     }
 
     fn mass_failure(&mut self) -> Going {

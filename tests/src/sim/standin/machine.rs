@@ -246,6 +246,7 @@ impl Host for MachineHost {
         let mut machine = self.0.lock();
         let slowest = if machine.random.random_bool(0.1) { 1000 } else { 50 };
         let left = Duration::from_millis(machine.random.random_range(0..slowest));
+        machine.ledger.lock().count("records begun");
         machine.runs.insert(spec.id, Run::Recording(Box::new(spec), left));
     }
 

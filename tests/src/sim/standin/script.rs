@@ -117,14 +117,16 @@ impl Script {
         }
         if self.death.is_none() {
             self.suspend(order.suspension, ledger);
-        } else if order.suspension != 0 && !self.is_killed() {
-            // Its CPUs may be another's, so it gets no time to clean up.
+        } else if order.suspension != 0 {
             if self.suspension.is_none() {
                 ledger.is_now(self.id, Activity::Stopping);
             }
-            ledger.note_count("suspended runs killed", self.id);
-            self.kill();
-        } else if order.suspension == 0 && !self.is_killed() && self.suspension.take().is_some() {
+            // Its CPUs may be another's, so it gets no time to clean up.
+            if !self.is_killed() {
+                ledger.note_count("suspended runs killed", self.id);
+                self.kill();
+            }
+        } else if !self.is_killed() && self.suspension.take().is_some() {
             ledger.is_now(self.id, Activity::Running);
         }
         self.death.is_some() && !was_dying
