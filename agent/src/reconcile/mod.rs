@@ -52,7 +52,9 @@ pub struct Reconciler {
     confirmed: u64,
     now: u64,
     settings: NodeSettings,
-    /// None while no set is known to be current. Runs are then left alone.
+    /// Whether runs may have been given up since the latest set.
+    is_out_of_touch: bool,
+    /// None until the first set, before which adopted runs are left alone.
     orders: Option<BTreeMap<RunId, RunOrder>>,
     /// Of runs that are not yet recorded.
     launches: BTreeMap<RunId, Launch>,
@@ -72,6 +74,7 @@ impl Reconciler {
             confirmed: 0,
             now: 0,
             settings: NodeSettings::default(),
+            is_out_of_touch: false,
             orders: None,
             launches: BTreeMap::new(),
             runs,
@@ -114,13 +117,13 @@ impl Reconciler {
             return if std::mem::replace(&mut self.has_claimed, true) { Vec::new() } else { self.resend() };
         }
         self.confirmed = self.confirmed.max(assignment.confirmed_ms);
-        self.orders = Some(orders);
+        (self.orders, self.is_out_of_touch) = (Some(orders), false);
         self.reconcile()
     }
 
     /// The cluster may give up any run here without the agent's hearing of it, so none starts until the next set.
     pub fn lost_touch(&mut self) {
-        self.orders = None;
+        self.is_out_of_touch = true;
     }
 
     /// The configuration has no such node, so the cluster has given up every run here.
@@ -194,7 +197,7 @@ impl Reconciler {
 
     fn advance(&mut self, id: RunId, order: &RunOrder, strays: bool, actions: &mut Vec<Action>) {
         // A stray may be using the cores and devices that this run was given.
-        let wanted = order.stop.is_none() && order.suspension == 0 && !strays;
+        let wanted = order.stop.is_none() && order.suspension == 0 && !strays && !self.is_out_of_touch;
         let lease = u64::from(order.lease) * 1000;
         let lease_ends = (lease > 0).then_some(if self.confirmed == 0 { 0 } else { self.confirmed + lease });
         // With less left, it would hardly last until a renewal.
