@@ -171,7 +171,6 @@ impl<H: Host> Node<H> {
         self
     }
 
-    /// Dropping the outbox ends the stream, and the link then opens another.
     fn leave_stream(&mut self) {
         self.outbox = None;
         self.reconciler.lost_touch();

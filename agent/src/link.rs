@@ -15,7 +15,7 @@ use muster_proto::pb::query_request::Query;
 use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeSettings, NodeView};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
@@ -66,12 +66,17 @@ pub enum LinkEvent {
     Removed,
 }
 
-pub struct Outbox(mpsc::UnboundedSender<AgentMessage>);
+/// Dropping it makes the link leave its stream.
+pub struct Outbox {
+    messages: mpsc::UnboundedSender<AgentMessage>,
+    /// The end of the messages is not enough: a dead connection would then go unnoticed.
+    _held: oneshot::Sender<Infallible>,
+}
 
 impl Outbox {
     /// What a broken stream loses is sent again on the next.
     pub fn send(&self, kind: Kind) {
-        let _ = self.0.send(AgentMessage { kind: Some(kind) });
+        let _ = self.messages.send(AgentMessage { kind: Some(kind) });
     }
 }
 
@@ -139,10 +144,11 @@ impl Link {
         }
     }
 
-    /// Ends well only when the settings call for other pings, which take a new connection.
+    /// Ends well when the agent leaves, or when the settings call for other pings, which take a new connection.
     async fn attach(&mut self, replica: &ReplicaAddress, events: &mpsc::Sender<LinkEvent>) -> anyhow::Result<()> {
         let (silence, seen) = (self.silence, self.replicas.seen());
         let channel = timeout(CONNECT_TIMEOUT, self.dial(replica)).await.context("no answer")??;
+        let (_held, mut dropped) = oneshot::channel();
         let first = timeout(self.patience, async {
             // A report made without the list of device files would miss none, and so put the node in service.
             if !self.has_settings
@@ -151,7 +157,7 @@ impl Link {
                 events.send(LinkEvent::Described(Box::new(node))).await?;
             }
             let (messages, outgoing) = mpsc::unbounded_channel();
-            events.send(LinkEvent::Opened(Outbox(messages))).await?;
+            events.send(LinkEvent::Opened(Outbox { messages, _held })).await?;
             let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
             let reply = client.attach(seen.stamp(Request::new(UnboundedReceiverStream::new(outgoing)))).await;
             let mut stream = reply.map_err(Failed)?.into_inner();
@@ -176,7 +182,10 @@ impl Link {
                 self.last_heard = Instant::now();
                 return Ok(());
             }
-            let received = next(&mut stream).await;
+            let received = tokio::select! {
+                received = next(&mut stream) => received,
+                _ = &mut dropped => return Ok(()),
+            };
             self.last_heard = Instant::now();
             assignment = received?;
         }
