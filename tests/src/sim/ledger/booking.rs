@@ -68,6 +68,8 @@ impl Ledger {
             let wish = self.wish(run);
             let may_be_suspended = wish.partition == Partition::Suspended || self.jobs.by_name[&run.job].suspend_sent;
             let (shares, has_cpus) = match counting {
+                // SIGKILL stops it as well as a suspension would, so its node sends no other signal.
+                Counting::Scripts if run.is_killed && may_be_suspended => (1, false),
                 Counting::Scripts => (1, run.activity == Activity::Running),
                 Counting::Shares if self.may_be_ending(id, run) => (1, !may_be_suspended),
                 Counting::Shares => (run.shares.len(), true),

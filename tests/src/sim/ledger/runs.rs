@@ -31,6 +31,8 @@ pub struct Run {
     pub(super) placed: Duration,
     pub(super) activity: Activity,
     pub(super) timed_out: bool,
+    /// It has had SIGKILL, which may be slow to take effect.
+    pub(super) is_killed: bool,
     /// Once it has ended, whether it did all its work.
     pub completed: Option<bool>,
     /// No agent has asked for it yet.
@@ -222,6 +224,10 @@ impl Ledger {
     pub fn timed_out(&mut self, id: RunId) {
         self.note_count("time limits reached", id);
         self.runs.all.entry(id).and_modify(|run| run.timed_out = true);
+    }
+
+    pub fn killed(&mut self, id: RunId) {
+        self.runs.all.entry(id).and_modify(|run| run.is_killed = true);
     }
 
     pub fn told_to_stop(&mut self, id: RunId, ending: &pb::Ending) {

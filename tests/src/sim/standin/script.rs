@@ -66,7 +66,8 @@ impl Script {
         self.death.as_ref().is_some_and(|death| death.signal == SIGKILL)
     }
 
-    fn kill(&mut self) {
+    fn kill(&mut self, ledger: &mut Ledger) {
+        ledger.killed(self.id);
         let death = self.death.get_or_insert(Death { left: Duration::MAX, cause: EndCause::NodeFailure, signal: 0 });
         (death.left, death.signal) = (death.left.min(self.sluggishness), SIGKILL);
     }
@@ -74,7 +75,7 @@ impl Script {
     pub fn tick(&mut self, clock: u64, ledger: &mut Ledger) -> Option<HostEvent> {
         if self.lease_ends.is_some_and(|end| clock >= end) && !self.is_killed() {
             ledger.lease_ran_out(self.id);
-            self.kill();
+            self.kill(ledger);
         }
         let end = match (&mut self.death, &mut self.suspension) {
             (Some(death), _) => elapse(&mut death.left).then(|| done(death.cause, death.signal)),
@@ -103,7 +104,7 @@ impl Script {
     pub fn obey(&mut self, control: &Control, ledger: &mut Ledger) -> bool {
         if control.kill {
             ledger.note_count("stale runs killed", self.id);
-            self.kill();
+            self.kill(ledger);
             return false;
         }
         let order = &control.order;
@@ -117,16 +118,14 @@ impl Script {
         }
         if self.death.is_none() {
             self.suspend(order.suspension, ledger);
-        } else if order.suspension != 0 {
+        } else if order.suspension != 0 && !self.is_killed() {
+            // Its CPUs may be another's, so it gets no time to clean up.
             if self.suspension.is_none() {
                 ledger.is_now(self.id, Activity::Stopping);
             }
-            // Its CPUs may be another's, so it gets no time to clean up.
-            if !self.is_killed() {
-                ledger.note_count("suspended runs killed", self.id);
-                self.kill();
-            }
-        } else if !self.is_killed() && self.suspension.take().is_some() {
+            ledger.note_count("suspended runs killed", self.id);
+            self.kill(ledger);
+        } else if order.suspension == 0 && !self.is_killed() && self.suspension.take().is_some() {
             ledger.is_now(self.id, Activity::Running);
         }
         self.death.is_some() && !was_dying
