@@ -194,7 +194,7 @@ impl Replicas {
                     }
                 },
                 () = sleep_until(started + patience.give_up_after) => {
-                    return Err(attempts.summary(Code::Unavailable));
+                    return Err(attempts.pushback().map_or_else(|| attempts.summary(Code::Unavailable), Status::from));
                 }
                 // A timer would round even the first attempt up to the next millisecond.
                 () = async { if next_attempt > started { sleep_until(next_attempt).await } } => {
@@ -258,6 +258,8 @@ struct Attempt {
     number: u64,
     in_flight: bool,
     failure: Option<String>,
+    /// If that was the failure.
+    pushback: Option<Pushback>,
 }
 
 impl Attempts {
@@ -281,6 +283,12 @@ impl Attempts {
         self.may_have_arrived |= CertificateProblem::find(status).is_none() && !is_turned_away(status);
         let attempt = self.by_replica.entry(replica).or_default();
         (attempt.in_flight, attempt.failure) = (false, Some(describe(status)));
+        attempt.pushback = Pushback::from_status(status);
+    }
+
+    /// A replica whose last word is that it is busy explains why another has not answered.
+    fn pushback(&self) -> Option<Pushback> {
+        self.by_replica.values().find_map(|last| last.pushback).map(|pushback| Pushback { in_doubt: true, ..pushback })
     }
 
     /// Whether every replica has been tried, and none can have taken the request.

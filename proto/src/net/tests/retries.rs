@@ -244,6 +244,13 @@ async fn a_pushback_is_not_taken_to_another_replica() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_runs_out_of_time_among_busy_replicas_is_pushed_back() {
+    let bench = Bench::new(&[Some(FREEZE), Some(Script::PushBack)]).await;
+    let pushback = Pushback::from_status(&bench.change().await.unwrap_err());
+    assert_eq!(pushback, Some(Pushback { pause: SECOND, in_doubt: true }));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_replica_that_keeps_answering_is_not_hedged() {
     let bench = Bench::new(&[Some(Script::AnswerAfter(3 * SECOND)), Some(FREEZE)]).await;
     let calls = (0..20).map(async |number| {
