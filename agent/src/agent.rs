@@ -108,10 +108,6 @@ impl Agent {
     }
 }
 
-fn device_files(node: &NodeConfig) -> Vec<String> {
-    node.gres.iter().flat_map(|gres| gres.device_files.clone()).collect()
-}
-
 struct Node<H> {
     host: H,
     reconciler: Reconciler,
@@ -120,7 +116,7 @@ struct Node<H> {
     report: NodeReport,
     /// The incarnation last seen on record in place of this one.
     replaces: String,
-    device_files: Vec<String>,
+    config: NodeConfig,
     heartbeat: Duration,
     last_heartbeat: Instant,
     /// By the host's clock, which also counts the time that the host is suspended.
@@ -129,7 +125,7 @@ struct Node<H> {
 
 impl<H: Host> Node<H> {
     fn new(mut host: H) -> Self {
-        let report = host.report(&[]);
+        let report = host.report(&NodeConfig::default());
         Self {
             reconciler: Reconciler::new(report.incarnation.clone(), host.adopt()),
             last_awake: host.clock(),
@@ -137,7 +133,7 @@ impl<H: Host> Node<H> {
             outbox: None,
             report,
             replaces: String::new(),
-            device_files: Vec::new(),
+            config: NodeConfig::default(),
             heartbeat: heartbeat_interval(&NodeSettings::default()),
             last_heartbeat: Instant::now(),
         }
@@ -183,9 +179,9 @@ impl<H: Host> Node<H> {
     fn hear(&mut self, event: LinkEvent) -> Vec<Action> {
         match event {
             LinkEvent::Described(node) => {
-                self.device_files = node.config.as_ref().map(device_files).unwrap_or_default();
+                self.config = node.config.unwrap_or_default();
                 self.replaces = node.record.and_then(|record| record.report).unwrap_or_default().incarnation;
-                self.report = self.host.report(&self.device_files);
+                self.report = self.host.report(&self.config);
                 Vec::new()
             }
             LinkEvent::Opened(outbox) => {
@@ -209,6 +205,9 @@ impl<H: Host> Node<H> {
     }
 
     fn observe(&mut self, event: HostEvent) -> Vec<Action> {
+        if event == HostEvent::ReportChanged {
+            self.beat();
+        }
         if let HostEvent::Done(run, done) = &event
             && !done.detail.is_empty()
         {
@@ -219,13 +218,14 @@ impl<H: Host> Node<H> {
 
     fn configure(&mut self, settings: &NodeSettings) {
         self.heartbeat = heartbeat_interval(settings);
-        self.device_files = settings.node.as_ref().map(device_files).unwrap_or_default();
+        self.config = settings.node.clone().unwrap_or_default();
+        self.host.configure(settings);
         self.beat();
     }
 
     fn beat(&mut self) {
         self.last_heartbeat = Instant::now();
-        let report = self.host.report(&self.device_files);
+        let report = self.host.report(&self.config);
         if report != self.report {
             self.report = report;
             self.register();

@@ -1,7 +1,7 @@
 //! The seam between an agent and its machine. `LocalHost` runs real processes, and a simulation
 //! supplies a stand-in.
 
-use muster_proto::pb::{NodeLoad, NodeReport, RunDone, RunId};
+use muster_proto::pb::{NodeConfig, NodeLoad, NodeReport, NodeSettings, RunDone, RunId};
 
 use crate::run::{Control, RunSpec};
 
@@ -9,6 +9,12 @@ use crate::run::{Control, RunSpec};
 pub enum HostEvent {
     /// The record will survive a crash.
     Recorded(RunId),
+    /// The node's prolog has passed. Repeated after an adoption.
+    Ready(RunId),
+    /// Some process will not die, so the node should be drained with this reason. Repeated after an adoption.
+    Stuck(RunId, String),
+    /// `report` would now say something else.
+    ReportChanged,
     /// Every process has stopped, for the suspension with this sequence number.
     Suspended(RunId, u32),
     /// Nothing of the run is left, or it could not be recorded or started.
@@ -17,8 +23,14 @@ pub enum HostEvent {
 
 /// No method waits: what takes time ends in an event.
 pub trait Host: Send + 'static {
-    /// Describes the machine, and says which of these device files it lacks.
-    fn report(&mut self, device_files: &[String]) -> NodeReport;
+    /// Describes the machine, and says which of this node's devices it lacks.
+    fn report(&mut self, node: &NodeConfig) -> NodeReport;
+
+    /// Called whenever the settings change, before any run is recorded under them.
+    fn configure(&mut self, settings: &NodeSettings);
+
+    /// Runs RebootProgram, unless it has in this boot for the request that was `issued` then.
+    fn reboot(&mut self, issued: i64);
 
     fn load(&mut self) -> NodeLoad;
 

@@ -49,5 +49,5 @@ impl Control {
 
 /// The end of a run that has no exit status.
 pub(crate) fn done(cause: EndCause, detail: impl Into<String>) -> pb::RunDone {
-    pb::RunDone { cause: cause.into(), exit: None, detail: detail.into() }
+    pb::RunDone { cause: cause.into(), exit: None, detail: detail.into(), ..Default::default() }
 }

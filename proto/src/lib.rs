@@ -5,6 +5,7 @@ pub mod limits;
 #[cfg(feature = "net")]
 pub mod net;
 mod refusal;
+pub mod step;
 mod tasks;
 mod whole;
 

@@ -13,7 +13,7 @@ use std::process::Stdio;
 
 use anyhow::Context;
 use futures_util::future::join_all;
-use muster_proto::pb::{EndCause, NodeLoad, NodeReport, RunId};
+use muster_proto::pb::{EndCause, NodeConfig, NodeLoad, NodeReport, NodeSettings, RunId};
 use nix::fcntl::Flock;
 use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
@@ -75,10 +75,14 @@ impl LocalHost {
 }
 
 impl Host for LocalHost {
-    fn report(&mut self, device_files: &[String]) -> NodeReport {
-        let missing = device_files.iter().filter(|file| !Path::new(file).exists());
+    fn report(&mut self, node: &NodeConfig) -> NodeReport {
+        let missing = node.gres.iter().flat_map(|gres| &gres.device_files).filter(|file| !Path::new(file).exists());
         NodeReport { missing_devices: missing.cloned().collect(), ..self.report.clone() }
     }
+
+    fn configure(&mut self, _: &NodeSettings) {}
+
+    fn reboot(&mut self, _: i64) {}
 
     fn load(&mut self) -> NodeLoad {
         hardware::load()

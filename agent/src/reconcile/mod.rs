@@ -134,7 +134,9 @@ impl Reconciler {
     }
 
     pub fn observed(&mut self, event: HostEvent) -> Vec<Action> {
-        let (HostEvent::Recorded(id) | HostEvent::Suspended(id, _) | HostEvent::Done(id, _)) = event;
+        let (HostEvent::Recorded(id) | HostEvent::Suspended(id, _) | HostEvent::Done(id, _)) = event else {
+            return Vec::new();
+        };
         if let Some(phase) = self.runs.get_mut(&id) {
             match (event, &mut *phase) {
                 (HostEvent::Recorded(_), Phase::Recording) => *phase = Phase::Recorded,

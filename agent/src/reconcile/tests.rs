@@ -36,6 +36,8 @@ fn ended(job: u64, cause: EndCause) -> HostEvent {
 fn expect(actions: Vec<Action>, expected: &str) {
     let show_report = |report: &RunReport| match report.kind.as_ref().unwrap() {
         Kind::Done(done) => format!("report {} {:?}", report.run.unwrap().job, done.cause()),
+        Kind::Ready(_) => format!("report {} ready", report.run.unwrap().job),
+        Kind::Stuck(_) => format!("report {} stuck", report.run.unwrap().job),
         Kind::Suspended(sequence) => {
             format!("report {} suspension {sequence}", report.run.unwrap().job)
         }

@@ -47,7 +47,15 @@ async fn greet(replica: &mut Replica, settings: NodeSettings, runs: Vec<RunOrder
     let mut stream = replica.accept().await;
     let report = stream.report().await;
     let incarnation = report.incarnation.clone();
-    let assignment = Assignment { epoch: 1, version: 1, incarnation, settings: Some(settings), runs, confirmed_ms: 0 };
+    let assignment = Assignment {
+        epoch: 1,
+        version: 1,
+        incarnation,
+        settings: Some(settings),
+        runs,
+        confirmed_ms: 0,
+        ..Default::default()
+    };
     stream.assignments.send(assignment).unwrap();
     (stream, report)
 }

@@ -30,11 +30,11 @@ fn copy_spool(from: &Path, to: &Path) {
 }
 
 fn unstarted() -> RunSpec {
-    let environment = Some(pb::Environment { variables: vec!["JOB=unstarted".into()] });
+    let environment = Some(pb::Environment { variables: vec!["JOB=unstarted".into()], ..Default::default() });
     let order = RunOrder { id: Some(UNSTARTED), batch: true, time_limit: 600, lease: 40, ..Default::default() };
     RunSpec {
         id: UNSTARTED,
-        launch: pb::Launch { job: None, script: "#!/bin/sh\n".into(), environment },
+        launch: pb::Launch { job: None, script: "#!/bin/sh\n".into(), environment, ..Default::default() },
         cluster: "test".into(),
         node: "n1".into(),
         control: Control { order, kill_wait: 30, kill: false, lease_ends: Some(99) },
@@ -52,7 +52,12 @@ async fn the_spools_of_earlier_builds_keep_their_incarnation_and_runs() {
         let site = Site::new();
         copy_spool(&spool, &site.spool());
         let mut node = site.host();
-        assert!(node.0.report(&[]).incarnation.ends_with(&fs::read_to_string(spool.join("runs/id")).unwrap()));
+        assert!(
+            node.0
+                .report(&pb::NodeConfig::default())
+                .incarnation
+                .ends_with(&fs::read_to_string(spool.join("runs/id")).unwrap())
+        );
         assert_eq!(node.0.adopt().len(), 2);
         let mut ends = BTreeMap::new();
         while ends.len() < 2 {

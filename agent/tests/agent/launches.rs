@@ -77,7 +77,7 @@ async fn an_unwritable_output_file_is_the_jobs_fault() {
 #[tokio::test]
 async fn an_agent_whose_records_are_gone_is_a_new_incarnation() {
     let site = Site::new();
-    let incarnation = || site.host().0.report(&[]).incarnation;
+    let incarnation = || site.host().0.report(&Default::default()).incarnation;
     let first = incarnation();
     assert_eq!(incarnation(), first);
     fs::remove_dir_all(site.spool().join("runs")).unwrap();

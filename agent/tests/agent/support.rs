@@ -100,7 +100,12 @@ impl Site {
             ..Default::default()
         };
         let shebang = if body.starts_with("#!") { "" } else { "#!/bin/bash\n" };
-        pb::Launch { job: Some(job), script: format!("{shebang}{body}\n").into(), environment: None }
+        pb::Launch {
+            job: Some(job),
+            script: format!("{shebang}{body}\n").into(),
+            environment: None,
+            ..Default::default()
+        }
     }
 
     pub fn host(&self) -> Node {

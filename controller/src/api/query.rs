@@ -90,6 +90,7 @@ async fn pieces(
     let listing = |asks_leader: bool| Listing::new(context.clone(), snapshot.clone(), asks_leader && !stale);
     let mut rest = None;
     match query {
+        Query::Allocation(_) | Query::Credential(_) | Query::Steps(_) => return Err(pb::Cause::NotSupported.into()),
         Query::Jobs(filter) => {
             let selection = state.select(&filter)?;
             first.unknown_jobs = selection.unknown;
@@ -178,6 +179,7 @@ fn outline(site: &pb::SiteConfig) -> pb::SiteConfig {
         slurm_user: site.slurm_user.clone(),
         controllers: site.controllers.clone(),
         licenses: site.licenses.clone(),
+        execution: site.execution.clone(),
         gres_types: site.gres_types.clone(),
         priority: site.priority.clone(),
         submit_policy: site.submit_policy.clone(),

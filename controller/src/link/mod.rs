@@ -127,7 +127,7 @@ async fn commit_news(context: &Context, mut queued: mpsc::Receiver<pb::NodeNews>
         }
         for mut news in merged {
             // An agent repeats a report until it sees that it is committed.
-            news.runs = news.runs.into_iter().unique().collect();
+            news.runs = news.runs.into_iter().unique_by(prost::Message::encode_to_vec).collect();
             while let Err(failure) = context.commit(pb::command::Kind::News(news.clone())).await {
                 if !is_transient(&failure) {
                     return Err(failure);

@@ -61,5 +61,6 @@ fn launch(context: &Context, state: &State, run: pb::RunId) -> Result<Option<pb:
         job: state.job_view(run.job_id()),
         script,
         environment: Some(environment),
+        ..Default::default()
     }))
 }

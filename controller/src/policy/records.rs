@@ -122,6 +122,7 @@ pub fn job(lua: &Lua, job: &pb::JobView) -> Result<Table> {
         JobState::NodeFail => 7,
         JobState::Preempted => 8,
         JobState::Deadline => 10,
+        JobState::OutOfMemory => 11,
         JobState::Completing => 0x8003,
     };
     table.set("job_state", state)?;

@@ -30,7 +30,7 @@ fn alice() -> pb::Caller {
 }
 
 fn submission(request: pb::JobRequest) -> pb::Submission {
-    let environment = pb::Environment { variables: vec!["B=1".into(), "A=x=y".into()] };
+    let environment = pb::Environment { variables: vec!["B=1".into(), "A=x=y".into()], ..Default::default() };
     pb::Submission { request: Some(request), script: "#!/bin/sh\n".into(), environment: Some(environment) }
 }
 

@@ -179,7 +179,7 @@ async fn the_backups_of_earlier_builds_restore_whole() {
 fn job(name: &str, edit: impl FnOnce(&mut pb::JobRequest)) -> pb::Submission {
     let mut job = submission(name);
     job.script = format!("#!/bin/sh\necho {name}\n").into();
-    job.environment = Some(pb::Environment { variables: vec![format!("JOB={name}").into()] });
+    job.environment = Some(pb::Environment { variables: vec![format!("JOB={name}").into()], ..Default::default() });
     edit(job.request.as_mut().unwrap());
     job
 }
@@ -234,9 +234,18 @@ async fn write_a_fixture() {
     copy_stores(dirs[0].path(), dirs[1].path(), &all);
     let cluster = start(open(dirs[1].path(), &all), clock).await;
     let host = cluster.login(0);
-    let drain =
-        pb::NodeChange { nodes: vec!["n2".into()], action: pb::NodeAction::Drain.into(), reason: "new fan".into() };
-    let down = pb::NodeChange { nodes: vec!["n3".into()], action: pb::NodeAction::Down.into(), reason: "lost".into() };
+    let drain = pb::NodeChange {
+        nodes: vec!["n2".into()],
+        action: pb::NodeAction::Drain.into(),
+        reason: "new fan".into(),
+        ..Default::default()
+    };
+    let down = pb::NodeChange {
+        nodes: vec!["n3".into()],
+        action: pb::NodeAction::Down.into(),
+        reason: "lost".into(),
+        ..Default::default()
+    };
     let revoke =
         pb::cluster_change::Action::Revoke(pb::Revocation { role: "node".into(), name: "n3".into(), issued_until: 0 });
     let changes = [

@@ -147,7 +147,8 @@ impl Machine {
 fn final_state(cause: EndCause, exit: Option<pb::Exit>) -> JobState {
     match cause {
         EndCause::Exited if exit == Some(pb::Exit::default()) => JobState::Completed,
-        EndCause::Exited | EndCause::LaunchFailed => JobState::Failed,
+        EndCause::Exited | EndCause::LaunchFailed | EndCause::PrologFailed | EndCause::UnknownUser => JobState::Failed,
+        EndCause::OutOfMemory => JobState::OutOfMemory,
         EndCause::TimeLimit => JobState::Timeout,
         EndCause::NodeFailure | EndCause::NodeCannotLaunch => JobState::NodeFail,
         EndCause::Preempted => JobState::Preempted,

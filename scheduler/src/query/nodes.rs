@@ -89,9 +89,11 @@ impl State {
                 kill_wait: self.site.jobs.kill_wait,
                 heartbeat_ms,
                 controllers: config.controllers.clone(),
+                ..Default::default()
             }),
             runs: self.runs_on(name).filter_map(|(job, share)| self.order(node, &incarnation, job, share)).collect(),
             incarnation,
+            ..Default::default()
         })
     }
 
@@ -114,6 +116,7 @@ impl State {
             signals: run.signals.clone(),
             lease: if node.unleased.contains(&run.id?) { 0 } else { self.site.lease() },
             written_off,
+            ..Default::default()
         })
     }
 }

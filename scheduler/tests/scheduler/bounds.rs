@@ -86,7 +86,7 @@ fn what_a_change_copies_is_bounded() {
 
     let drain = |nodes| {
         let reason = "x".repeat(limits::REQUEST_BYTES);
-        Kind::Nodes(pb::NodeChange { nodes, action: pb::NodeAction::Drain.into(), reason })
+        Kind::Nodes(pb::NodeChange { nodes, action: pb::NodeAction::Drain.into(), reason, ..Default::default() })
     };
     let refusal = world.ask("root", drain((1..=20).map(|n| format!("n{n}")).collect())).refusal.unwrap();
     assert!(refusal.details[0].starts_with("the reason, repeated for 20 nodes, has"), "{refusal:?}");

@@ -234,8 +234,12 @@ fn a_node_with_less_than_its_configuration_is_drained_until_it_has_enough() {
         world.state().node("n1").unwrap().reason,
         "gres/gpu count reported lower than configured (1 < 2): no /dev/gpu1"
     );
-    let resume =
-        pb::NodeChange { nodes: vec!["n1".into()], action: pb::NodeAction::Resume.into(), reason: String::new() };
+    let resume = pb::NodeChange {
+        nodes: vec!["n1".into()],
+        action: pb::NodeAction::Resume.into(),
+        reason: String::new(),
+        ..Default::default()
+    };
     assert_eq!(cause(&world.ask("root", user_command::Kind::Nodes(resume))), Some(Cause::InvalidNodeState));
     assert!(!world.state().is_available("n1"));
     world.register("n1", |report| report.missing_devices.clear());

@@ -244,5 +244,5 @@ impl World {
 
 pub fn done(cause: EndCause, exit: Option<pb::Exit>) -> pb::run_report::Kind {
     let detail = if cause == EndCause::NodeCannotLaunch { "the spool is full" } else { "" };
-    pb::run_report::Kind::Done(pb::RunDone { cause: cause.into(), exit, detail: detail.into() })
+    pb::run_report::Kind::Done(pb::RunDone { cause: cause.into(), exit, detail: detail.into(), ..Default::default() })
 }

@@ -87,6 +87,7 @@ pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
         kill_invalid_dependencies: ["SchedulerParameters", "DependencyParameters"]
             .iter()
             .any(|key| settings.has(key, "kill_invalid_depend")),
+        ..Default::default()
     })
 }
 

@@ -223,5 +223,12 @@ fn parse_gres(text: &str) -> Option<pb::GresConfig> {
         _ => return None,
     };
     let (name, model) = (name.to_owned(), model.to_owned());
-    Some(pb::GresConfig { name, model, count: count.unwrap_or(1), no_consume, device_files: Vec::new() })
+    Some(pb::GresConfig {
+        name,
+        model,
+        count: count.unwrap_or(1),
+        no_consume,
+        device_files: Vec::new(),
+        ..Default::default()
+    })
 }

@@ -101,6 +101,7 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
         submit_policy: Some(cluster::submit_policy(settings, reader.beside("job_submit.lua")?, report)?),
         nodes: nodes.declared,
         gres_types,
+        ..Default::default()
     };
     if let Some(file) = reader.beside("cgroup.conf")? {
         report.warn(Place::whole(&file.path).error("not supported: jobs are not confined by cgroups"));

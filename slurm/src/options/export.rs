@@ -53,5 +53,5 @@ pub fn select(list: Option<&OsStr>, file: Option<&[u8]>, variables: &[(OsString,
         return Err(Error::Failed(format!("The job's environment is over the limit of {limit} MiB")));
     }
     let variables = chosen.into_iter().map(|(name, value)| [name, b"=", value].concat().into()).collect();
-    Ok(Export { environment: Environment { variables }, needs_login: !all })
+    Ok(Export { environment: Environment { variables, ..Default::default() }, needs_login: !all })
 }

@@ -223,7 +223,12 @@ fn scontrol_reads_abbreviated_commands() {
         ("update part=a job 7 nice=-5 dep= TimeLimit-=15", jobs(Action::Update(job_update))),
         (
             "up node=n[1-2] state=dra reason=x",
-            update(Change::Nodes(pb::NodeChange { nodes, action: pb::NodeAction::Drain.into(), reason: "x".into() })),
+            update(Change::Nodes(pb::NodeChange {
+                nodes,
+                action: pb::NodeAction::Drain.into(),
+                reason: "x".into(),
+                ..Default::default()
+            })),
         ),
         (
             "update PartitionName=p Nodes=n1",

@@ -42,6 +42,7 @@ pub fn state_names(state: JobState) -> (&'static str, &'static str) {
         JobState::NodeFail => ("NODE_FAIL", "NF"),
         JobState::Preempted => ("PREEMPTED", "PR"),
         JobState::Deadline => ("DEADLINE", "DL"),
+        JobState::OutOfMemory => ("OUT_OF_MEMORY", "OOM"),
     }
 }
 
@@ -252,6 +253,7 @@ impl<'a> Job<'a> {
             Hold::Admin => "JobHeldAdmin".into(),
             Hold::Requeued => "job requeued in held state".into(),
             Hold::RequeueLimit => "JobHoldMaxRequeue".into(),
+            Hold::UnknownUser => "user env retrieval failed requeued held".into(),
             Hold::None if self.is_pending() => self.wait_reason(),
             Hold::None => "None".into(),
         }
@@ -312,7 +314,10 @@ impl<'a> Job<'a> {
             EndCause::Exited | EndCause::Cancelled | EndCause::Requeued | EndCause::Preempted => "None",
             EndCause::TimeLimit => "TimeLimit",
             EndCause::NodeFailure => "NodeDown",
-            EndCause::LaunchFailed | EndCause::NodeCannotLaunch => "JobLaunchFailure",
+            EndCause::LaunchFailed | EndCause::NodeCannotLaunch | EndCause::PrologFailed | EndCause::UnknownUser => {
+                "JobLaunchFailure"
+            }
+            EndCause::OutOfMemory => "OutOfMemory",
             EndCause::Deadline => "DeadLine",
             EndCause::Dependency => "DependencyNeverSatisfied",
             EndCause::PartitionRemoved => "PartitionConfig",

@@ -187,6 +187,7 @@ impl Story<'_> {
                 Hold::Admin => "is held by an administrator, and only an administrator can release it".to_owned(),
                 Hold::Requeued => format!("was requeued into a hold; {release}"),
                 Hold::RequeueLimit => format!("is held after too many requeues; {release}"),
+                Hold::UnknownUser => format!("is held, since a node could not look its owner up; {release}"),
             },
             Reason::ArrayTaskLimit => {
                 format!("waits its turn: its array may run {} at a time", plural(job.throttle().into(), "task"))
@@ -343,6 +344,11 @@ impl Story<'_> {
             (EndCause::Requeued, _) => format!("was stopped{by} for a requeue"),
             (EndCause::LaunchFailed, _) => "could not be launched".to_owned(),
             (EndCause::NodeCannotLaunch, _) => format!("could not be launched through a fault of node {}", ending.node),
+            (EndCause::OutOfMemory, _) => "ran out of memory".to_owned(),
+            (EndCause::PrologFailed, _) => "was not launched, since a prolog failed".to_owned(),
+            (EndCause::UnknownUser, _) => {
+                format!("was not launched, since node {} could not look its owner up", ending.node)
+            }
             (EndCause::Deadline, _) => "could no longer meet its deadline".to_owned(),
             (EndCause::Dependency, _) => "was cancelled for a dependency that could never be met".to_owned(),
             (EndCause::PartitionRemoved, _) => "lost its partition to a new configuration".to_owned(),

@@ -170,7 +170,12 @@ fn a_node_certificate_acts_neither_as_another_node_nor_as_a_replica_nor_as_root(
     assert_eq!(renewed.peer(), n2.identity.peer());
 
     // As root.
-    let drain = pb::NodeChange { nodes: vec!["n1".into()], action: pb::NodeAction::Drain.into(), reason: "x".into() };
+    let drain = pb::NodeChange {
+        nodes: vec!["n1".into()],
+        action: pb::NodeAction::Drain.into(),
+        reason: "x".into(),
+        ..Default::default()
+    };
     let target = pb::JobTarget { id: job, tasks: None };
     let cancel = pb::job_change::Action::Cancel(pb::Empty {});
     let revocation = pb::Revocation { role: "node".into(), name: "n1".into(), issued_until: 0 };

@@ -219,7 +219,8 @@ fn input_past_a_size_limit_is_refused_with_the_limit_named() {
 
     // The daemons do not rely on the commands' checks.
     let socket = socket(&cluster);
-    let environment = Some(pb::Environment { variables: vec![vec![b'x'; ENVIRONMENT_BYTES].into()] });
+    let environment =
+        Some(pb::Environment { variables: vec![vec![b'x'; ENVIRONMENT_BYTES].into()], ..Default::default() });
     for (job, limit) in [
         (script_of(SCRIPT_BYTES + 1), "the script is over the limit of 4 MiB"),
         (pb::Submission { environment, ..held_job() }, "the environment is over the limit of 2 MiB"),

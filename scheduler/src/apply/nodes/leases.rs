@@ -58,7 +58,12 @@ impl Machine {
     pub(super) fn give_up_runs(&mut self, node: &str, why: &str, wait_for_scripts: bool) {
         let runs: Vec<(JobId, usize)> = self.state.runs_on(node).map(|(job, share)| (job.id(), share)).collect();
         for (id, share) in runs {
-            let lost = pb::RunDone { cause: EndCause::NodeFailure.into(), exit: None, detail: why.to_owned() };
+            let lost = pb::RunDone {
+                cause: EndCause::NodeFailure.into(),
+                exit: None,
+                detail: why.to_owned(),
+                ..Default::default()
+            };
             self.end_on_node(id, share, node, lost);
             if share > 0 || !wait_for_scripts {
                 self.free_share(id, share, node);

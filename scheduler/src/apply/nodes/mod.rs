@@ -110,7 +110,9 @@ impl Machine {
         for name in names {
             let (reason, user) = (change.reason.clone(), actor.user.clone());
             self.edit_node(name, |node| match change.action() {
-                NodeAction::SetReason => set_reason(node, reason, user, now),
+                NodeAction::SetReason | NodeAction::Reboot | NodeAction::CancelReboot => {
+                    set_reason(node, reason, user, now)
+                }
                 NodeAction::Drain => drain(node, reason, user, now),
                 NodeAction::Down => {
                     set_down(node, DownCause::Administrator, reason.clone(), user.clone(), now);

@@ -28,7 +28,9 @@ impl Ledger {
                 Some(id) => self.runs.lost.contains(&id) || self.is_given_up(id, &ending.node),
                 None => self.replicas.fleeting.contains(&ending.node),
             },
-            EndCause::NodeCannotLaunch => run.is_none(),
+            EndCause::NodeCannotLaunch | EndCause::OutOfMemory | EndCause::PrologFailed | EndCause::UnknownUser => {
+                run.is_none()
+            }
             EndCause::LaunchFailed | EndCause::Deadline | EndCause::PartitionRemoved => false,
         }
     }

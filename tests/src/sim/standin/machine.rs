@@ -218,7 +218,11 @@ impl MachineHost {
 }
 
 impl Host for MachineHost {
-    fn report(&mut self, _: &[String]) -> pb::NodeReport {
+    fn configure(&mut self, _: &pb::NodeSettings) {}
+
+    fn reboot(&mut self, _: i64) {}
+
+    fn report(&mut self, _: &pb::NodeConfig) -> pb::NodeReport {
         let machine = self.0.lock();
         pb::NodeReport {
             incarnation: machine.incarnation(),

@@ -145,7 +145,7 @@ impl Client {
         Change::Submit(pb::Submission {
             request: Some(request),
             script: script::text(wish.work, wish.lingers).into(),
-            environment: Some(pb::Environment { variables: vec!["PATH=/bin".into()] }),
+            environment: Some(pb::Environment { variables: vec!["PATH=/bin".into()], ..Default::default() }),
         })
     }
 
@@ -217,7 +217,12 @@ impl Client {
     /// Whether the node was changed, if that is known.
     pub async fn change_node(&mut self, node: &str, action: pb::NodeAction) -> Option<bool> {
         self.ledger.lock().note(format_args!("asking to {action:?} {node}"));
-        let change = pb::NodeChange { nodes: vec![node.to_owned()], action: action.into(), reason: "repairs".into() };
+        let change = pb::NodeChange {
+            nodes: vec![node.to_owned()],
+            action: action.into(),
+            reason: "repairs".into(),
+            ..Default::default()
+        };
         Some(self.as_user(ROOT).change(Change::Nodes(change)).await?.refusal.is_none())
     }
 }

@@ -1,0 +1,32 @@
+//! Steps' ids, and the sizes that both ends of a step's connection rely on.
+
+use std::fmt;
+
+/// The id under which a batch script counts as a step.
+pub const BATCH: u32 = u32::MAX - 4;
+/// The id of the step that holds `salloc`'s shell under `use_interactive_step`.
+pub const INTERACTIVE: u32 = u32::MAX - 5;
+
+/// How many bytes of input a node holds for its tasks. Signals and MPI never wait behind more.
+pub const INPUT_WINDOW: usize = 1 << 20;
+
+/// Shows a step's id as it stands after the job's and a dot.
+pub struct Name(pub u32);
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            BATCH => f.pad("batch"),
+            INTERACTIVE => f.pad("interactive"),
+            id => id.fmt(f),
+        }
+    }
+}
+
+pub fn parse(name: &str) -> Option<u32> {
+    match name {
+        "batch" => Some(BATCH),
+        "interactive" => Some(INTERACTIVE),
+        _ => name.parse().ok(),
+    }
+}
