@@ -74,6 +74,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    /// Also gives what is sent, and a future that ends when the outbox is dropped.
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<AgentMessage>, oneshot::Receiver<Infallible>) {
+        let ((messages, outgoing), (_held, dropped)) = (mpsc::unbounded_channel(), oneshot::channel());
+        (Self { messages, _held }, outgoing, dropped)
+    }
+
     /// What a broken stream loses is sent again on the next.
     pub fn send(&self, kind: Kind) {
         let _ = self.messages.send(AgentMessage { kind: Some(kind) });
@@ -148,7 +154,7 @@ impl Link {
     async fn attach(&mut self, replica: &ReplicaAddress, events: &mpsc::Sender<LinkEvent>) -> anyhow::Result<()> {
         let (silence, seen) = (self.silence, self.replicas.seen());
         let channel = timeout(CONNECT_TIMEOUT, self.dial(replica)).await.context("no answer")??;
-        let (_held, mut dropped) = oneshot::channel();
+        let (outbox, outgoing, mut dropped) = Outbox::new();
         let first = timeout(self.patience, async {
             // A report made without the list of device files would miss none, and so put the node in service.
             if !self.has_settings
@@ -156,8 +162,7 @@ impl Link {
             {
                 events.send(LinkEvent::Described(Box::new(node))).await?;
             }
-            let (messages, outgoing) = mpsc::unbounded_channel();
-            events.send(LinkEvent::Opened(Outbox { messages, _held })).await?;
+            events.send(LinkEvent::Opened(outbox)).await?;
             let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
             let reply = client.attach(seen.stamp(Request::new(UnboundedReceiverStream::new(outgoing)))).await;
             let mut stream = reply.map_err(Failed)?.into_inner();

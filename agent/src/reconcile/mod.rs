@@ -1,12 +1,14 @@
 //! The agent's decisions: given the replicas' latest set of runs and what the host has said, what
 //! to start, stop, forget and report. There is no clock or I/O here.
 //!
-//! A run starts at most once because it is recorded before it is spawned, a record found after a
-//! restart is never spawned, and a record stays until a newer set omits the run.
+//! Every node of a run has a supervisor for it. That starts at most once because it is recorded before
+//! it is spawned, a record found after a restart is never spawned, and a record stays until a newer set
+//! omits the run.
 //!
 //! A run that needs a lease starts only under one, and only a set that lists it can renew it. The host
 //! is told when the lease ends, and enforces that alone.
 
+mod phase;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +17,7 @@ use std::collections::BTreeMap;
 use muster_proto::pb::run_report::Kind;
 use muster_proto::pb::{Assignment, EndCause, Launch, NodeSettings, RunDone, RunId, RunOrder, RunReport};
 
+use self::phase::{Live, Phase, unconfirmed_suspension};
 use crate::host::HostEvent;
 use crate::run::{Control, RunSpec, done};
 
@@ -27,17 +30,8 @@ pub enum Action {
     Report(Vec<RunReport>),
     /// Send the node's report again, in place of this incarnation.
     Register(String),
-}
-
-enum Phase {
-    Recording,
-    Recorded,
-    Live { told: Option<Box<Control>>, suspended: u32 },
-    Done(RunDone),
-}
-
-impl Phase {
-    const STARTED: Self = Self::Live { told: None, suspended: 0 };
+    /// For the request that was issued at this time.
+    Reboot(i64),
 }
 
 pub struct Reconciler {
@@ -60,12 +54,15 @@ pub struct Reconciler {
     launches: BTreeMap<RunId, Launch>,
     runs: BTreeMap<RunId, Phase>,
     /// Reports sent since the last `resend`.
-    sent: BTreeMap<RunId, Kind>,
+    sent: BTreeMap<RunId, Vec<Kind>>,
+    /// The reboot that the latest set asks for, and the last that the host was told of; or 0.
+    reboot: i64,
+    rebooted: i64,
 }
 
 impl Reconciler {
     pub fn new(incarnation: String, adopted: impl IntoIterator<Item = RunId>) -> Self {
-        let runs: BTreeMap<_, _> = adopted.into_iter().map(|id| (id, Phase::STARTED)).collect();
+        let runs: BTreeMap<_, _> = adopted.into_iter().map(|id| (id, Phase::Live(Live::default()))).collect();
         Self {
             incarnation,
             version: (runs.keys().map(|id| id.epoch).max().unwrap_or(0), 0),
@@ -79,6 +76,8 @@ impl Reconciler {
             launches: BTreeMap::new(),
             runs,
             sent: BTreeMap::new(),
+            reboot: 0,
+            rebooted: 0,
         }
     }
 
@@ -117,31 +116,36 @@ impl Reconciler {
             return if std::mem::replace(&mut self.has_claimed, true) { Vec::new() } else { self.resend() };
         }
         self.confirmed = self.confirmed.max(assignment.confirmed_ms);
-        (self.orders, self.is_out_of_touch) = (Some(orders), false);
+        (self.orders, self.reboot, self.is_out_of_touch) = (Some(orders), assignment.reboot, false);
         self.reconcile()
     }
 
     /// The cluster may give up any run here without the agent's hearing of it, so none starts until the next set.
     pub fn lost_touch(&mut self) {
         self.is_out_of_touch = true;
+        self.runs.values_mut().filter_map(Phase::live).for_each(|live| live.is_stuck_reported = false);
     }
 
     /// The configuration has no such node, so the cluster has given up every run here.
     pub fn removed(&mut self) -> Vec<Action> {
-        (self.orders, self.displaced) = (Some(BTreeMap::new()), None);
+        (self.orders, self.displaced, self.reboot) = (Some(BTreeMap::new()), None, 0);
         self.launches.clear();
         self.reconcile()
     }
 
     pub fn observed(&mut self, event: HostEvent) -> Vec<Action> {
-        let (HostEvent::Recorded(id) | HostEvent::Suspended(id, _) | HostEvent::Done(id, _)) = event else {
-            return Vec::new();
+        use HostEvent::{Done, Ready, Recorded, ReportChanged, Stuck, Suspended};
+        let id = match event {
+            Recorded(id) | Ready(id) | Stuck(id, _) | Suspended(id, _) | Done(id, _) => id,
+            ReportChanged => return Vec::new(),
         };
         if let Some(phase) = self.runs.get_mut(&id) {
             match (event, &mut *phase) {
-                (HostEvent::Recorded(_), Phase::Recording) => *phase = Phase::Recorded,
-                (HostEvent::Suspended(_, sequence), Phase::Live { suspended, .. }) => *suspended = sequence,
-                (HostEvent::Done(_, done), _) => *phase = Phase::Done(done),
+                (Recorded(_), Phase::Recording) => *phase = Phase::Recorded,
+                (Ready(_), Phase::Live(live)) => live.is_ready = true,
+                (Stuck(_, reason), Phase::Live(live)) => live.stuck = Some(reason),
+                (Suspended(_, sequence), Phase::Live(live)) => live.suspended = sequence,
+                (Done(_, done), _) => *phase = Phase::Done(done),
                 _ => {}
             }
         }
@@ -162,18 +166,28 @@ impl Reconciler {
         };
         let strays = self.clear_strays(&orders, &mut actions);
         let mut reports = Vec::new();
+        let mut report = |id, kind| reports.push(RunReport { run: Some(id), kind: Some(kind) });
         for (&id, order) in &orders {
-            if order.batch {
-                self.advance(id, order, strays, &mut actions);
+            self.advance(id, order, strays, &mut actions);
+            for kind in self.news(id, order) {
+                let sent = self.sent.entry(id).or_default();
+                if !sent.contains(&kind) {
+                    sent.push(kind.clone());
+                    report(id, kind);
+                }
             }
-            if let Some(kind) = self.news(id, order).filter(|kind| self.sent.get(&id) != Some(kind)) {
-                self.sent.insert(id, kind.clone());
-                reports.push(RunReport { run: Some(id), kind: Some(kind) });
+        }
+        // No order shows that these have arrived, so each stream is told once. A stray that is stuck
+        // counts too, since it keeps every other run from starting.
+        for (&id, phase) in self.runs.iter_mut().filter(|_| !self.is_out_of_touch) {
+            if let Some(reason) = phase.live().and_then(Live::take_stuck_report) {
+                report(id, Kind::Stuck(reason));
             }
         }
         if !reports.is_empty() {
             actions.push(Action::Report(reports));
         }
+        self.reboot_if_due(&mut actions);
         self.orders = Some(orders);
         actions
     }
@@ -184,9 +198,9 @@ impl Reconciler {
         self.runs.retain(|&id, phase| match phase {
             _ if orders.contains_key(&id) => true,
             Phase::Recording => true,
-            Phase::Live { told, .. } => {
+            Phase::Live(live) => {
                 strays = true;
-                tell(id, told, Control::kill(), actions);
+                actions.extend(live.tell(id, Control::kill()));
                 true
             }
             Phase::Recorded | Phase::Done(_) => {
@@ -222,36 +236,36 @@ impl Reconciler {
                 actions.push(Action::Record(Box::new(spec)));
             }
             Some(phase @ Phase::Recorded) if may_start => {
-                let mut told = None;
+                let mut live = Live::default();
                 actions.push(Action::Spawn(id));
-                tell(id, &mut told, control, actions);
-                *phase = Phase::Live { told, suspended: 0 };
+                actions.extend(live.tell(id, control));
+                *phase = Phase::Live(live);
             }
-            Some(Phase::Live { told, .. }) => tell(id, told, control, actions),
+            Some(Phase::Live(live)) => actions.extend(live.tell(id, control)),
             _ => {}
         }
     }
 
     /// What is true of a run here that its order does not show.
-    fn news(&self, id: RunId, order: &RunOrder) -> Option<Kind> {
-        let stopped = match self.runs.get(&id) {
-            Some(Phase::Done(done)) => return Some(Kind::Done(done.clone())),
-            Some(Phase::Live { suspended, .. }) => *suspended == order.suspension,
-            _ if order.stop.is_some() => return Some(Kind::Done(RunDone::default())),
+    fn news(&self, id: RunId, order: &RunOrder) -> Vec<Kind> {
+        match self.runs.get(&id) {
+            Some(Phase::Done(done)) => vec![Kind::Done(done.clone())],
+            Some(Phase::Live(live)) => live.news(order),
+            _ if order.stop.is_some() => vec![Kind::Done(RunDone::default())],
             // A restored state may list a run that this node has finished and forgotten.
-            None if order.batch && id.epoch < self.version.0 => {
-                let detail = "its outcome was lost when the cluster was restored";
-                return Some(Kind::Done(done(EndCause::NodeFailure, detail)));
+            None if id.epoch < self.version.0 => {
+                vec![Kind::Done(done(EndCause::NodeFailure, "its outcome was lost when the cluster was restored"))]
             }
-            _ => order.batch,
-        };
-        let unconfirmed = order.suspension != 0 && !order.suspension_confirmed;
-        (stopped && unconfirmed).then_some(Kind::Suspended(order.suspension))
+            // It is not spawned until it is resumed.
+            _ => unconfirmed_suspension(order).map(Kind::Suspended).into_iter().collect(),
+        }
     }
-}
 
-fn tell(id: RunId, told: &mut Option<Box<Control>>, control: Control, actions: &mut Vec<Action>) {
-    if told.as_deref() != Some(&control) {
-        actions.push(Action::Control(id, told.insert(Box::new(control)).clone()));
+    fn reboot_if_due(&mut self, actions: &mut Vec<Action>) {
+        let is_idle = self.runs.values().all(|phase| matches!(phase, Phase::Done(_)));
+        if self.reboot != 0 && self.reboot != self.rebooted && is_idle && !self.is_out_of_touch {
+            self.rebooted = self.reboot;
+            actions.push(Action::Reboot(self.reboot));
+        }
     }
 }

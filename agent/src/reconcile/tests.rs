@@ -53,6 +53,7 @@ fn expect(actions: Vec<Action>, expected: &str) {
         Action::Forget(run) => format!("forget {}", run.job),
         Action::Report(reports) => reports.iter().map(show_report).collect::<Vec<_>>().join(", "),
         Action::Register(other) => format!("replace {other}"),
+        Action::Reboot(issued) => format!("reboot {issued}"),
     };
     assert_eq!(actions.iter().map(show).collect::<Vec<_>>().join(", "), expected);
 }
@@ -150,11 +151,58 @@ fn launches_wait_until_strays_have_gone() {
 }
 
 #[test]
-fn a_node_without_the_script_only_answers_a_stop() {
-    let share = RunOrder { batch: false, suspension: 1, ..known(7) };
+fn a_later_node_of_a_run_has_a_supervisor_too() {
+    let later = |order| RunOrder { batch: false, ..order };
     let mut agent = agent(&[]);
-    expect(agent.assigned(set(1, [share.clone()])), "");
-    expect(agent.assigned(set(2, [stopped(share)])), "report 7 Exited");
+    expect(agent.assigned(set(1, [later(new(7)), later(known(8))])), "record 7");
+    expect(agent.observed(HostEvent::Recorded(id(7))), "spawn 7, control 7");
+    let suspended = |job| RunOrder { suspension: 1, ..later(known(job)) };
+    expect(agent.assigned(set(2, [suspended(7), suspended(8)])), "control 7, report 8 suspension 1");
+    expect(agent.observed(HostEvent::Suspended(id(7), 1)), "report 7 suspension 1");
+    expect(agent.assigned(set(3, [7, 8].map(|job| stopped(later(known(job)))))), "control 7, report 8 Exited");
+    expect(agent.observed(ended(7, EndCause::Exited)), "report 7 Exited");
+}
+
+#[test]
+fn a_waiting_run_is_spawned_and_its_prolog_reported_until_heard() {
+    let waiting = |prolog| RunOrder { prolog, waiting: true, ..new(7) };
+    let mut agent = agent(&[]);
+    expect(agent.assigned(set(1, [waiting(true)])), "record 7");
+    expect(agent.observed(HostEvent::Recorded(id(7))), "spawn 7, control 7");
+    expect(agent.observed(HostEvent::Ready(id(7))), "report 7 ready");
+    expect(agent.assigned(set(2, [RunOrder { suspension: 1, ..waiting(true) }])), "control 7");
+    expect(agent.observed(HostEvent::Suspended(id(7), 1)), "report 7 suspension 1");
+    expect(agent.resend(), "report 7 ready, report 7 suspension 1");
+    expect(agent.assigned(set(3, [waiting(false)])), "control 7");
+    expect(agent.resend(), "");
+    expect(agent.assigned(set(4, [known(7)])), "control 7");
+}
+
+#[test]
+fn a_stuck_run_is_reported_once_on_each_stream_even_if_it_is_a_stray() {
+    let stuck = || HostEvent::Stuck(id(7), "Kill task failed".into());
+    let mut agent = agent(&[7]);
+    expect(agent.observed(stuck()), "");
+    expect(agent.assigned(set(1, [stopped(known(7))])), "control 7, report 7 stuck");
+    expect(agent.observed(stuck()), "");
+    expect(agent.resend(), "");
+    agent.lost_touch();
+    expect(agent.resend(), "");
+    expect(agent.assigned(set(2, [])), "kill 7, report 7 stuck");
+}
+
+#[test]
+fn a_reboot_needs_an_idle_node_and_a_current_set_and_happens_once() {
+    let asking = |version, reboot| Assignment { reboot, ..set(version, []) };
+    let mut agent = agent(&[7]);
+    expect(agent.assigned(asking(2, 100)), "kill 7");
+    agent.lost_touch();
+    expect(agent.observed(ended(7, EndCause::Exited)), "forget 7");
+    expect(agent.assigned(asking(1, 50)), "");
+    expect(agent.assigned(Assignment { incarnation: "other".into(), ..asking(2, 100) }), "replace other");
+    expect(agent.assigned(asking(2, 100)), "reboot 100");
+    expect(agent.assigned(asking(3, 100)), "");
+    expect(agent.assigned(asking(4, 200)), "reboot 200");
 }
 
 #[test]
