@@ -94,3 +94,6 @@ fn private_directory(layout: &Layout) -> anyhow::Result<TempDir> {
     builder.prefix(&prefix).permissions(Permissions::from_mode(0o700));
     builder.tempdir_in("/dev/shm").or_else(|_| builder.tempdir()).context("cannot make a directory for PMIx")
 }
+
+#[cfg(test)]
+mod tests;

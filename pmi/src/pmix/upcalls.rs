@@ -147,7 +147,13 @@ unsafe extern "C" fn fence(
     context: *mut c_void,
 ) -> Status {
     // SAFETY: the library passes arrays of these lengths, valid during this call.
-    let (members, infos, data) = unsafe { (slice(members, member_count), slice(infos, info_count), slice(data, size)) };
+    let (members, infos) = unsafe { (slice(members, member_count), slice(infos, info_count)) };
+    // SAFETY: the data is null or from malloc, and the call makes it ours.
+    let data = unsafe {
+        let copy = slice(data, size).to_vec();
+        nix::libc::free(data.cast());
+        copy
+    };
     if !members.iter().all(is_ours) {
         return ffi::ERR_BAD_PARAM;
     }
@@ -159,7 +165,7 @@ unsafe extern "C" fn fence(
         // SAFETY: the kind says which member of the union is set.
         info.value.kind == ffi::STATUS && unsafe { info.value.data.status } != ffi::SUCCESS
     });
-    submit(Work::Fence { ranks, data: data.to_vec(), failed, reply: Reply { callback, context } })
+    submit(Work::Fence { ranks, data, failed, reply: Reply { callback, context } })
 }
 
 unsafe extern "C" fn direct_modex(
