@@ -207,16 +207,18 @@ impl Node {
         Ok(())
     }
 
-    /// A task that has gone can never enter, so the fence fails instead of waiting for it.
+    /// A task that has gone can never enter. That ends the step, since MPICH would ignore a failed fence and hang.
     fn enter_fence_if_ready(&mut self) {
-        let wanted = self.tasks.iter().any(|task| task.fence.is_some());
-        if self.fencing || !wanted || self.tasks.iter().any(|task| task.fence.is_none() && !task.gone) {
+        if self.fencing || self.tasks.iter().all(|task| task.fence.is_none()) {
             return;
         }
-        self.fencing = true;
-        let missing = self.tasks.iter().find(|task| task.fence.is_none());
-        let failure = missing.map(|task| format!("rank {} has ended", task.rank));
-        self.exchange.enter(Fence { ranks: Vec::new(), data: self.unshared.drain().encode_to_vec(), failure });
+        if let Some(task) = self.tasks.iter().find(|task| task.gone && task.fence.is_none()) {
+            self.fencing = true;
+            self.exchange.abort(task.rank, 1, "ended while other ranks wait for it in a PMI barrier".into());
+        } else if self.tasks.iter().all(|task| task.fence.is_some()) {
+            self.fencing = true;
+            self.exchange.enter(Fence { data: self.unshared.drain().encode_to_vec(), ..Fence::default() });
+        }
     }
 
     fn handle_arrivals(&mut self) {

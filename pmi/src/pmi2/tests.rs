@@ -122,15 +122,14 @@ fn a_fence_waits_for_every_rank_and_shares_their_puts() {
 }
 
 #[test]
-fn a_fence_fails_when_a_rank_has_ended() {
+fn a_fence_that_can_never_finish_ends_the_step() {
     let mut step = Step::new(&[0, 1, 1]);
     step.ask(0, "cmd=kvs-fence;", "");
     step.ask(0, "cmd=kvs-fence;", "cmd=kvs-fence-response;rc=-1;errmsg=already in a fence;");
     step.ask(1, "cmd=barrier_in", "");
     step.nodes[1].hang_up(1);
     step.relay();
-    step.hears(0, "cmd=kvs-fence-response;rc=-1;errmsg=rank 2 has ended;");
-    step.hears(1, "cmd=barrier_out rc=-1 msg=rank_2_has_ended");
+    assert_eq!(step.aborts, [(2, 1, "ended while other ranks wait for it in a PMI barrier".into())]);
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub fn of_step(layout: &Layout, directory: &Path) -> Attributes {
         .number(key::MAX_PROCS, layout.size())
         .number(key::JOB_NUM_APPS, layout.rank_programs.iter().max().map_or(1, |last| last.saturating_add(1)))
         .text(key::TMPDIR, directory.as_os_str().as_bytes())
-        .text(key::NSDIR, directory.join("step").as_os_str().as_bytes())
+        .text(key::NSDIR, directory.as_os_str().as_bytes())
         .flag(key::TDIR_RMCLEAN, true)
         // From these the library works out each node's size, peers and leader, and each rank's host.
         .text(key::NODE_MAP, format!("raw:{}", layout.nodes.join(",")))
