@@ -46,6 +46,9 @@ struct Options {
     /// Where commands call
     #[arg(long, value_name = "PATH", default_value = "/run/muster/agent.sock")]
     socket: PathBuf,
+    /// Where a node takes connections for steps [default: every address, at the node's Port]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    listen: Option<std::net::SocketAddr>,
     /// A replica to dial, in place of the SlurmctldHost lines; may be repeated
     #[arg(long = "controller", value_name = "NAME=HOST:PORT", value_parser = parse_replica)]
     controllers: Vec<ReplicaAddress>,

@@ -9,6 +9,7 @@ mod authority;
 mod certificate;
 pub(crate) mod codec;
 mod connection;
+pub mod direct;
 mod files;
 mod grpc;
 mod identity;
