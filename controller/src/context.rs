@@ -16,7 +16,7 @@ use crate::archive::Archive;
 use crate::clock::ClusterClock;
 use crate::feed::{Feed, Snapshot};
 use crate::leader::Term;
-use crate::link::Hub;
+use crate::link::{Hub, Launches};
 use crate::membership::Underway;
 use crate::peers::Peers;
 use crate::policy::Policy;
@@ -35,6 +35,7 @@ pub(crate) struct Context {
     pub replica: Replica,
     pub feed: Arc<Feed>,
     pub hub: Arc<Hub>,
+    pub launches: Launches,
     pub peers: Peers,
     pub clock: ClusterClock,
     pub policy: Policy,

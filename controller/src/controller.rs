@@ -25,6 +25,7 @@ use crate::link::{self, Hub};
 use crate::machine::Replicated;
 use crate::peers::{Dialer, Peers, member};
 use crate::policy::Policy;
+use crate::programs::Programs;
 use crate::{alarms, api, leader, membership};
 
 pub struct Seams {
@@ -38,6 +39,7 @@ pub struct Seams {
     /// A long planning pass holds up everything else on it.
     pub planner_runtime: Handle,
     pub policy: Policy,
+    pub programs: Arc<dyn Programs>,
 }
 
 /// What a replica's own files say. They give it its addresses and its Raft timing at every start;
@@ -133,6 +135,7 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
         clock: ClusterClock::new(seams.clock, peers.voters().len(), feed.clone()),
         feature_level: setup.raft.feature_level,
         underway: Default::default(),
+        launches: Default::default(),
         peers,
         policy: seams.policy,
         term: watch::Sender::default(),

@@ -17,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::policy::{self, Policy};
+use crate::programs::LocalPrograms;
 use crate::repair::{self, Repair};
 use crate::state_dir::{StateDir, open_store};
 use crate::{Error, Seams, Setup, SystemClock, http, start};
@@ -139,6 +140,7 @@ fn run_replica(setup: Setup, identity: Identity, state: &StateDir, http_address:
         planner_runtime: planner.handle().clone(),
         // Still this program after an upgrade has replaced its file.
         policy: Policy::new("/proc/self/exe".into()),
+        programs: Arc::new(LocalPrograms),
     };
     let served = api.block_on(serve(setup, seams, http_address));
     // A planning pass is not worth waiting for.

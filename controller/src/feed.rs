@@ -1,8 +1,10 @@
-//! Hands what `apply` has made to its readers: the latest snapshot to all of them, and every event
-//! since its last look to the planner.
+//! Hands what `apply` has made to its readers: the latest snapshot to all of them, word of a job's
+//! changes to those who wait for it, and every event since its last look to the planner.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use muster_proto::JobId;
 use muster_scheduler::{Event, State};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -19,6 +21,8 @@ pub(crate) struct Feed {
     latest: watch::Sender<Arc<Snapshot>>,
     /// Locked while `latest` is replaced, so that a subscriber's events and snapshot always match.
     subscriber: Mutex<Weak<Mutex<Backlog>>>,
+    /// So that thousands of waiting commands do not all wake for every log entry.
+    watched_jobs: Mutex<BTreeMap<JobId, watch::Sender<()>>>,
 }
 
 #[derive(Default)]
@@ -63,6 +67,19 @@ impl Feed {
             backlog.events.extend_from_slice(events.unwrap_or_default());
         }
         self.latest.send_replace(snapshot);
+        let watched = self.watched_jobs.lock();
+        let Some(events) = events else { return watched.values().for_each(|job| job.send_replace(())) };
+        for event in events {
+            if let Event::Job(id, _) = event
+                && let Some(job) = watched.get(id)
+            {
+                job.send_replace(());
+            }
+        }
+    }
+
+    pub fn watch_job(&self, id: JobId) -> JobWatch<'_> {
+        JobWatch { feed: self, id, changes: self.watched_jobs.lock().entry(id).or_default().subscribe() }
     }
 
     /// Collects events for as long as the subscription lasts. It replaces any earlier one.
@@ -72,6 +89,30 @@ impl Feed {
         let backlog = Arc::new(Mutex::new(backlog));
         *subscriber = Arc::downgrade(&backlog);
         Subscription { backlog, published: self.watch() }
+    }
+}
+
+pub(crate) struct JobWatch<'a> {
+    feed: &'a Feed,
+    id: JobId,
+    changes: watch::Receiver<()>,
+}
+
+impl JobWatch<'_> {
+    /// Waits until the latest snapshot has a change to the job that came after the last such wait.
+    pub async fn changed(&mut self) {
+        self.changes.changed().await.expect("the feed holds the sender of every watched job");
+    }
+}
+
+impl Drop for JobWatch<'_> {
+    fn drop(&mut self) {
+        let mut watched = self.feed.watched_jobs.lock();
+        // Leaves under the lock, so that of two that go at once, one finds itself the last.
+        self.changes = watch::Sender::default().subscribe();
+        if watched.get(&self.id).is_some_and(|job| job.receiver_count() == 0) {
+            watched.remove(&self.id);
+        }
     }
 }
 

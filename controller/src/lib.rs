@@ -20,6 +20,7 @@ mod machine;
 mod membership;
 mod peers;
 pub mod policy;
+pub mod programs;
 mod refound;
 mod repair;
 mod state_dir;

@@ -37,6 +37,23 @@ impl fmt::Display for pb::RunId {
     }
 }
 
+impl pb::Run {
+    /// Whether some prolog has yet to pass, so that nothing of the job has run.
+    pub fn is_waiting(&self) -> bool {
+        self.in_controller_prolog || self.nodes_in_prolog > 0
+    }
+}
+
+impl pb::Environment {
+    /// The bytes that count against its limit. Each item has one more, so that empty ones are bounded too.
+    pub fn size(&self) -> usize {
+        let variables = self.variables.iter().map(|variable| variable.len());
+        let limits = self.limits.iter().map(|limit| limit.name.len() + size_of::<u64>());
+        let propagated = self.propagated_limits.iter().flat_map(|list| &list.names).map(String::len);
+        variables.chain(limits).chain(propagated).map(|bytes| bytes + 1).sum()
+    }
+}
+
 impl From<JobId> for pb::JobTarget {
     fn from(id: JobId) -> Self {
         Self { id: id.0, tasks: None }

@@ -9,6 +9,7 @@ use prost::Message;
 
 use crate::occupancy::Booking;
 use crate::shape::Shape;
+use crate::site::Site;
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -26,6 +27,9 @@ pub struct Job {
     /// The least time that it asked to run for, or 0: with `deadline`, its last start.
     pub(crate) least_time: Seconds,
     pub(crate) requeue: Option<bool>,
+    /// It has a script, rather than an `srun` or `salloc` that waits for it.
+    pub(crate) is_batch: bool,
+    survives_node_loss: bool,
 }
 
 impl Job {
@@ -43,6 +47,8 @@ impl Job {
             deadline: request.deadline.filter(|&deadline| deadline != 0),
             least_time: limit.filter(|&limit| limit != UNLIMITED).unwrap_or(0),
             requeue: request.requeue,
+            is_batch: request.kind() == pb::JobKind::Batch,
+            survives_node_loss: request.survives_node_loss(),
             shape,
         }
     }
@@ -88,6 +94,20 @@ impl Job {
         self.run()?.placement.as_ref()
     }
 
+    /// Those of its run, also where the node is done.
+    pub fn shares(&self) -> &[pb::Share] {
+        self.placement().map_or(&[], |placement| &placement.shares)
+    }
+
+    pub(crate) fn may_requeue(&self, site: &Site) -> bool {
+        self.is_batch && self.requeue.unwrap_or(site.jobs.requeue)
+    }
+
+    /// Whether its run goes on if the node of this share fails.
+    pub(crate) fn outlives_share(&self, share: usize) -> bool {
+        self.survives_node_loss && share > 0
+    }
+
     /// The placement that a claim holds for it.
     pub fn claimed(&self) -> Option<&pb::Placement> {
         self.record.claim.as_ref()?.placement.as_ref()
@@ -126,7 +146,8 @@ impl Job {
     pub fn limit_reached(&self, now: Timestamp) -> Option<Timestamp> {
         let (run, limit) = (self.run()?, self.placement()?.time_limit);
         let paused = run.suspension.map_or(0, |suspension| (now - suspension.since).max(0));
-        (limit != UNLIMITED).then(|| run.started + i64::from(limit) + i64::from(run.time_suspended) + paused)
+        let from = if run.is_waiting() { now } else { run.started + i64::from(run.time_suspended) + paused };
+        (limit != UNLIMITED).then(|| from + i64::from(limit))
     }
 
     /// The last moment at which it could start and still meet its deadline.

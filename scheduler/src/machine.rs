@@ -102,6 +102,17 @@ impl Machine {
         self.edit_job(id, event, |job| job.record.run.as_deref_mut().map_or((), edit));
     }
 
+    /// For what concerns one node of a run. `edit_run` would tell all of a wide job's nodes about each of
+    /// the others. The edit must leave alone whatever the indexes follow.
+    pub(crate) fn edit_share(&mut self, id: JobId, share: usize, edit: impl FnOnce(&mut pb::Share)) {
+        let Some(record) = self.state.jobs.get_mut(&id).map(|job| &mut Arc::make_mut(job).record) else { return };
+        let Some(run) = record.run.as_deref_mut() else { return };
+        let Some(share) = run.placement.as_mut().and_then(|placement| placement.shares.get_mut(share)) else { return };
+        edit(share);
+        self.events.push(Event::Node(share.node.as_str().into()));
+        self.job_changed(id, JobEvent::Changed);
+    }
+
     pub(crate) fn job_changed(&mut self, id: JobId, event: JobEvent) {
         self.changed_jobs.insert(id);
         self.events.push(Event::Job(id, event));

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use muster_proto::pb;
+use muster_proto::{Seconds, pb};
 
 /// A node's place in the configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +32,7 @@ pub struct Site {
     pub planner: pb::PlannerConfig,
     pub priority: pb::PriorityConfig,
     pub preemption: pb::PreemptionConfig,
+    pub execution: pb::ExecutionConfig,
 }
 
 impl Site {
@@ -63,6 +64,7 @@ impl Site {
             planner: config.planner.unwrap_or_default(),
             priority: config.priority.clone().unwrap_or_default(),
             preemption: config.preemption.unwrap_or_default(),
+            execution: config.execution.clone().unwrap_or_default(),
             version,
         }
     }
@@ -134,6 +136,12 @@ impl Site {
     /// What slurm.conf says. `State::license_total` has the count in force.
     pub fn configured_license(&self, name: &str) -> Option<u64> {
         self.licenses.get(name).copied()
+    }
+
+    /// How long a run in this partition may go on past its time limit.
+    pub fn over_time(&self, partition: &str) -> Seconds {
+        let own = self.partition_named(partition).and_then(|partition| partition.over_time_limit);
+        own.unwrap_or(self.jobs.over_time_limit)
     }
 
     /// What may be done to a job that runs in this partition.

@@ -92,6 +92,11 @@ impl State {
         shares.filter_map(|(&id, &share)| Some((self.job(id)?, share)))
     }
 
+    /// The position of the job's share on the node, unless the node is done with it.
+    pub fn share_on(&self, node: &str, job: JobId) -> Option<usize> {
+        self.index.shares.get(node)?.get(&job).copied()
+    }
+
     pub fn occupancy(&self, node: &pb::NodeConfig) -> Occupancy {
         self.runs_on(&node.name).filter_map(|(job, share)| job.booking(node, share, false)).collect()
     }

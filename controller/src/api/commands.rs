@@ -59,8 +59,8 @@ impl Commands {
         let caller = vouched(&agent, caller);
         let pieces = if query.as_ref().is_some_and(is_listing) {
             self.list(caller, stale, query).await?
-        } else if let Some(Query::End(_)) = query {
-            // It sleeps until the job ends.
+        } else if query.as_ref().is_some_and(is_wait) {
+            // Sleeping is no work.
             drop(pass);
             return query::answer(self.context.clone(), caller, stale, query).await;
         } else {
@@ -85,6 +85,13 @@ fn is_listing(query: &Query) -> bool {
         // An agent looks up its own node before its first report.
         Query::Nodes(named) => named.names.len() != 1,
         _ => false,
+    }
+}
+
+fn is_wait(query: &Query) -> bool {
+    match query {
+        Query::Allocation(query) => query.wait() != pb::AllocationWait::None,
+        _ => matches!(query, Query::End(_)),
     }
 }
 

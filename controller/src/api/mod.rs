@@ -1,5 +1,6 @@
 //! The services on a replica's API port, and who may call each.
 
+mod allocation;
 mod certificates;
 mod change;
 mod commands;

@@ -37,10 +37,8 @@ pub(super) fn within(what: &str, bytes: usize, limit: usize) -> Result<(), Refus
 }
 
 fn check_sizes(submission: &pb::Submission) -> Result<(), Refusal> {
-    let variables = submission.environment.iter().flat_map(|environment| &environment.variables);
     within("the script", submission.script.len(), SCRIPT_BYTES)?;
-    // With its terminator, so that empty variables are bounded too.
-    within("the environment", variables.map(|variable| variable.len() + 1).sum(), ENVIRONMENT_BYTES)?;
+    within("the environment", submission.environment.as_ref().map_or(0, pb::Environment::size), ENVIRONMENT_BYTES)?;
     within("the job request", submission.request.as_ref().map_or(0, Message::encoded_len), REQUEST_BYTES)
 }
 

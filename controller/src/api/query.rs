@@ -19,7 +19,7 @@ use tonic::Status;
 
 use super::listing::Listing;
 use super::prepare::Preparation;
-use super::{Pieces, status};
+use super::{Pieces, allocation, status};
 use crate::archive::unreadable;
 use crate::context::Context;
 use crate::feed::Snapshot;
@@ -90,7 +90,15 @@ async fn pieces(
     let listing = |asks_leader: bool| Listing::new(context.clone(), snapshot.clone(), asks_leader && !stale);
     let mut rest = None;
     match query {
-        Query::Allocation(_) | Query::Credential(_) | Query::Steps(_) => return Err(pb::Cause::NotSupported.into()),
+        Query::Steps(_) => return Err(pb::Cause::NotSupported.into()),
+        Query::Credential(_) => return Err(Cause::NotSupported.because("only an agent gives out credentials").into()),
+        Query::Allocation(query) => {
+            drop(snapshot);
+            first.allocation = Some(match allocation::find(context, query, stale).await {
+                Some(allocation) => allocation,
+                None => pb::Allocation { job: Some(purged(context, &JobId(query.job).into())?), ..Default::default() },
+            });
+        }
         Query::Jobs(filter) => {
             let selection = state.select(&filter)?;
             first.unknown_jobs = selection.unknown;

@@ -39,6 +39,7 @@ pub(super) async fn run(context: &Context, term: &Term) {
         // Had another leader taken over, it might have renewed leases that this one knows nothing of.
         if !verdict.expired.is_empty() && !is_current_term(context, raft_term).await {
             verdict.expired.clear();
+            verdict.expired_on.clear();
         }
         if verdict != pb::Liveness::default() {
             log(&verdict);
@@ -68,6 +69,7 @@ fn log(verdict: &pb::Liveness) {
         tracing::warn!(nodes = hostlist::compress(nodes), "nodes are {what}");
     }
     if !verdict.expired.is_empty() {
-        tracing::warn!(runs = verdict.expired.iter().join(","), "the leases of lost runs are over");
+        let (runs, nodes) = (verdict.expired.iter().unique().join(","), verdict.expired_on.iter().dedup());
+        tracing::warn!(runs, nodes = hostlist::compress(nodes), "the leases of lost runs are over");
     }
 }

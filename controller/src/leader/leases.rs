@@ -6,8 +6,8 @@
 //! confirms it to the node, with a set of runs no older than the barrier. Each run of that set that is
 //! not written off may go on for one lease from the sending, and then its supervisor kills it.
 //!
-//! So when this leader first sees a run written off, the last heartbeat that can ever extend that run's
-//! lease was sent no later than [`Liveness::last_heard`] says at that moment:
+//! So when this leader first sees a run written off on a node, the last heartbeat that can ever extend its
+//! lease there was sent no later than [`Liveness::last_heard`] says at that moment:
 //!
 //! - One that this leader has heard was sent before it was heard.
 //! - One that it hears later has its barrier after the write-off, and extends nothing. That holds under
@@ -45,8 +45,8 @@ pub(super) struct Terms {
 
 #[derive(Default)]
 pub(super) struct Leases {
-    /// The latest that each written-off run's lease can have begun.
-    begun: BTreeMap<pb::RunId, Instant>,
+    /// The latest that each written-off run's lease can have begun, on each of its nodes.
+    begun: BTreeMap<(pb::RunId, String), Instant>,
     /// The number of the latest change to the lease, and when this leader first saw it.
     change: Option<(u32, Instant)>,
 }
@@ -71,13 +71,15 @@ impl Leases {
         let before = std::mem::take(&mut self.begun);
         for record in records {
             for run in &record.written_off {
-                let begun = before.get(run).copied().or_else(|| last_heard(&record.name)).unwrap_or(now);
-                self.begun.insert(*run, begun);
+                let lease = (*run, record.name.clone());
+                let begun = before.get(&lease).copied().or_else(|| last_heard(&record.name)).unwrap_or(now);
+                self.begun.insert(lease, begun);
                 // Time says nothing of a run without a lease, so it takes an administrator's word.
                 let unbounded =
                     terms.lease > 0 && record.unleased.contains(run) && record.down() != DownCause::Administrator;
                 if !unbounded && now - begun > wait_for(longest) {
                     verdict.expired.push(*run);
+                    verdict.expired_on.push(record.name.clone());
                 }
             }
         }
@@ -125,6 +127,17 @@ mod tests {
         assert_eq!(watch.expired_at([50]), [false]);
         watch.heard = 120;
         assert_eq!(watch.expired_at([122, 123]), [false, true]);
+    }
+
+    #[test]
+    fn each_node_of_a_run_has_a_lease_of_its_own() {
+        let Watch { mut leases, record, terms, start, .. } = Watch::new();
+        let records = ["early", "late"].map(|name| pb::NodeRecord { name: name.into(), ..record.clone() });
+        let at = |second| start + Duration::from_secs(second);
+        let mut verdict = pb::Liveness::default();
+        let last_heard = |node: &str| Some(at(if node == "early" { 0 } else { 50 }));
+        leases.judge(records.iter(), terms, last_heard, at(113), &mut verdict);
+        assert_eq!((verdict.expired, verdict.expired_on), (vec![RUN], vec!["early".to_owned()]));
     }
 
     #[test]

@@ -37,6 +37,9 @@ pub(super) async fn run(context: Arc<Context>, term: Arc<Term>, trials: Trials) 
         }
         let now = context.clock.now();
         let plan = this.planner.plan(now, &mut || this.changes.has_news());
+        if plan.complete {
+            this.term.whole_forecast.send_replace(Some((this.index, plan.forecast.clone())));
+        }
         this.term.forecast.send_replace(Some((this.index, plan.forecast)));
 
         if !plan.decisions.decisions.is_empty() {
@@ -90,7 +93,10 @@ impl Planning {
             if self.changes.has_news() {
                 return;
             }
-            self.term.forecast.send_modify(|forecast| forecast.iter_mut().for_each(|(seen, _)| *seen = index));
+            // Only news cuts a pass short, so these two are the same.
+            for latest in [&self.term.forecast, &self.term.whole_forecast] {
+                latest.send_modify(|forecast| forecast.iter_mut().for_each(|(seen, _)| *seen = index));
+            }
             self.changes.advanced().await;
         }
     }

@@ -27,10 +27,14 @@ pub(super) type Trial = (pb::UserCommand, oneshot::Sender<Result<pb::Trial, pb::
 /// Shared, so that it outlives a planner that fails.
 pub(super) type Trials = Arc<tokio::sync::Mutex<mpsc::Receiver<Trial>>>;
 
+/// A forecast, and the log index up to which it holds.
+type Latest = watch::Sender<Option<(u64, Arc<Forecast>)>>;
+
 pub(crate) struct Term {
     pub(super) liveness: Mutex<Liveness>,
-    /// The latest forecast, and the log index up to which it holds.
-    pub(super) forecast: watch::Sender<Option<(u64, Arc<Forecast>)>>,
+    pub(super) forecast: Latest,
+    /// Of the latest pass that was not cut short.
+    pub(super) whole_forecast: Latest,
     trials: mpsc::Sender<Trial>,
 }
 
@@ -42,7 +46,7 @@ impl Term {
     pub(super) fn new() -> (Arc<Self>, Trials) {
         let (trials, waiting) = mpsc::channel(WAITING_TRIALS);
         let liveness = Mutex::new(Liveness::new(Instant::now()));
-        let term = Self { liveness, forecast: watch::Sender::default(), trials };
+        let term = Self { liveness, forecast: Latest::default(), whole_forecast: Latest::default(), trials };
         (Arc::new(term), Arc::new(waiting.into()))
     }
 
@@ -75,7 +79,11 @@ impl Term {
 
     pub async fn answer(&self, question: pb::LeaderQuestion) -> Result<pb::LeaderAnswer, Status> {
         let mut answer = pb::LeaderAnswer::default();
-        if !question.outlooks.is_empty() || !question.explanations.is_empty() {
+        if question.whole_pass {
+            if let Some(forecast) = caught_up(&self.whole_forecast, question.index).await {
+                answer.outlooks = question.outlooks.iter().map(|&id| forecast.outlook(JobId(id))).collect();
+            }
+        } else if !question.outlooks.is_empty() || !question.explanations.is_empty() {
             let forecast = self.forecast_at(question.index).await?;
             answer.outlooks = question.outlooks.iter().map(|&id| forecast.outlook(JobId(id))).collect();
             answer.explanations = question.explanations.iter().map(|&id| forecast.explain(JobId(id))).collect();
@@ -96,10 +104,14 @@ impl Term {
 
     /// A forecast that has seen `index` or, if the planner is slow, the latest.
     async fn forecast_at(&self, index: u64) -> Result<Arc<Forecast>, Status> {
-        let mut latest = self.forecast.subscribe();
-        let caught_up = latest.wait_for(|latest| latest.as_ref().is_some_and(|(seen, _)| *seen >= index));
-        timeout(PLANNER_PATIENCE, caught_up).await.ok();
-        let forecast = latest.borrow().as_ref().map(|(_, forecast)| forecast.clone());
-        forecast.ok_or_else(no_plan)
+        let latest = || self.forecast.borrow().as_ref().map(|(_, forecast)| forecast.clone());
+        caught_up(&self.forecast, index).await.or_else(latest).ok_or_else(no_plan)
     }
+}
+
+async fn caught_up(latest: &Latest, index: u64) -> Option<Arc<Forecast>> {
+    let mut latest = latest.subscribe();
+    let waited = latest.wait_for(|latest| latest.as_ref().is_some_and(|(seen, _)| *seen >= index));
+    let found = timeout(PLANNER_PATIENCE, waited).await.ok()?.ok()?;
+    found.as_ref().map(|(_, forecast)| forecast.clone())
 }

@@ -58,7 +58,8 @@ impl Hub {
     }
 
     pub fn wake(&self, events: &[Event]) {
-        if events.contains(&Event::Site) {
+        // Either may change the nodes' settings.
+        if events.iter().any(|event| matches!(event, Event::Site | Event::Cluster)) {
             return self.wake_all();
         }
         let agents = self.0.lock();

@@ -2,6 +2,7 @@
 //! its node; up it come reports, which go to the log, and heartbeats, which do not.
 
 mod hub;
+mod launches;
 mod orders;
 pub(crate) mod relay;
 
@@ -20,6 +21,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 pub(crate) use self::hub::Hub;
 use self::hub::Seat;
+pub(crate) use self::launches::{Launches, step_address};
 use self::orders::Orders;
 use crate::api::{lineage, peer_with_role};
 use crate::context::{Context, no_leader};

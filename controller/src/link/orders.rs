@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use muster_proto::pb;
-use muster_scheduler::State;
 use prost::Message;
 use tonic::Status;
 
@@ -37,7 +36,7 @@ impl Orders {
         let sent = std::mem::take(&mut self.launched);
         let mut bytes = 0;
         self.incomplete = false;
-        for order in assignment.runs.iter_mut().filter(|order| order.batch) {
+        for order in &mut assignment.runs {
             let run = order.id.unwrap_or_default();
             if !sent.contains(&run) {
                 if bytes >= LAUNCH_BYTES {
@@ -45,7 +44,7 @@ impl Orders {
                     continue;
                 }
                 // If the store is past the job already, a newer assignment is on its way.
-                let Some(launch) = launch(context, state, run)? else { continue };
+                let Some(launch) = context.launches.build(context, state, run.job_id(), node)? else { continue };
                 bytes += launch.encoded_len();
                 order.launch = Some(launch);
             }
@@ -53,14 +52,4 @@ impl Orders {
         }
         Ok(assignment)
     }
-}
-
-fn launch(context: &Context, state: &State, run: pb::RunId) -> Result<Option<pb::Launch>, Status> {
-    let Some(payload) = state.launch_payload(run.job_id()) else { return Ok(None) };
-    Ok(context.archive().payload(&payload)?.map(|(script, environment)| pb::Launch {
-        job: state.job_view(run.job_id()),
-        script,
-        environment: Some(environment),
-        ..Default::default()
-    }))
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use muster_controller::policy::Policy;
+use muster_controller::programs::LocalPrograms;
 use muster_controller::{Controller, Seams, Setup, SystemClock};
 use muster_proto::net::{self, Authority, BoxIo, Listener, Network, Role};
 use muster_proto::pb::{self, change_request::Change, query_request::Query};
@@ -131,6 +132,7 @@ impl Cluster {
             raft_runtime: Handle::current(),
             planner_runtime: Handle::current(),
             policy: Policy::new(env!("CARGO_BIN_EXE_muster-controller").into()),
+            programs: Arc::new(LocalPrograms),
         };
         let mut setup = Setup::new(files).unwrap();
         edit(&mut setup, &mut seams);

@@ -140,7 +140,10 @@ impl Machine {
         if job.state() == JobState::Pending {
             return Err(Cause::JobPending.into());
         }
-        if !self.may_requeue(job) {
+        if !job.is_batch {
+            return Err(Cause::RequeueDisabled.because("only batch jobs can be requeued"));
+        }
+        if !job.may_requeue(&self.state.site) {
             return Err(Cause::RequeueDisabled.because("it was submitted with --no-requeue, or JobRequeue is 0"));
         }
         if job.record.run.is_none() {

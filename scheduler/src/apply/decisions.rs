@@ -106,7 +106,7 @@ impl Machine {
         for share in &mut placement.shares {
             let report = state.node(&share.node).and_then(|node| node.report.as_ref());
             share.incarnation = report.map(|report| report.incarnation.clone()).unwrap_or_default();
-            share.done = false;
+            (share.done, share.lost, share.suspended) = (false, false, 0);
             if let Some(node) = state.site.node_named(&share.node) {
                 share.gres.iter_mut().for_each(|gres| gres.devices = state.free_devices(node, gres));
             }

@@ -1,12 +1,10 @@
 //! The end of a job or a run. An `Ending` says why; each node then frees its share when it is done,
 //! and the last one frees the licenses and finishes or requeues the job.
 
-use std::sync::Arc;
-
 use muster_proto::JobId;
 use muster_proto::pb::{self, EndCause, JobState};
 
-use crate::event::{Event, JobEvent};
+use crate::event::JobEvent;
 use crate::job::Job;
 use crate::machine::Machine;
 
@@ -16,10 +14,6 @@ const MOST_FAILED_LAUNCHES: u32 = 5;
 impl Machine {
     pub(super) fn ending(&self, cause: EndCause) -> pb::Ending {
         pb::Ending { cause: cause.into(), at: self.now(), ..Default::default() }
-    }
-
-    pub(super) fn may_requeue(&self, job: &Job) -> bool {
-        job.requeue.unwrap_or(self.state.site.jobs.requeue)
     }
 
     /// Finishes a pending job, or tells a run's nodes to stop. It replaces any earlier ending.
@@ -36,48 +30,42 @@ impl Machine {
         });
     }
 
-    /// Ends the run for what became of it on one node, unless it is ending already.
+    /// Ends the run for what became of it on one node, unless it is ending already or can do without.
     pub(super) fn end_on_node(&mut self, id: JobId, share: usize, node: &str, done: pb::RunDone) {
-        let Some(job) = self.job(id) else { return };
-        let cause = done.cause();
-        let node_failed = matches!(cause, EndCause::NodeFailure | EndCause::NodeCannotLaunch);
+        let Some(job) = self.job(id).filter(|job| job.shares().get(share).is_some_and(|share| !share.lost)) else {
+            return;
+        };
+        let cause = believed_cause(done.cause(), share);
         if share == 0 && done.exit.is_some() {
             self.edit_run(id, JobEvent::Changed, |run| run.exit = done.exit);
+        }
+        if cause == EndCause::NodeFailure && job.outlives_share(share) && job.state() != JobState::Completing {
+            return self.edit_run(id, JobEvent::Changed, |run| {
+                run.placement.iter_mut().filter_map(|all| all.shares.get_mut(share)).for_each(|own| own.lost = true);
+            });
         }
         match job.record.ending.as_deref() {
             // Any exit during a grace time counts as the preemption.
             Some(ending) if job.state() == JobState::Running => self.end(id, pb::Ending { grace: 0, ..ending.clone() }),
             Some(_) => {}
-            None if share == 0 && !node_failed => {
-                self.end(id, pb::Ending { detail: done.detail, ..self.ending(cause) })
+            None if cause == EndCause::NodeFailure || is_failure_to_launch(cause) => {
+                self.fail_run(&job, pb::Ending { node: node.to_owned(), detail: done.detail, ..self.ending(cause) });
             }
-            None => {
-                let never_ran = cause == EndCause::NodeCannotLaunch;
-                // A run from before a restore may have completed since, and must not run twice.
-                let is_restored = job.run_id().is_some_and(|run| run.epoch < self.state.cluster.epoch);
-                let ending = pb::Ending {
-                    requeue: !is_restored && (never_ran || self.may_requeue(&job)),
-                    node: node.to_owned(),
-                    detail: done.detail,
-                    ..self.ending(if never_ran { cause } else { EndCause::NodeFailure })
-                };
-                self.end(id, ending);
-            }
+            None => self.end(id, pb::Ending { detail: done.detail, ..self.ending(cause) }),
         }
     }
 
-    /// Bypasses `edit_job`, which would tell all of a wide job's nodes about each of the others.
+    /// Ends a run for no fault of its job's, which gets another where that is safe.
+    pub(super) fn fail_run(&mut self, job: &Job, ending: pb::Ending) {
+        // A run from before a restore may have completed since, and must not run twice.
+        let is_restored = job.run_id().is_some_and(|run| run.epoch < self.state.cluster.epoch);
+        let may_repeat = job.may_requeue(&self.state.site) || (job.is_batch && never_ran(job, &ending));
+        self.end(job.id(), pb::Ending { requeue: may_repeat && !is_restored, ..ending });
+    }
+
     pub(super) fn free_share(&mut self, id: JobId, share: usize, node: &str) {
-        let Some(record) = self.state.jobs.get_mut(&id).map(|job| &mut Arc::make_mut(job).record) else { return };
-        let Some(placement) = record.run.as_mut().and_then(|run| run.placement.as_mut()) else { return };
-        if let Some(share) = placement.shares.get_mut(share) {
-            share.done = true;
-        }
-        let last = placement.shares.iter().all(|share| share.done);
-        let ending = record.ending.as_deref().filter(|_| last).cloned();
+        self.edit_share(id, share, |share| share.done = true);
         self.state.index.remove_share(node, id);
-        self.job_changed(id, JobEvent::Changed);
-        self.events.push(Event::Node(node.into()));
         let (now, idle) = (self.now(), !self.state.index.shares.contains_key(node));
         self.edit_node(node, |node| {
             node.written_off.retain(|run| run.job_id() != id);
@@ -86,7 +74,16 @@ impl Machine {
                 node.last_busy = now;
             }
         });
-        match ending {
+        if self.state.job(id).is_some_and(|job| job.shares().iter().all(|share| share.done)) {
+            self.conclude(id);
+        } else {
+            self.settle_suspension(id);
+        }
+    }
+
+    /// Finishes or requeues a job whose run is over everywhere.
+    pub(super) fn conclude(&mut self, id: JobId) {
+        match self.state.job(id).and_then(|job| job.record.ending.as_deref()).cloned() {
             Some(ending) if ending.requeue => self.requeue(id, ending),
             Some(ending) => self.finish(id, ending),
             None => {}
@@ -113,24 +110,29 @@ impl Machine {
         let (now, config) = (self.now(), self.state.site.jobs);
         let first_of_name = self.state.job(id).and_then(|job| self.state.index.first_named(&job.name, job.uid));
         self.edit_job(id, JobEvent::Requeued, |job| {
+            let (cause, never_ran) = (ending.cause(), never_ran(job, &ending));
             let record = &mut job.record;
-            let exhausted = match ending.cause() {
-                // The script never ran, so the job keeps its place and its requeues.
-                EndCause::NodeCannotLaunch => record.runs.saturating_sub(record.restarts) >= MOST_FAILED_LAUNCHES,
-                cause => {
-                    record.restarts += 1;
-                    record.submitted = now;
-                    record.eligible = 0;
-                    if cause == EndCause::NodeFailure {
-                        record.failure_requeues += 1;
-                    } else {
-                        record.not_before = now + i64::from(config.requeue_delay);
-                    }
-                    record.failure_requeues > config.max_requeues
-                }
+            let is_failure = cause == EndCause::NodeFailure || is_failure_to_launch(cause);
+            // Where a node is to blame, the next run goes elsewhere and need not wait.
+            if !is_failure || ending.node.is_empty() {
+                record.not_before = now + i64::from(config.requeue_delay);
+            }
+            let exhausted = if never_ran {
+                // The job keeps its place and its requeues.
+                record.runs.saturating_sub(record.restarts) >= MOST_FAILED_LAUNCHES
+            } else {
+                record.restarts += 1;
+                record.submitted = now;
+                record.eligible = 0;
+                record.failure_requeues += u32::from(is_failure);
+                record.failure_requeues > config.max_requeues
             };
-            if exhausted {
-                record.set_hold(pb::Hold::RequeueLimit);
+            let hold = match cause {
+                EndCause::UnknownUser => Some(pb::Hold::UnknownUser),
+                _ => exhausted.then_some(pb::Hold::RequeueLimit),
+            };
+            if let Some(hold) = hold.filter(|_| record.hold() != pb::Hold::Admin) {
+                record.set_hold(hold);
                 record.failure_requeues = 0;
             }
             record.set_state(JobState::Pending);
@@ -142,6 +144,27 @@ impl Machine {
             self.dependents.moved(&job);
         }
     }
+}
+
+/// What a node's word counts as. Only the first node knows of a script's exit or of an `srun`'s death, and
+/// none knows of the causes that are the controller's.
+fn believed_cause(reported: EndCause, share: usize) -> EndCause {
+    match reported {
+        EndCause::Exited | EndCause::Cancelled if share == 0 => reported,
+        EndCause::TimeLimit | EndCause::OutOfMemory | EndCause::LaunchFailed => reported,
+        _ if is_failure_to_launch(reported) => reported,
+        _ => EndCause::NodeFailure,
+    }
+}
+
+fn is_failure_to_launch(cause: EndCause) -> bool {
+    matches!(cause, EndCause::NodeCannotLaunch | EndCause::PrologFailed | EndCause::UnknownUser)
+}
+
+/// Without prologs, the script may be running by the time that another node fails to launch.
+fn never_ran(job: &Job, ending: &pb::Ending) -> bool {
+    is_failure_to_launch(ending.cause())
+        && (job.run().is_some_and(pb::Run::is_waiting) || job.shares().first().is_some_and(|s| s.node == ending.node))
 }
 
 fn final_state(cause: EndCause, exit: Option<pb::Exit>) -> JobState {

@@ -47,7 +47,7 @@ impl Machine {
             Some(command::Kind::Decisions(decisions)) => self.decide(decisions),
             Some(command::Kind::Tick(_)) => self.tick(),
             Some(command::Kind::Members(members)) => self.set_members(members),
-            Some(command::Kind::Bootstrap(_)) | None => {}
+            Some(command::Kind::Bootstrap(_) | command::Kind::Programs(_)) | None => {}
         }
         self.tell_dependents();
         outcome

@@ -104,7 +104,7 @@ impl Machine {
             return 0;
         }
         let grace = self.state.grace_time(&victim);
-        let requeue = mode == PreemptMode::Requeue && self.may_requeue(&victim);
+        let requeue = mode == PreemptMode::Requeue && victim.may_requeue(&self.state.site);
         self.end(id, pb::Ending { requeue, by_job: claimant.0, grace, ..self.ending(EndCause::Preempted) });
         grace
     }

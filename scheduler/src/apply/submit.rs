@@ -18,17 +18,11 @@ impl Machine {
         let environment = submission.environment.unwrap_or_default();
         check_request(actor, &request)?;
         check_size("the script", submission.script.len(), limits::SCRIPT_BYTES)?;
-        check_size(
-            "the environment",
-            environment.variables.iter().map(|v| v.len() + 1).sum(),
-            limits::ENVIRONMENT_BYTES,
-        )?;
-        if !submission.script.starts_with(b"#!") {
-            return Err(Cause::InvalidRequest.because("a script must start with #! and the path of an interpreter"));
-        }
+        check_size("the environment", environment.size(), limits::ENVIRONMENT_BYTES)?;
 
         let mut parsed = submit.parsed.unwrap_or_default();
         let array = parsed.array.take().filter(|array| *array != pb::ArrayRequest::default());
+        check_kind(request.kind(), &submission.script, array.is_some())?;
         let tasks = array.as_ref().map(|array| self.check_array(array)).transpose()?;
         self.check_room(tasks.as_ref().map_or(1, pb::TaskSet::len))?;
         let dependencies = parsed.dependency.take();
@@ -81,6 +75,18 @@ impl Machine {
     }
 }
 
+fn check_kind(kind: pb::JobKind, script: &[u8], is_array: bool) -> Result<(), pb::Refusal> {
+    match kind {
+        pb::JobKind::Batch if script.starts_with(b"#!") => Ok(()),
+        pb::JobKind::Batch => {
+            Err(Cause::InvalidRequest.because("a script must start with #! and the path of an interpreter"))
+        }
+        _ if !script.is_empty() => Err(Cause::InvalidRequest.because("only a batch job has a script")),
+        _ if is_array => Err(Cause::InvalidArray.because("only a batch job can be an array")),
+        _ => Ok(()),
+    }
+}
+
 fn array_record(id: u64, tasks: &pb::TaskSet, throttle: u32) -> pb::ArrayRecord {
     pb::ArrayRecord {
         id,
@@ -89,6 +95,6 @@ fn array_record(id: u64, tasks: &pb::TaskSet, throttle: u32) -> pb::ArrayRecord 
         min: tasks.first().unwrap_or(0),
         max: tasks.last().unwrap_or(0),
         step: if let [range] = tasks.ranges[..] { range.step } else { 1 },
-        purged_failure: false,
+        ..Default::default()
     }
 }

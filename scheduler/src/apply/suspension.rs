@@ -1,6 +1,8 @@
 //! Suspending and resuming. A suspended run gives up its CPUs at once and keeps its memory and GRES.
 //! Where the site lets it give up its licenses, that waits until its processes have stopped.
 
+use std::sync::Arc;
+
 use muster_proto::pb::{self, JobState};
 use muster_proto::{JobId, Timestamp};
 
@@ -25,7 +27,7 @@ impl State {
             // A node that has since been configured smaller takes the run back once it is idle.
             share.cpus.min(node.cpus) <= self.occupancy(node).free_cpus(node, placement.cpu_ways.max(1))
         };
-        placement.shares.iter().all(has_cpus)
+        placement.shares.iter().filter(|share| !share.done).all(has_cpus)
             && (!suspension.licenses_released || self.has_licenses(&placement.licenses))
     }
 }
@@ -45,8 +47,24 @@ impl Machine {
         });
     }
 
-    pub(super) fn confirm_suspension(&mut self, job: &Job, sequence: u32) {
-        let Some(&suspension) = job.suspension().filter(|s| s.sequence == sequence && !s.confirmed) else { return };
+    pub(super) fn confirm_suspension(&mut self, id: JobId, share: usize, sequence: u32) {
+        let is_awaited = |job: &Arc<Job>| {
+            job.suspension().is_some_and(|suspension| suspension.sequence == sequence)
+                && job.shares().get(share).is_some_and(|share| share.suspended != sequence)
+        };
+        if self.state.job(id).is_some_and(is_awaited) {
+            self.edit_share(id, share, |share| share.suspended = sequence);
+            self.settle_suspension(id);
+        }
+    }
+
+    /// Confirms the suspension in force once no node has a process that could run.
+    pub(super) fn settle_suspension(&mut self, id: JobId) {
+        let Some(job) = self.job(id) else { return };
+        let Some(&suspension) = job.suspension().filter(|suspension| !suspension.confirmed) else { return };
+        if !job.shares().iter().all(|share| share.done || share.suspended == suspension.sequence) {
+            return;
+        }
         // The licenses of a run that is ending pass on once it has gone.
         let licenses_released = self.state.site.preemption.suspend_releases_licenses && !job.is_ending();
         let confirmed = pb::Suspension { confirmed: true, licenses_released, ..suspension };

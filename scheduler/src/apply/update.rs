@@ -142,6 +142,9 @@ fn check_rights(actor: &Actor, job: &Job, patch: &pb::JobRequest) -> Result<(), 
     if patch.array.is_some() || !patch.arguments.is_empty() {
         return Err(Cause::NotSupported.because("a job's array indices and arguments cannot be changed"));
     }
+    if patch.kind.is_some() {
+        return Err(Cause::NotSupported.because("whether a job is a batch job cannot be changed"));
+    }
     if job.state() != JobState::Pending {
         if affects_placement(patch) {
             return Err(Cause::JobNotPending.into());

@@ -52,6 +52,8 @@ pub struct Plan {
     /// When to plan again if nothing happens.
     pub wake_at: Option<Timestamp>,
     pub forecast: Arc<Forecast>,
+    /// The pass went through the whole queue.
+    pub complete: bool,
 }
 
 #[derive(Clone, Default)]
@@ -124,6 +126,7 @@ impl Planner {
             },
             wake_at: outcome.wake_at.into_iter().chain(idle_pass).min(),
             forecast: Arc::new(Forecast::new(standings, self.progress.clone())),
+            complete: outcome.complete,
         }
     }
 

@@ -1,12 +1,9 @@
-//! Nodes and licenses as commands see them, and what each agent is told.
+//! Nodes and licenses as commands see them.
 
 use muster_proto::pb;
 
-use crate::job::Job;
 use crate::site::Site;
 use crate::state::State;
-
-const LONGEST_HEARTBEAT_MS: u32 = 10_000;
 
 impl Site {
     /// The seconds for which a confirmed heartbeat lets a node run jobs. 0 if it needs no lease.
@@ -68,55 +65,5 @@ impl State {
             configured: license.count,
         };
         self.site.config().licenses.iter().map(view).collect()
-    }
-
-    /// Without its version, confirmation and launches, which depend on the stream. None for an unknown node.
-    pub fn assignment(&self, name: &str) -> Option<pb::Assignment> {
-        let config = self.site.config();
-        let heartbeat_ms = match self.site.node_policy.timeout {
-            0 => LONGEST_HEARTBEAT_MS,
-            timeout => (timeout.saturating_mul(1000) / 4).min(LONGEST_HEARTBEAT_MS),
-        };
-        let node = self.node(name)?;
-        let incarnation = node.report.as_ref().map(|report| report.incarnation.clone()).unwrap_or_default();
-        Some(pb::Assignment {
-            epoch: self.cluster.epoch,
-            version: 0,
-            confirmed_ms: 0,
-            settings: Some(pb::NodeSettings {
-                cluster_name: config.cluster_name.clone(),
-                node: self.site.node_named(name).cloned(),
-                kill_wait: self.site.jobs.kill_wait,
-                heartbeat_ms,
-                controllers: config.controllers.clone(),
-                ..Default::default()
-            }),
-            runs: self.runs_on(name).filter_map(|(job, share)| self.order(node, &incarnation, job, share)).collect(),
-            incarnation,
-            ..Default::default()
-        })
-    }
-
-    fn order(&self, node: &pb::NodeRecord, incarnation: &str, job: &Job, share: usize) -> Option<pb::RunOrder> {
-        let (run, placement) = (job.run()?, job.placement()?);
-        let written_off = node.written_off.contains(&run.id?);
-        // An agent that lost its spool would report the run gone without having looked for it.
-        if written_off && placement.shares.get(share)?.incarnation != incarnation {
-            return None;
-        }
-        let suspension = run.suspension.unwrap_or_default();
-        Some(pb::RunOrder {
-            id: run.id,
-            batch: share == 0,
-            launch: None,
-            time_limit: placement.time_limit,
-            stop: job.record.ending.as_deref().cloned(),
-            suspension: suspension.sequence,
-            suspension_confirmed: suspension.confirmed,
-            signals: run.signals.clone(),
-            lease: if node.unleased.contains(&run.id?) { 0 } else { self.site.lease() },
-            written_off,
-            ..Default::default()
-        })
     }
 }

@@ -175,9 +175,16 @@ fn happen(world: &mut World, verb: &str, rest: &str) -> Vec<String> {
             world.apply(command::Kind::Liveness(pb::Liveness { silent: named(), down, ..Default::default() }));
         }
         "leases" => {
-            let expired = world.state().nodes().flat_map(|node| node.written_off.clone()).collect();
+            let nodes = world.state().nodes().filter(|node| args.get(2).is_none_or(|only| node.name == *only));
+            let (expired, expired_on) =
+                nodes.flat_map(|node| node.written_off.iter().map(|run| (*run, node.name.clone()))).unzip();
             let earlier_leases_over = world.state().earlier_lease().map(|(_, change)| change);
-            world.apply(command::Kind::Liveness(pb::Liveness { expired, earlier_leases_over, ..Default::default() }));
+            world.apply(command::Kind::Liveness(pb::Liveness {
+                expired,
+                expired_on,
+                earlier_leases_over,
+                ..Default::default()
+            }));
         }
         "wipe" => world.register(rest, |report| {
             report.replaces = Some(report.incarnation.clone());

@@ -171,7 +171,7 @@ impl World {
 
     /// One pass of the planner, applied. Nothing has changed meanwhile, so all of it must be taken.
     pub fn plan(&mut self) -> pb::Decisions {
-        let Plan { decisions, wake_at, forecast } = self.planner.plan(self.now, &mut || false);
+        let Plan { decisions, wake_at, forecast, .. } = self.planner.plan(self.now, &mut || false);
         (self.forecast, self.wake_at) = (Some(forecast), wake_at);
         if !decisions.decisions.is_empty() {
             let before = self.state().clone();
@@ -230,10 +230,10 @@ impl World {
                 Some((stop.at + i64::from(wait), done(EndCause::Exited, killed(9))))
             }
             Some(_) => Some((self.now, done(EndCause::Exited, killed(15)))),
-            None if !order.batch => None,
             None if self.broken.contains(node) => Some((self.now, done(EndCause::NodeCannotLaunch, None))),
             None if order.suspension_confirmed => None,
             None if order.suspension != 0 => Some((self.now, pb::run_report::Kind::Suspended(order.suspension))),
+            None if !order.batch => None,
             None => {
                 let limit = self.state().job_of_run(order.id?)?.limit_reached(self.now)?;
                 Some((limit, done(EndCause::TimeLimit, killed(15))))

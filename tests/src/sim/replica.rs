@@ -69,6 +69,7 @@ impl Cluster {
                     planner_runtime: Handle::current(),
                     // The site has no script, so no worker is ever started.
                     policy: Policy::new(PathBuf::new()),
+                    programs: Arc::new(|_| async { Ok(()) }.boxed()),
                 };
                 if let Some(remains) = remains {
                     ledger.lock().restoring(&seams.identity.peer().name);

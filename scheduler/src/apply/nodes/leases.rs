@@ -1,4 +1,4 @@
-//! Giving up a node's runs. While a node may hold a lease, a run whose script is there is only
+//! Giving up a node's runs. While a node may hold a lease, a run with a share there is only
 //! *written off*: it is ending, but keeps its share and its licenses until the node says that it has
 //! gone, the node reboots, or the leader has waited its lease out.
 
@@ -10,9 +10,8 @@ use crate::site::Site;
 use crate::state::State;
 
 impl State {
-    /// A run has processes only on the node of its script.
-    fn scripts_on(&self, node: &str) -> impl Iterator<Item = pb::RunId> + use<'_> {
-        self.runs_on(node).filter(|(_, share)| *share == 0).filter_map(|(job, _)| job.run_id())
+    fn run_ids_on(&self, node: &str) -> impl Iterator<Item = pb::RunId> + use<'_> {
+        self.runs_on(node).filter_map(|(job, _)| job.run_id())
     }
 
     /// Nobody would wait for the leases of a node that has left the configuration.
@@ -21,7 +20,7 @@ impl State {
             return Ok(());
         }
         let mut removed = self.nodes().map(|node| &node.name).filter(|name| next.node_index(name).is_none());
-        match removed.find_map(|name| Some((name, self.scripts_on(name).next()?.job))) {
+        match removed.find_map(|name| Some((name, self.run_ids_on(name).next()?.job))) {
             None => Ok(()),
             Some((name, job)) => Err(Cause::InvalidConfig.because(format!(
                 "it removes {name}, where job {job} may still run; under NodeLossPolicy=fence, set the node DOWN \
@@ -44,7 +43,7 @@ impl Machine {
         if before == 0 {
             // A node that is cut off now would never hear that its runs need a lease.
             for name in self.state.nodes.clone().keys() {
-                let running = self.state.scripts_on(name).collect();
+                let running = self.state.run_ids_on(name).collect();
                 self.edit_node(name, |node| node.unleased = running);
             }
         }
@@ -55,30 +54,28 @@ impl Machine {
         self.give_up_runs(node, why, self.state.longest_lease() > 0);
     }
 
-    pub(super) fn give_up_runs(&mut self, node: &str, why: &str, wait_for_scripts: bool) {
+    pub(super) fn give_up_runs(&mut self, node: &str, why: &str, wait_for_leases: bool) {
         let runs: Vec<(JobId, usize)> = self.state.runs_on(node).map(|(job, share)| (job.id(), share)).collect();
         for (id, share) in runs {
-            let lost = pb::RunDone {
-                cause: EndCause::NodeFailure.into(),
-                exit: None,
-                detail: why.to_owned(),
-                ..Default::default()
-            };
+            let lost = pb::RunDone { cause: EndCause::NodeFailure.into(), detail: why.into(), ..Default::default() };
             self.end_on_node(id, share, node, lost);
-            if share > 0 || !wait_for_scripts {
+            if !wait_for_leases {
                 self.free_share(id, share, node);
             }
         }
-        let left = self.state.scripts_on(node).collect();
+        let left = self.state.run_ids_on(node).collect();
         self.edit_node(node, |node| node.written_off = left);
     }
 
     pub(super) fn end_leases(&mut self, verdict: &pb::Liveness) {
-        for run in &verdict.expired {
-            let first_share = self.state.job_of_run(*run).and_then(|job| job.placement()?.shares.first());
-            let node = first_share.and_then(|share| self.state.node(&share.node));
-            if let Some(name) = node.filter(|node| node.written_off.contains(run)).map(|node| node.name.clone()) {
-                self.free_share(run.job_id(), 0, &name);
+        for (position, run) in verdict.expired.iter().enumerate() {
+            let first = || Some(&self.state.job_of_run(*run)?.shares().first()?.node);
+            let node = verdict.expired_on.get(position).or_else(first).and_then(|name| self.state.node(name));
+            let Some(name) = node.filter(|node| node.written_off.contains(run)).map(|node| node.name.clone()) else {
+                continue;
+            };
+            if let Some(share) = self.state.share_on(&name, run.job_id()) {
+                self.free_share(run.job_id(), share, &name);
             }
         }
         if verdict.earlier_leases_over == Some(self.state.cluster.lease_changes) {

@@ -27,20 +27,18 @@ impl Machine {
 
     /// Agents repeat reports, and a requeued job has a new run id, so one that matches nothing is routine.
     fn take_report(&mut self, node: &str, report: pb::RunReport) {
-        let Some(job) = report.run.and_then(|run| self.state.job_of_run(run)).cloned() else { return };
-        let Some(&share) = self.state.index.shares.get(node).and_then(|runs| runs.get(&job.id())) else { return };
+        let Some(id) = report.run.and_then(|run| self.state.job_of_run(run)).map(|job| job.id()) else { return };
+        let Some(share) = self.state.share_on(node, id) else { return };
         match report.kind {
             Some(run_report::Kind::Done(done)) => {
                 if done.cause() == EndCause::NodeCannotLaunch {
                     let (now, reason) = (self.now(), format!("Cannot launch jobs: {}", done.detail));
                     self.edit_node(node, |node| drain(node, reason, system(), now));
                 }
-                let id = job.id();
-                drop(job);
                 self.end_on_node(id, share, node, done);
                 self.free_share(id, share, node);
             }
-            Some(run_report::Kind::Suspended(sequence)) if share == 0 => self.confirm_suspension(&job, sequence),
+            Some(run_report::Kind::Suspended(sequence)) => self.confirm_suspension(id, share, sequence),
             _ => {}
         }
     }
