@@ -13,7 +13,7 @@ use muster_slurm::conf;
 
 use super::layout::{AGENT_PROGRAM, CONTROLLER_PROGRAM, LOGIN, Layout, program};
 use super::newcomer::Newcomer;
-use super::ports::LOOPBACK;
+use super::ports::{self, LOOPBACK};
 use super::process::Process;
 use super::wait_until;
 
@@ -64,6 +64,9 @@ impl Daemon {
             command = Command::new(program(AGENT_PROGRAM)?);
             command.arg("--spool").arg(layout.path("spool").join(name));
             command.arg("--socket").arg(layout.socket(name));
+            if let Some(port) = layout.node_ports()?.get(name) {
+                command.arg("--listen").arg(format!("{LOOPBACK}:{port}"));
+            }
             for ReplicaAddress { name, address } in layout.controllers()? {
                 command.arg(format!("--controller={name}={address}"));
             }
@@ -121,6 +124,12 @@ pub fn restart(layout: &Layout, name: &str) -> Result<()> {
     if let Some(old) = Process::find(layout, name) {
         ensure!(wait_until(DYING_TIME, || Ok(!old.is_alive()))?, "{name} is already running");
     }
+    let _ports = match &daemon {
+        Daemon::Agent(node) if node != LOGIN && !layout.node_ports()?.contains_key(node) => {
+            ports::assign_to_nodes(layout, std::slice::from_ref(node))?
+        }
+        _ => Vec::new(),
+    };
     let process = daemon.spawn(layout)?;
     drop(lock);
     wait_until(LISTEN_WAIT, || process.ensure_alive(layout).map(|()| daemon.is_listening(layout)))?;

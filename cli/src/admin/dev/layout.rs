@@ -1,8 +1,9 @@
 //! Where things are in a cluster's directory, and who can reach them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,8 @@ pub const LOGIN: &str = "login";
 
 /// The replicas' addresses, kept apart from slurm.conf since users edit that.
 const CONTROLLERS: &str = "run/controllers";
+/// The port on which each node's agent takes connections for steps.
+const NODE_PORTS: &str = "run/node-ports";
 /// These mean something in slurm.conf or in PATH.
 const RESERVED_CHARACTERS: &str = "\"#%:\\";
 const SOCKET_PATH_BYTES: usize = 107;
@@ -94,6 +97,22 @@ impl Layout {
         Ok(pairs.map(|(name, address)| ReplicaAddress { name: name.into(), address: address.into() }).collect())
     }
 
+    pub fn node_ports(&self) -> Result<BTreeMap<String, u16>> {
+        let text = match fs::read_to_string(self.path(NODE_PORTS)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => read?,
+        };
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        pairs.map(|(node, port)| Ok((node.into(), port.parse()?))).collect()
+    }
+
+    /// At least one from each block that the cluster's daemons use.
+    pub fn ports(&self) -> Result<Vec<u16>> {
+        let controllers = self.controllers()?;
+        let replicas = controllers.iter().filter_map(|replica| replica.address.rsplit(':').next()?.parse().ok());
+        Ok(replicas.chain(self.node_ports()?.into_values()).collect())
+    }
+
     /// Makes the directories and the commands. Only root's cluster is open to other users.
     pub fn create(&self, controllers: &[ReplicaAddress]) -> Result<()> {
         let programs = [program(CONTROLLER_PROGRAM)?, program(AGENT_PROGRAM)?];
@@ -131,8 +150,15 @@ impl Layout {
 
     /// After those that there are.
     pub fn record_controllers(&self, controllers: &[ReplicaAddress]) -> Result<()> {
-        let mut file = File::options().create(true).append(true).open(self.path(CONTROLLERS))?;
-        let lines = controllers.iter().map(|replica| format!("{}={}\n", replica.name, replica.address));
+        self.append(CONTROLLERS, controllers.iter().map(|replica| format!("{}={}\n", replica.name, replica.address)))
+    }
+
+    pub fn record_node_ports<'a>(&self, ports: impl Iterator<Item = (&'a String, u16)>) -> Result<()> {
+        self.append(NODE_PORTS, ports.map(|(node, port)| format!("{node}={port}\n")))
+    }
+
+    fn append(&self, inside: &str, lines: impl Iterator<Item = String>) -> Result<()> {
+        let mut file = File::options().create(true).append(true).open(self.path(inside))?;
         Ok(file.write_all(lines.collect::<String>().as_bytes())?)
     }
 }

@@ -24,7 +24,7 @@ impl Newcomer {
     }
 
     pub fn prepare(layout: &Layout, name: &str) -> Result<Self> {
-        let ports = Ports::claim()?;
+        let ports = Ports::claim(&layout.ports()?)?;
         let config = pb::ControllerConfig { name: name.into(), ..ports.controllers(1).remove(0) };
         let conf = File::options().append(true).open(layout.conf());
         let written = conf.and_then(|mut conf| writeln!(conf, "\n{}", replica_line(&config)));

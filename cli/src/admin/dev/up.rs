@@ -12,7 +12,7 @@ use nix::sys::stat::{Mode, umask};
 use super::conf::Configuration;
 use super::daemon::{self, Daemon};
 use super::layout::{LOGIN, Layout};
-use super::ports::Ports;
+use super::ports::{self, Ports};
 use super::process::Process;
 use super::{MAX_NODES, POLL, Shape, down, signals, wait_until};
 use crate::admin::status;
@@ -30,7 +30,7 @@ pub fn up(layout: &Layout, shape: &Shape) -> Result<()> {
 }
 
 fn create_and_start(layout: &Layout, shape: &Shape) -> Result<()> {
-    let ports = Ports::claim()?;
+    let ports = Ports::claim(&[])?;
     let configuration = Configuration::new(layout, shape, &ports.controllers(shape.replicas))?;
     let site = &configuration.site;
     let present = site.nodes.iter().filter(|node| node.initial_state() != pb::InitialNodeState::Future);
@@ -69,6 +69,7 @@ fn start(layout: &Layout, controllers: Vec<ReplicaAddress>, nodes: &[String]) ->
     starting.spawn(controllers.into_iter().map(Daemon::Controller).collect())?;
     starting.spawn(vec![Daemon::Agent(LOGIN.into())])?;
     starting.ask_until(replicas_agree)?;
+    let _ports = ports::assign_to_nodes(layout, nodes)?;
     starting.spawn(nodes.iter().cloned().map(Daemon::Agent).collect())?;
     let nodes = nodes.to_vec();
     starting.ask_until(move |client| nodes_have_registered(client, &nodes))
