@@ -3,6 +3,7 @@
 use muster_proto::{UNLIMITED, limits, pb};
 
 use super::Error;
+use super::execution::over_time;
 use super::lines::Place;
 use super::report::Report;
 use super::setting::{LONG, MEBIBYTES, SHORT, Section, Setting};
@@ -87,7 +88,7 @@ pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
         kill_invalid_dependencies: ["SchedulerParameters", "DependencyParameters"]
             .iter()
             .any(|key| settings.has(key, "kill_invalid_depend")),
-        ..Default::default()
+        over_time_limit: settings.read("OverTimeLimit", over_time)?.unwrap_or(0),
     })
 }
 

@@ -20,7 +20,7 @@ pub fn read_files(path: &Path) -> Result<pb::ConfigFiles, Error> {
     reader.lines(&main)?;
     reader.companion("gres.conf")?;
     reader.companion("topology.conf")?;
-    reader.beside("cgroup.conf")?;
+    reader.companion("cgroup.conf")?;
     reader.matching("*.lua")?;
     Ok(pb::ConfigFiles { files: reader.source.files })
 }

@@ -1,4 +1,4 @@
-//! The syntax that slurm.conf, gres.conf and topology.conf share: comments, continuations, quotes,
+//! The syntax that slurm.conf and its companion files share: comments, continuations, quotes,
 //! `KEY=VALUE` pairs and `Include`.
 
 use std::path::{Path, PathBuf};

@@ -5,6 +5,8 @@
 //! tables of [`keys`], so none is ignored in silence.
 
 mod cluster;
+mod confinement;
+mod execution;
 mod files;
 mod gres;
 pub mod keys;
@@ -36,6 +38,8 @@ pub use show::show;
 pub const DEFAULT_PATH: &str = "/etc/muster/slurm.conf";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/muster/controller";
 pub const DEFAULT_SPOOL_DIR: &str = "/var/lib/muster/agent";
+/// `SlurmdPort`.
+pub const DEFAULT_NODE_PORT: u32 = 7819;
 
 /// `SLURM_CONF`, or else [`DEFAULT_PATH`].
 pub fn default_path() -> PathBuf {

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use muster_proto::pb;
 use prost::Message;
 
-use super::Error;
 use super::gres::Devices;
 use super::lines::excerpt;
 use super::report::Report;
 use super::setting::{MEBIBYTES, SHORT, Section, Setting};
+use super::{DEFAULT_NODE_PORT, Error};
 
 #[derive(Default)]
 pub struct Nodes {
@@ -27,16 +27,23 @@ impl From<Vec<pb::NodeConfig>> for Nodes {
 }
 
 impl Nodes {
-    pub fn read(lines: &[Section], devices: &Devices, report: &mut Report) -> Result<Self, Error> {
+    pub fn read(lines: &[Section], settings: &Section, devices: &Devices, report: &mut Report) -> Result<Self, Error> {
+        let port = settings.read("SlurmdPort", Setting::port)?.unwrap_or(DEFAULT_NODE_PORT);
         let mut nodes = Self::default();
         for line in lines {
-            nodes.declare(line, devices, report)?;
+            nodes.declare(line, port, devices, report)?;
         }
         devices.finish(&mut nodes, report);
         Ok(nodes)
     }
 
-    fn declare(&mut self, line: &Section, devices: &Devices, report: &mut Report) -> Result<(), Error> {
+    fn declare(
+        &mut self,
+        line: &Section,
+        usual_port: u32,
+        devices: &Devices,
+        report: &mut Report,
+    ) -> Result<(), Error> {
         let head = line.head("NodeName");
         let names = report.expand(head)?;
         if names.is_empty() {
@@ -44,10 +51,12 @@ impl Nodes {
         }
         let hostnames = one_each(line.get("NodeHostname"), &names, report)?;
         let addresses = one_each(line.get("NodeAddr"), &hostnames, report)?;
+        let ports = line.read("Port", |list| ports(list, &names, report))?;
+        let ports = ports.unwrap_or_else(|| vec![usual_port; names.len()]);
         let template = hardware(line, report)?;
         let gres = line.read("Gres", |list| Ok((list.clone(), devices.declared(list)?)))?;
         report.spend(head, names.len() * template.encoded_len())?;
-        for ((name, hostname), address) in names.into_iter().zip(hostnames).zip(addresses) {
+        for (name, hostname, address, port) in izip!(names, hostnames, addresses, ports) {
             if head.name(&name)?.eq_ignore_ascii_case("ALL") {
                 return Err(head.error("ALL stands for every node, and cannot be the name of one"));
             }
@@ -55,10 +64,12 @@ impl Nodes {
                 return Err(head.error(format!("node {name} is declared twice")));
             }
             let gres = match &gres {
-                Some((list, declared)) => devices.attach(&name, list, declared, report)?,
+                Some((list, declared)) => {
+                    devices.attach(&name, template.sockets * template.cores_per_socket, list, declared, report)?
+                }
                 None => Vec::new(),
             };
-            self.declared.push(pb::NodeConfig { name, hostname, address, gres, ..template.clone() });
+            self.declared.push(pb::NodeConfig { name, hostname, address, port, gres, ..template.clone() });
         }
         Ok(())
     }
@@ -142,6 +153,13 @@ fn one_each(list: Option<&Setting>, fallback: &[String], report: &mut Report) ->
         }
         _ => Err(list.error(format!("it has {} names for {} nodes", names.len(), fallback.len()))),
     }
+}
+
+/// One port, or one for each node, as in `7001-7004` or `[7001,7003]`.
+fn ports(list: &Setting, nodes: &[String], report: &mut Report) -> Result<Vec<u32>, Error> {
+    let is_bare_range = list.value.contains('-') && !list.value.contains('[');
+    let list = if is_bare_range { list.part(&format!("[{}]", list.value)) } else { list.clone() };
+    one_each(Some(&list), nodes, report)?.iter().map(|port| list.part(port).port()).collect()
 }
 
 /// What all the nodes of a line have in common, but for their GRES.

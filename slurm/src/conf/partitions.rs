@@ -6,6 +6,7 @@ use muster_proto::{UNLIMITED, pb};
 use prost::Message;
 
 use super::cluster::PREEMPT_MODES;
+use super::execution::over_time;
 use super::lines::{Pair, Place, excerpt};
 use super::nodes::Nodes;
 use super::report::Report;
@@ -144,6 +145,8 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     assign(&mut partition.priority_job_factor, priority("PriorityJobFactor")?);
     assign(&mut partition.preempt_mode, line.one_of("PreemptMode", &PREEMPT_MODES)?.map(|mode| Some(mode.into())));
     assign(&mut partition.grace_time, line.number("GraceTime", 0..=LONG)?);
+    let over_time = |minutes: &Setting| if minutes.is("NONE") { Ok(None) } else { over_time(minutes).map(Some) };
+    assign(&mut partition.over_time_limit, line.read("OverTimeLimit", over_time)?);
     assign(&mut partition.exclusive_user, line.flag("ExclusiveUser")?);
     assign(&mut partition.disable_root_jobs, line.flag("DisableRootJobs")?.map(Some));
     assign(&mut partition.root_only, line.flag("RootOnly")?);

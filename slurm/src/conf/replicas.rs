@@ -25,8 +25,8 @@ pub fn controllers(
     }
     let lines = if lines.is_empty() { &older } else { lines };
     let port = settings.read("SlurmctldPort", |ports| first_port(ports, report))?.unwrap_or(7817);
-    let raft_port = settings.read("RaftPort", port_number)?.unwrap_or(7818);
-    let http_port = settings.read("HttpPort", port_number)?.unwrap_or(7820);
+    let raft_port = settings.read("RaftPort", Setting::port)?.unwrap_or(7818);
+    let http_port = settings.read("HttpPort", Setting::port)?.unwrap_or(7820);
 
     let mut controllers = Vec::new();
     let (mut names, mut sockets) = (HashSet::new(), HashSet::new());
@@ -39,9 +39,9 @@ pub fn controllers(
         let controller = pb::ControllerConfig {
             name: head.name(name)?.to_owned(),
             host: head.name(host)?.to_owned(),
-            port: line.read("Port", port_number)?.unwrap_or(port),
-            raft_port: line.read("RaftPort", port_number)?.unwrap_or(raft_port),
-            http_port: line.read("HttpPort", port_number)?.unwrap_or(http_port),
+            port: line.read("Port", Setting::port)?.unwrap_or(port),
+            raft_port: line.read("RaftPort", Setting::port)?.unwrap_or(raft_port),
+            http_port: line.read("HttpPort", Setting::port)?.unwrap_or(http_port),
         };
         if !names.insert(name) {
             return Err(head.error("this replica is declared twice"));
@@ -75,27 +75,18 @@ fn older_lines(settings: &Section) -> Vec<Section> {
     [("ControlMachine", "ControlAddr"), ("BackupController", "BackupAddr")].into_iter().filter_map(line).collect()
 }
 
-fn port_number(setting: &Setting) -> Result<u32, Error> {
-    setting.number(1..=u32::from(u16::MAX))
-}
-
 fn first_port(ports: &Setting, report: &mut Report) -> Result<u32, Error> {
     let Some((first, last)) = ports.value.split_once('-') else {
-        return port_number(ports);
+        return ports.port();
     };
-    port_number(&ports.part(last))?;
+    ports.part(last).port()?;
     report.warn(ports.error("only the first port is used"));
-    port_number(&ports.part(first))
+    ports.part(first).port()
 }
 
 pub fn daemons(settings: &Section) -> Result<pb::DaemonConfig, Error> {
-    let own_directory = |setting: &Setting| {
-        if !setting.value.starts_with('/') {
-            return Err(setting.error("expected an absolute path"));
-        }
-        // A node's name keeps directories apart wherever its host's name does.
-        Ok(format!("{}/muster", setting.value.trim_end_matches('/').replace("%h", "%n")))
-    };
+    // A node's name keeps directories apart wherever its host's name does.
+    let own_directory = |setting: &Setting| Ok(format!("{}/muster", setting.directory()?.replace("%h", "%n")));
     let heartbeat = settings.read("RaftHeartbeat", milliseconds)?.unwrap_or(50);
     let (least, most) = settings.read("RaftElectionTimeout", election_timeout)?.unwrap_or((200, 400));
     if let Some(blamed) = settings.latest(&["RaftHeartbeat", "RaftElectionTimeout"]).filter(|_| least < 2 * heartbeat) {

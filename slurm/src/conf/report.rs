@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use muster_proto::limits;
 
+use super::execution::REPEATABLE;
 use super::keys::{Key, Rule, Support, Table};
 use super::lines::{Line, Place, excerpt};
 use super::setting::{Section, Setting};
@@ -88,7 +89,8 @@ impl Report {
             };
             let setting = Setting { key: key.name, value: pair.value, place: pair.place, order: self.lines };
             self.classify(table, key, &setting)?;
-            if let Some(old) = section.set(setting.clone()).filter(|old| old.value != setting.value) {
+            let replaced = section.set(setting.clone()).filter(|_| !REPEATABLE.contains(&key.name));
+            if let Some(old) = replaced.filter(|old| old.value != setting.value) {
                 let Place { file, line } = &old.place;
                 self.warn(setting.error(format!("replaces the value at {file}:{line}")));
             }

@@ -116,6 +116,11 @@ impl Section {
         self.replaced.iter().filter(move |setting| setting.key == key)
     }
 
+    /// Each setting of a key that may be repeated, in order.
+    pub fn every(&self, key: &str) -> impl Iterator<Item = &Setting> {
+        self.replaced(key).chain(self.get(key))
+    }
+
     /// The last `word` or `word=VALUE` in the list that `key` holds.
     pub fn word(&self, key: &str, word: &'static str) -> Option<Setting> {
         let list = self.get(key)?;
@@ -193,6 +198,18 @@ impl Setting {
             .and_then(|number| T::try_from(number).ok())
             .filter(|n| range.contains(n))
             .ok_or_else(|| self.error(format!("expected a whole number from {} to {}", range.start(), range.end())))
+    }
+
+    pub fn port(&self) -> Result<u32, Error> {
+        self.number(1..=u32::from(u16::MAX))
+    }
+
+    /// An absolute path, without a final slash.
+    pub fn directory(&self) -> Result<String, Error> {
+        if !self.value.starts_with('/') {
+            return Err(self.error("expected an absolute path"));
+        }
+        Ok(self.value.trim_end_matches('/').to_owned())
     }
 
     pub fn is_unlimited(&self) -> bool {

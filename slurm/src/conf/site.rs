@@ -10,7 +10,7 @@ use super::lines::{Line, Place, Reader};
 use super::nodes::Nodes;
 use super::report::Report;
 use super::setting::Section;
-use super::{Error, Parsed, cluster, gres, partitions, priority, replicas, topology, traps};
+use super::{Error, Parsed, cluster, confinement, execution, gres, partitions, priority, replicas, topology, traps};
 
 #[derive(Default)]
 struct Sections {
@@ -64,6 +64,7 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
     let lines = reader.lines(main)?;
     let gres_lines = reader.companion("gres.conf")?;
     let switch_lines = reader.companion("topology.conf")?;
+    let cgroup_lines = reader.companion("cgroup.conf")?;
 
     let mut report = Report::new(lenient, !reader.absent.is_empty());
     let report = &mut report;
@@ -81,9 +82,10 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
 
     let gres_types = gres::types(settings)?;
     let devices = gres::Devices::read(gres_lines, &gres_types, report)?;
-    let mut nodes = Nodes::read(&sections.nodes.lines, &devices, report)?;
+    let mut nodes = Nodes::read(&sections.nodes.lines, settings, &devices, report)?;
     nodes.mark_down(&sections.down_nodes, report)?;
     nodes.define_sets(&sections.node_sets, report)?;
+    let confinement = confinement::read(settings, cgroup_lines, report)?;
     let site = pb::SiteConfig {
         cluster_name: cluster::name(settings)?,
         slurm_user: settings.text("SlurmUser").unwrap_or("root").to_owned(),
@@ -99,13 +101,10 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
         priority: Some(priority::read(settings, report)?),
         preemption: Some(cluster::preemption(settings)?),
         submit_policy: Some(cluster::submit_policy(settings, reader.beside("job_submit.lua")?, report)?),
+        execution: Some(execution::read(settings, confinement, report)?),
         nodes: nodes.declared,
         gres_types,
-        ..Default::default()
     };
-    if let Some(file) = reader.beside("cgroup.conf")? {
-        report.warn(Place::whole(&file.path).error("not supported: jobs are not confined by cgroups"));
-    }
     traps::warn(&site, settings, &whole, report);
     let (warnings, findings) = (std::mem::take(&mut report.warnings), std::mem::take(&mut report.findings));
     Ok(Parsed { site, warnings, findings })

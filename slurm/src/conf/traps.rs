@@ -9,6 +9,7 @@ use super::report::Report;
 use super::setting::Section;
 
 const SLURM_PORT: u32 = 6817;
+const SLURM_NODE_PORT: u32 = 6818;
 /// Three times the least silence after which an agent dials another replica.
 const LEAST_NODE_TIMEOUT: u32 = 3;
 
@@ -103,5 +104,10 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         "SlurmctldPort",
         site.controllers.iter().any(|controller| controller.port == SLURM_PORT),
         "this is Slurm's port, so the two cannot share a host; without this key Muster uses 7817",
+    );
+    warn(
+        "SlurmdPort",
+        site.nodes.iter().any(|node| node.port == SLURM_NODE_PORT),
+        "6818 is slurmd's port, so the two cannot share a node; by default Muster uses 7819",
     );
 }

@@ -118,7 +118,7 @@ fn a_name_cannot_forge_a_line() {
 #[test]
 fn a_filter_that_can_match_nothing_asks_for_nothing() {
     let filter = |line| squeue::parse(&words(line), context(&[]), uid_of).unwrap().filter();
-    assert_eq!((filter("-u nobody"), filter("-t oom")), (None, None));
+    assert_eq!((filter("-u nobody"), filter("-t bf")), (None, None));
     assert_eq!(filter("-u nobody,ann").unwrap().uids, [1000]);
 }
 

@@ -153,6 +153,8 @@ fn added_lines(
         ("DefMemPerCPU", "100"),
         ("ReturnToService", "2"),
         ("KillWait", "5"),
+        ("ProctrackType", "proctrack/linuxproc"),
+        ("MailProg", "\"\""),
         ("NodeName", &format!("{nodes} CPUs=4 RealMemory=8000{here}")),
         ("PartitionName", "debug Nodes=ALL Default=YES MaxTime=INFINITE State=UP"),
     ];

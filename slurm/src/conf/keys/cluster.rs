@@ -1,7 +1,7 @@
 //! The keys of slurm.conf that concern the whole cluster.
 
 use super::Rule::{Options, Words};
-use super::{Table, honoured, lacking, needless, words};
+use super::{Table, execution, honoured, lacking, needless, words};
 
 pub const CLUSTER: Table = Table {
     name: "the cluster's settings",
@@ -40,6 +40,34 @@ pub const CLUSTER: Table = Table {
         honoured("PreemptExemptTime", "protects jobs that have just started"),
         honoured("JobSubmitOnError", "sets what happens to a job when the submit policy fails"),
         honoured("JobSubmitTimeout JobSubmitMemory", "sets a budget of the submit policy"),
+        honoured("SlurmdPort", "sets where agents take connections for steps"),
+        honoured("OverTimeLimit", "lets jobs run past their time limits"),
+        honoured("Prolog Epilog", "runs on each of a job's nodes, before or after it"),
+        honoured("PrologSlurmctld EpilogSlurmctld", "runs on the leader, before or after a job"),
+        honoured("TaskProlog TaskEpilog", "runs as the job's owner, before or after each task"),
+        honoured("SrunProlog SrunEpilog", "srun runs it before or after its step"),
+        honoured("PrologEpilogTimeout PrologTimeout EpilogTimeout", "bounds how long prologs or epilogs may take"),
+        honoured("HealthCheckProgram HealthCheckInterval", "checks each node's health"),
+        honoured("RebootProgram", "carries out scontrol reboot"),
+        honoured("ResumeTimeout", "bounds how long a reboot may take"),
+        honoured("MailProg MailDomain", "sets how the mail of --mail-type is sent"),
+        honoured("UnkillableStepTimeout UnkillableStepProgram", "deals with a process that will not die"),
+        honoured(
+            "PropagateResourceLimits PropagateResourceLimitsExcept",
+            "sets which resource limits a job takes from its submitter",
+        ),
+        honoured("GetEnvTimeout", "bounds the login shell of --get-user-env"),
+        honoured("KillOnBadExit WaitTime", "sets a default of srun"),
+        honoured("MaxStepCount", "bounds the steps of a job"),
+        honoured("SrunPortRange", "bounds the ports that srun uses"),
+        honoured("InteractiveStepOptions", "sets how salloc starts its shell under use_interactive_step"),
+        ("PrologFlags", Words(&execution::PROLOG_FLAGS)),
+        ("HealthCheckNodeState", Words(&execution::HEALTH_CHECK_STATES)),
+        ("MpiDefault", Words(&execution::MPI_DEFAULT)),
+        ("LaunchParameters", Options(&execution::LAUNCH_PARAMETERS)),
+        ("ProctrackType", Words(&execution::PROCTRACK_TYPE)),
+        ("TaskPlugin", Words(&execution::TASK_PLUGIN)),
+        ("TaskPluginParam", Options(&execution::TASK_PARAMETERS)),
         ("SelectType", Words(&words::SELECT_TYPE)),
         ("SelectTypeParameters", Words(&words::SELECT_PARAMETERS)),
         ("SchedulerType", Words(&words::SCHEDULER_TYPE)),
@@ -63,7 +91,7 @@ pub const CLUSTER: Table = Table {
         ),
         needless("SlurmctldTimeout SlurmctldAddr", "replicas elect a leader, and agents find it through any of them"),
         needless(
-            "SlurmdPort SchedulerPort SchedulerAuth TreeWidth RoutePlugin CommunicationParameters \
+            "SchedulerPort SchedulerAuth TreeWidth RoutePlugin CommunicationParameters \
              MessageTimeout TCPTimeout KeepAliveTime EpilogMsgTime BatchStartTimeout",
             "each agent keeps one connection open to a replica",
         ),
@@ -81,13 +109,17 @@ pub const CLUSTER: Table = Table {
              UrlParserType",
             "Muster has no plugins",
         ),
-        needless("ProctrackType", "a supervisor tracks each job's processes"),
+        needless(
+            "JobAcctGatherType JobAcctGatherFrequency",
+            "each step's CPU time and peak memory are always recorded",
+        ),
+        needless("InactiveLimit", "an allocation ends when its srun or salloc has died"),
+        needless("EioTimeout", "srun stays until it has passed on all output"),
         needless("GroupUpdateForce GroupUpdateTime CacheGroups", "groups are looked up when they are used"),
         needless("MaxJobId", "job ids have 64 bits and are never reused"),
         needless("MaxNodeCount", "nodes can be added while the cluster runs"),
         needless("PriorityCalcPeriod SchedulerRootFilter", "the planner keeps itself up to date"),
         needless("CompleteWait", "the planner counts on what ending jobs will free"),
-        needless("GetEnvTimeout", "no login shell is run to find a user's environment"),
         needless(
             "AccountingStorageHost AccountingStorageBackupHost AccountingStoragePort \
              AccountingStorageUser AccountingStoragePass AccountingStorageLoc \
@@ -111,12 +143,11 @@ pub const CLUSTER: Table = Table {
             "there is no site factor in priority",
         ),
         lacking(
-            "JobAcctGatherType=jobacct_gather/none JobAcctGatherFrequency JobAcctGatherParams \
-             AcctGatherProfileType=acct_gather_profile/none \
+            "AcctGatherProfileType=acct_gather_profile/none \
              AcctGatherFilesystemType=acct_gather_filesystem/none \
              AcctGatherInterconnectType=acct_gather_interconnect/none \
              AcctGatherInfinibandType=acct_gather_infiniband/none",
-            "what jobs really use is not measured",
+            "jobs are not profiled, and their traffic is not measured",
         ),
         lacking(
             "AcctGatherEnergyType=acct_gather_energy/none AcctGatherNodeFreq=0 \
@@ -129,35 +160,19 @@ pub const CLUSTER: Table = Table {
             "no record of ended jobs is written outside Muster",
         ),
         lacking(
-            "Prolog Epilog PrologSlurmctld EpilogSlurmctld TaskProlog TaskEpilog SrunProlog \
-             SrunEpilog ResvProlog ResvEpilog UnkillableStepProgram SlurmctldPrimaryOnProg \
-             SlurmctldPrimaryOffProg SlurmEventHandler RebootProgram",
+            "ResvProlog ResvEpilog SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg SlurmEventHandler",
             "the program is not run",
         ),
+        lacking("CoreSpecPlugin=core_spec/none AllowSpecResourcesUsage=0|no", "no cores are set aside"),
         lacking(
-            "PrologFlags PrologEpilogTimeout PrologTimeout EpilogTimeout",
-            "there are no prologs, epilogs, extern steps or X11 forwarding",
+            "JobAcctGatherParams MemLimitEnforce=no VSizeFactor=0",
+            "memory is counted in one way, and limited only by ConstrainRAMSpace in cgroup.conf",
         ),
-        lacking("HealthCheckProgram HealthCheckInterval=0 HealthCheckNodeState", "no health check is run"),
-        lacking("MailProg MailDomain", "no mail is sent"),
-        lacking(
-            "TaskPlugin=task/none|none TaskPluginParam CoreSpecPlugin=core_spec/none \
-             AllowSpecResourcesUsage=0|no MemLimitEnforce=no VSizeFactor=0",
-            "jobs are not confined to their CPUs, memory or devices",
-        ),
-        lacking(
-            "PropagateResourceLimits=none PropagateResourceLimitsExcept PropagatePrioProcess=0",
-            "jobs get the agent's resource limits and niceness, not the submitter's",
-        ),
+        lacking("PropagatePrioProcess=0", "jobs get the agent's niceness, not the submitter's"),
         lacking("UsePAM=0|no", "PAM is not called for jobs"),
-        lacking(
-            "MpiDefault=none MpiParams SrunPortRange LaunchParameters InteractiveStepOptions \
-             SallocDefaultCommand KillOnBadExit=0 WaitTime=0 InactiveLimit=0 EioTimeout MaxStepCount",
-            "there are no job steps or interactive allocations",
-        ),
+        lacking("MpiParams", "no ports are reserved for MPI"),
+        lacking("SallocDefaultCommand", "it is not run; LaunchParameters=use_interactive_step does its usual work"),
         lacking("MaxTasksPerNode", "a job's tasks on a node are not limited"),
-        lacking("UnkillableStepTimeout", "a node is not drained for a process that will not die"),
-        lacking("OverTimeLimit=0", "jobs end at their time limits"),
         lacking("ResvOverRun=0", "there are no advance reservations"),
         lacking("RequeueExit RequeueExitHold", "no exit code requeues a job"),
         lacking("JobFileAppend=0", "output files are truncated unless a job asks to append"),
@@ -167,7 +182,7 @@ pub const CLUSTER: Table = Table {
         lacking(
             "SuspendProgram SuspendTime=-1|infinite|none SuspendTimeout SuspendRate SuspendExcNodes \
              SuspendExcParts SuspendExcStates ResumeProgram ResumeFailProgram ResumeRate \
-             ResumeTimeout PowerPlugin=power/none PowerParameters",
+             PowerPlugin=power/none PowerParameters",
             "nodes are not powered down, powered up or capped",
         ),
         lacking("CpuFreqDef CpuFreqGovernors GpuFreqDef", "clock frequencies are left alone"),
@@ -177,7 +192,7 @@ pub const CLUSTER: Table = Table {
         lacking("PlugStackConfig SlurmctldPlugstack CliFilterPlugins CliFilterParameters", "these plugins are not run"),
         lacking("X11Parameters", "X11 is not forwarded"),
         lacking("ScronParameters", "there is no scrontab"),
-        lacking("BcastExclude BcastParameters SbcastParameters", "there is no sbcast"),
+        lacking("BcastExclude BcastParameters SbcastParameters", "sbcast takes no defaults from the site"),
         lacking("BurstBufferType=burst_buffer/none BurstBufferParameters", "burst buffer directives have no effect"),
         lacking(
             "JobContainerType=job_container/none NamespaceType=namespace/none ChosLoc",

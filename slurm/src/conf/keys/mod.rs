@@ -1,17 +1,19 @@
 //! Every key that Slurm's files have had, with what Muster does about it.
 
 mod cluster;
+mod execution;
 mod lines;
 mod words;
 
 pub use cluster::CLUSTER;
+pub use execution::CGROUP;
 pub use lines::{DOWN_NODES, FRONTEND, GRES, NODE, NODE_SET, PARTITION, REPLICA, SWITCH};
 
 use super::lines::excerpt;
 
 /// The tables of keys. Those of words hang from their keys' rules.
-pub const TABLES: [&Table; 9] =
-    [&CLUSTER, &REPLICA, &NODE, &NODE_SET, &DOWN_NODES, &FRONTEND, &PARTITION, &GRES, &SWITCH];
+pub const TABLES: [&Table; 10] =
+    [&CLUSTER, &REPLICA, &NODE, &NODE_SET, &DOWN_NODES, &FRONTEND, &PARTITION, &GRES, &SWITCH, &CGROUP];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Support {

@@ -59,7 +59,7 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
             "the planner considers every job whenever something changes",
         ),
         needless("preempt_reorder_count preempt_strict_order", "no victim is taken that could be spared"),
-        needless("no_env_cache requeue_setup_env_fail", "no login shell is run to find a user's environment"),
+        needless("no_env_cache", "users' environments are never cached"),
         needless("no_backup_scheduling", "only the leader starts jobs"),
         needless("disable_job_shrink disable_hetjob_steps disable_user_top", "Muster does not offer what it turns off"),
         lacking("max_array_tasks", "only MaxArraySize bounds an array"),
@@ -68,8 +68,8 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
             "allow_zero_lic assoc_limit_stop assoc_limit_continue bb_array_stage_cnt delay_boot \
              enable_hetjob_steps enable_job_state_cache enable_user_top extra_constraints \
              Ignore_NUMA ignore_prefer_validation ignore_constraint_validation \
-             nohold_on_prolog_fail pack_serial_at_end permit_job_expansion salloc_wait_nodes \
-             sbatch_wait_nodes spec_cores_first step_retry_count step_retry_time \
+             nohold_on_prolog_fail pack_serial_at_end permit_job_expansion requeue_setup_env_fail \
+             salloc_wait_nodes sbatch_wait_nodes spec_cores_first step_retry_count step_retry_time \
              time_min_as_soft_limit whole_hetjob",
             "Muster lacks the feature that it adjusts",
         ),
@@ -169,7 +169,7 @@ pub const SLURMD_PARAMETERS: Table = Table {
             "l3cache_as_socket numa_node_as_socket allow_ecores",
             "processors are counted as the kernel lists them",
         ),
-        lacking("shutdown_on_reboot", "nodes are not rebooted"),
+        lacking("shutdown_on_reboot", "an agent runs RebootProgram, and stays until the node stops it"),
         lacking("contain_spank", "SPANK plugins are not run"),
     ],
 };
@@ -185,10 +185,10 @@ pub const SLURMCTLD_PARAMETERS: Table = Table {
             "each agent keeps one connection open to a replica",
         ),
         lacking(
-            "idle_on_node_suspend power_save_interval power_save_min_interval \
-             reboot_from_controller max_powered_nodes",
-            "nodes are not powered down, powered up or rebooted",
+            "idle_on_node_suspend power_save_interval power_save_min_interval max_powered_nodes",
+            "nodes are not powered down or up",
         ),
+        lacking("reboot_from_controller", "RebootProgram runs on the node itself"),
         lacking("preempt_send_user_signal", "a preempted job is warned with SIGTERM"),
         lacking("node_reg_mem_percent", "a node short of its RealMemory is drained"),
         lacking(
@@ -209,6 +209,15 @@ pub const FAST_SCHEDULE: Table = Table {
         lacking("0", "jobs get what a node is declared to have, not what it has"),
         needless("1", "a node short of its declaration is drained anyway"),
         honoured("2", "nodes are taken as declared"),
+    ],
+};
+
+pub const AUTO_DETECT: Table = Table {
+    name: "AutoDetect",
+    rows: &[
+        honoured("nvml", "nodes find the devices of the GPUs that their Gres declares"),
+        honoured("off", "a GRES without File is taken as declared"),
+        lacking("nvidia rsmi oneapi nrt", "it has no effect: a GRES without File is taken as declared"),
     ],
 };
 

@@ -35,7 +35,7 @@ fn versions(cluster: &Cluster) {
     cluster.ok("grep -v short $SLURM_CONF >new.conf; (cat new.conf; echo Bogus=1) >bad.conf");
     cluster.fails("muster config apply bad.conf", "Bogus");
     cluster.fails("muster config apply new.conf", "--force");
-    cluster.ok("(cat new.conf; echo Prolog=/x) >warned.conf");
+    cluster.ok("(cat new.conf; echo ResvProlog=/x) >warned.conf");
     cluster.ok("! SLURM_CONF=warned.conf scontrol reconfigure 2>told && grep '^scontrol: warning: .*Prolog' told");
     let trial = cluster.ok("muster config apply --dry-run new.conf");
     assert!(trial.contains("\n-PartitionName=short") && trial.contains(&format!("(needs --force): {job}")), "{trial}");

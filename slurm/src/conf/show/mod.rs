@@ -1,8 +1,10 @@
 //! The text of `scontrol show config`: the settings that are in force, under Slurm's names.
 
+mod execution;
+
 use itertools::Itertools;
 use jiff::tz::TimeZone;
-use muster_proto::pb;
+use muster_proto::{UNLIMITED, pb};
 
 use super::cluster::{CONSUMABLES, PREEMPT_MODES};
 use crate::output::text::{Style, long_duration};
@@ -10,16 +12,28 @@ use crate::output::text::{Style, long_duration};
 type Row = (String, String);
 
 pub fn show(config: &pb::ConfigVersion) -> String {
-    let site = config.site.as_ref();
-    let mut rows =
-        site.map(|site| [cluster(site), jobs(site), planning(site), priority(site)].concat()).unwrap_or_default();
+    let blank = pb::SiteConfig::default();
+    let site = config.site.as_ref().unwrap_or(&blank);
+    let running = site.execution.clone().unwrap_or_default();
+    let confinement = running.confinement.clone().unwrap_or_default();
+    let mut rows = [cluster(site), jobs(site), planning(site), priority(site)].concat();
+    rows.extend(execution::programs(&running));
+    rows.extend(running.steps.iter().flat_map(execution::steps));
+    rows.extend(execution::plugins(&confinement));
     rows.push(row("ConfigVersion", config.version));
     rows.push(list("SLURM_CONF", config.files.iter().flat_map(|all| all.files.first()).map(|file| &file.path)));
     rows.push(row("SLURM_VERSION", crate::SLURM_VERSION));
     rows.sort_by_key(|(key, _)| key.to_ascii_lowercase());
-    let lines = rows.iter().format_with("", |(key, value), write| write(&format_args!("{key:<23} = {value}\n")));
     let committed = Style::new(config.committed, TimeZone::system()).instant(config.committed, "Unknown");
-    format!("Configuration data as of {committed}\n{lines}")
+    let mut text = format!("Configuration data as of {committed}\n{}", lines(&rows));
+    if execution::has_cgroups(&confinement) {
+        text += &format!("\nCgroup Support Configuration:\n{}", lines(&execution::cgroups(&confinement)));
+    }
+    text
+}
+
+fn lines(rows: &[Row]) -> String {
+    rows.iter().map(|(key, value)| format!("{key:<23} = {value}\n")).collect()
 }
 
 fn row(key: &str, value: impl ToString) -> Row {
@@ -75,6 +89,8 @@ fn cluster(site: &pb::SiteConfig) -> Vec<Row> {
         row("JobSubmitTimeout", format!("{} sec", f64::from(policy.time_budget_ms) / 1000.0)),
         row("JobSubmitMemory", format!("{}M", policy.memory_budget)),
         list("SlurmctldPort", site.controllers.iter().map(|replica| replica.port).unique()),
+        // That of the first node. `scontrol show node` has each one's.
+        list("SlurmdPort", site.nodes.first().map(|node| node.port)),
         list("RaftPort", site.controllers.iter().map(|replica| replica.raft_port).unique()),
         list("HttpPort", site.controllers.iter().map(|replica| replica.http_port).unique()),
     ];
@@ -95,6 +111,10 @@ fn jobs(site: &pb::SiteConfig) -> Vec<Row> {
         row("JobRequeue", u8::from(jobs.requeue)),
         row("MaxBatchRequeue", jobs.max_requeues),
         seconds("KillWait", jobs.kill_wait),
+        match jobs.over_time_limit {
+            UNLIMITED => row("OverTimeLimit", "UNLIMITED"),
+            seconds => row("OverTimeLimit", format!("{} min", seconds / 60)),
+        },
         yes_or_no("DisableRootJobs", jobs.disable_root_jobs),
         row("EnforcePartLimits", jobs.enforce_partition_limits().as_str_name().trim_start_matches("PARTITION_LIMITS_")),
         memory("DefMem", jobs.default_memory),

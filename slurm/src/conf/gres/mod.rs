@@ -1,22 +1,27 @@
 //! A node's GRES: what its `Gres=` declares, joined with the devices that gres.conf lists.
 
+mod detection;
+mod entry;
+
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use muster_proto::pb;
 use prost::Message;
 
-use super::lines::{Line, Place, excerpt};
+use self::detection::Detection;
+use self::entry::Entry;
+use super::lines::{Line, excerpt};
 use super::nodes::Nodes;
 use super::report::Report;
 use super::setting::{Section, Setting};
 use super::{Error, keys};
 use crate::size;
 
-/// Slurm's GRES that are shares of a GPU, so that their `File` is not one for each unit.
-const SHARES: [&str; 2] = ["mps", "shard"];
 /// Of one node's `Gres=`.
 const MOST_ENTRIES: usize = 256;
+/// Each gets a number, so their count needs the bound that a list of files has by its length.
+const MOST_DETECTED: u64 = 1024;
 
 pub fn types(settings: &Section) -> Result<Vec<String>, Error> {
     let Some(list) = settings.get("GresTypes") else {
@@ -25,32 +30,25 @@ pub fn types(settings: &Section) -> Result<Vec<String>, Error> {
     list.items().unique().map(|name| Ok(list.name(name)?.to_owned())).collect()
 }
 
-/// One line of gres.conf.
-struct Entry {
-    name: String,
-    model: String,
-    count: u64,
-    files: Vec<String>,
-    place: Place,
-}
-
 pub struct Devices<'a> {
     types: HashSet<&'a str>,
     entries: Vec<Entry>,
     /// Positions in `entries`, by node. The lines without `NodeName` are under the empty name.
     by_node: HashMap<String, Vec<usize>>,
+    detection: Detection,
 }
 
 impl<'a> Devices<'a> {
     pub fn read(lines: Vec<Line>, types: &'a [String], report: &mut Report) -> Result<Self, Error> {
         let types = types.iter().map(String::as_str).collect();
-        let mut devices = Self { types, entries: Vec::new(), by_node: HashMap::new() };
+        let mut devices = Self { types, entries: Vec::new(), by_node: HashMap::new(), detection: Detection::default() };
         for line in lines {
             let place = line[0].place.clone();
             let line = report.section(&keys::GRES, line)?;
+            let nodes = line.read("NodeName", |list| report.expand(list))?;
+            devices.detection.add(&line, nodes.as_deref())?;
             match line.get("Name") {
                 Some(name) if devices.types.contains(&*name.value) => {
-                    let nodes = line.read("NodeName", |list| report.expand(list))?;
                     for node in nodes.unwrap_or_else(|| vec![String::new()]) {
                         devices.by_node.entry(node).or_default().push(devices.entries.len());
                     }
@@ -93,6 +91,7 @@ impl<'a> Devices<'a> {
     pub fn attach(
         &self,
         node: &str,
+        node_cores: u32,
         list: &Setting,
         declared: &[pb::GresConfig],
         report: &mut Report,
@@ -105,7 +104,14 @@ impl<'a> Devices<'a> {
             let entries = entries.iter().copied().filter(|entry| entry.name == *name).collect_vec();
             report.spend(list, entries.iter().map(|entry| 1 + entry.files.len()).sum())?;
             if entries.iter().any(|entry| !entry.files.is_empty()) {
-                attached.extend(share_out(node, list, wanted, &entries, report)?);
+                attached.extend(share_out(node, node_cores, list, wanted, &entries, report)?);
+                continue;
+            }
+            if name == "gpu" && self.detection.covers(node) && !entries.iter().any(|entry| entry.count_only) {
+                if wanted.clone().any(|gres| gres.count > MOST_DETECTED) {
+                    return Err(list.error(format!("AutoDetect finds at most {MOST_DETECTED} GPUs of a type")));
+                }
+                attached.extend(wanted.map(|gres| pb::GresConfig { detected: true, ..gres.clone() }));
                 continue;
             }
             let listed = entries.iter().map(|entry| entry.count).fold(0, u64::saturating_add);
@@ -144,32 +150,11 @@ impl<'a> Devices<'a> {
     }
 }
 
-impl Entry {
-    fn read(line: &Section, report: &mut Report) -> Result<Self, Error> {
-        let name = line.head("Name");
-        let mut files = line.read("File", |list| report.expand(list))?.unwrap_or_default();
-        let count = line.read("Count", |count| {
-            size::parse_count(&count.value).ok_or_else(|| count.error("expected COUNT[K|M|G|T|P]"))
-        })?;
-        let count = count.unwrap_or(files.len().max(1) as u64);
-        if SHARES.contains(&&*name.value) {
-            let cause = format!("{} is not supported: its units are counted, but tied to no GPU", name.value);
-            report.warn(Place::whole(&name.place.file).error(cause));
-            files.clear();
-        } else if line.has("Flags", "CountOnly") {
-            files.clear();
-        } else if !files.is_empty() && count != files.len() as u64 {
-            return Err(name.place.error(format!("Count is {count}, but File names {} devices", files.len())));
-        }
-        let model = line.text("Type").unwrap_or_default().to_owned();
-        Ok(Self { name: name.value.to_string(), model, count, files, place: name.place.clone() })
-    }
-}
-
 /// Shares the files of `entries` out among the GRES of one name. As in Slurm, a GRES declared
 /// without a type takes the types of its devices.
 fn share_out<'a>(
     node: &str,
+    node_cores: u32,
     list: &Setting,
     wanted: impl Iterator<Item = &'a pb::GresConfig>,
     entries: &[&Entry],
@@ -178,6 +163,10 @@ fn share_out<'a>(
     let mut free = entries.iter().flat_map(|entry| entry.files.iter().map(move |file| (*entry, file))).collect_vec();
     if let Some((entry, file)) = free.iter().duplicates_by(|(_, file)| *file).next() {
         return Err(entry.place.error(format!("{file} is listed twice for node {node}")));
+    }
+    let has_cores = entries.iter().any(|entry| !entry.cores.is_empty());
+    for entry in entries.iter().filter(|entry| entry.cores.last().is_some_and(|&last| last >= node_cores)) {
+        report.warn(entry.place.error(format!("a node has only {node_cores} cores, so higher numbers have no effect")));
     }
     let mut shared: Vec<pb::GresConfig> = Vec::new();
     for gres in wanted {
@@ -196,6 +185,11 @@ fn share_out<'a>(
             });
             shared[position].count += 1;
             shared[position].device_files.push(file.clone());
+            if has_cores {
+                let close = entry.close_cores(node_cores);
+                report.spend(list, close.cores.len())?;
+                shared[position].device_cores.push(close);
+            }
         }
         if needed > 0 {
             let kind = format!("{}:{}", gres.name, gres.model);
@@ -223,12 +217,5 @@ fn parse_gres(text: &str) -> Option<pb::GresConfig> {
         _ => return None,
     };
     let (name, model) = (name.to_owned(), model.to_owned());
-    Some(pb::GresConfig {
-        name,
-        model,
-        count: count.unwrap_or(1),
-        no_consume,
-        device_files: Vec::new(),
-        ..Default::default()
-    })
+    Some(pb::GresConfig { name, model, count: count.unwrap_or(1), no_consume, ..Default::default() })
 }

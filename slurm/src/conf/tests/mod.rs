@@ -1,3 +1,5 @@
+mod execution;
+
 use std::fs;
 
 use itertools::Itertools;
@@ -111,7 +113,7 @@ fn mistakes_have_a_file_a_line_and_a_cause() {
 #[test]
 fn what_has_no_effect_says_so() {
     for (text, expected) in [
-        ("Prolog=/bin/true", "slurm.conf:2: Prolog is not supported"),
+        ("ResvProlog=/bin/true", "slurm.conf:2: ResvProlog is not supported"),
         ("PreemptMode=suspend,gang", "no time-slicing"),
         ("SchedulerParameters=reserve_dept=3", "did you mean reserve_depth?"),
         ("KillWait=1\nKillWait=2", "slurm.conf:3: KillWait=2: replaces the value at slurm.conf:2"),
@@ -301,9 +303,13 @@ fn honoured(table: &Table) -> impl Iterator<Item = &'static str> {
 /// A key or word is honoured only if the site can differ because of it.
 #[test]
 fn every_honoured_key_reaches_the_site() {
-    const VALUES: [&str; 10] = ["1", "0", "7", "700", "/dir", "DOWN", "cpu=1", "accept", "FORCE", "fence"];
+    const VALUES: [&str; 12] =
+        ["1", "0", "7", "700", "1-7", "/dir", "DOWN", "CORE", "cpu=1", "accept", "FORCE", "fence"];
     let read = |text: &str| {
-        let mut files = files("", &[("job_submit.lua", ""), ("topology.conf", "SwitchName=s Nodes=n")]);
+        let mut files = files(
+            "",
+            &[("job_submit.lua", ""), ("topology.conf", "SwitchName=s Nodes=n"), ("cgroup.conf", "ConstrainCores=yes")],
+        );
         files.files[0].content = text.to_owned().into();
         check(&files).ok().map(|parsed| parsed.site)
     };
@@ -312,7 +318,7 @@ fn every_honoured_key_reaches_the_site() {
         !sites.flatten().all_equal()
     };
     for (table, start) in [
-        (&keys::CLUSTER, "ControlMachine=a BackupController=b"),
+        (&keys::CLUSTER, "NodeName=n\nControlMachine=a BackupController=b"),
         (&keys::REPLICA, "SlurmctldHost=a"),
         (&keys::NODE, "GresTypes=1\nNodeName=n RealMemory=9"),
         (&keys::PARTITION, "NodeName=1\nPartitionName=p"),
@@ -328,7 +334,7 @@ fn every_honoured_key_reaches_the_site() {
         let setting = |word| format!("{}={word}=7", key.name);
         for word in honoured(words) {
             // A word that names the default shows only against another word.
-            let alone = differs("NodeName=n\nKillWait=1", vec![setting(word)]);
+            let alone = differs("NodeName=n\nProctrackType=pgid HealthCheckInterval=1", vec![setting(word)]);
             let is_default = [
                 "cons_tres",
                 "cons_res",
@@ -340,6 +346,9 @@ fn every_honoured_key_reaches_the_site() {
                 "flat",
                 "OFF",
                 "reclaim_licenses",
+                "ANY",
+                "linuxproc",
+                "pgid",
             ];
             assert_eq!(alone, !is_default.contains(&word), "{}", setting(word));
         }
@@ -359,7 +368,7 @@ fn no_table_has_a_key_twice() {
 
 fn any_line() -> impl Strategy<Value = String> {
     let value = "(n\\[1-3\\]|ALL|DEFAULT|gpu|gpu:a:2|-1|0|1|65533|4294967295|18446744073709551615|[a1é:,=()x\"\\\\#%*\\[ .-]{0,5})";
-    prop::sample::select(vec![0, 0, 1, 2, 3, 4, 6, 7, 8]).prop_flat_map(move |table| {
+    prop::sample::select(vec![0, 0, 1, 2, 3, 4, 6, 7, 8, 9]).prop_flat_map(move |table| {
         let keys = honoured(TABLES[table]).collect_vec();
         let first = keys[0];
         (value, prop::collection::vec((prop::sample::select(keys), value), 0..3)).prop_map(move |(head, pairs)| {
@@ -378,6 +387,7 @@ proptest! {
             files(&format!("{main}{line}"), &[]),
             files(main, &[("gres.conf", &line)]),
             files(main, &[("topology.conf", &line)]),
+            files(main, &[("cgroup.conf", &line)]),
         ] {
             match parse(&files) {
                 Ok(parsed) => prop_assert!(parsed.site.nodes.iter().all(|node| node.cpus > 0)),
