@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
 use itertools::Itertools;
-use muster_proto::pb::{self, EndCause, query_request::Query};
+use muster_proto::pb::{self, EndCause, JobState, query_request::Query};
 use muster_slurm::output::job::{Job, state_names};
 use muster_slurm::output::text::Style;
-use muster_slurm::output::why::{Names, names, sentences};
+use muster_slurm::output::why::{Names, names, sentences, step_state};
 use muster_slurm::request::parse_targets;
 use serde_json::{Value, json};
 
@@ -26,7 +26,8 @@ pub struct Args {
 pub fn run(Args { job, json }: Args) -> Result<ExitCode> {
     let target = parse_targets(&job).into_iter().flatten().exactly_one();
     let target = target.map_err(|_| anyhow!("`{job}` is not a job id"))?;
-    let mut reply = Client::from_env().query(Query::Why(target.clone()), false)?;
+    let client = Client::from_env();
+    let mut reply = client.query(Query::Why(target.clone()), false)?;
     match reply.refusal {
         Some(refusal) if refusal.cause() == pb::Cause::InvalidJobId => bail!("there is no job {job}"),
         Some(refusal) => bail!(refusal_text(&refusal)),
@@ -40,12 +41,24 @@ pub fn run(Args { job, json }: Args) -> Result<ExitCode> {
     }
     let (explanations, style) = (reply.explanations.iter(), listing::style(reply.now));
     let names = names(&reply.jobs, &style);
+    let steps = match &reply.explanations[..] {
+        [pb::Explanation { job: Some(view), .. }] => ended_steps(&client, &Job::new(view, &style)),
+        _ => Vec::new(),
+    };
     if json {
-        println!("{:#}", explanations.filter_map(|one| as_json(one, &names, &style)).collect::<Value>());
+        println!("{:#}", explanations.filter_map(|one| as_json(one, &steps, &names, &style)).collect::<Value>());
     } else {
-        println!("{}", explanations.map(|one| sentences(one, &names, &style).join("\n  ")).join("\n\n"));
+        println!("{}", explanations.map(|one| sentences(one, &steps, &names, &style).join("\n  ")).join("\n\n"));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The rest of the explanation is worth having even if these cannot be had.
+fn ended_steps(client: &Client, job: &Job) -> Vec<pb::StepSummary> {
+    if job.run().is_none() || matches!(job.state(), JobState::Running | JobState::Suspended) {
+        return Vec::new();
+    }
+    client.query(Query::Steps(job.record.id), false).map(|reply| reply.steps).unwrap_or_default()
 }
 
 /// The schemas use 0 for a time or a job that there is not.
@@ -53,7 +66,7 @@ fn if_set<N: Default + PartialEq>(number: N) -> Option<N> {
     (number != N::default()).then_some(number)
 }
 
-fn as_json(explanation: &pb::Explanation, names: &Names, style: &Style) -> Option<Value> {
+fn as_json(explanation: &pb::Explanation, steps: &[pb::StepSummary], names: &Names, style: &Style) -> Option<Value> {
     let job = Job::new(explanation.job.as_ref()?, style);
     let outlook = job.outlook();
     let shortage = |s: &pb::Shortage| json!({"tres": s.tres, "needed": s.needed, "free": s.free, "total": s.total});
@@ -69,7 +82,8 @@ fn as_json(explanation: &pb::Explanation, names: &Names, style: &Style) -> Optio
         "job": job.id_text(),
         "state": state_names(job.state()).0,
         "reason": job.reason(),
-        "sentences": sentences(explanation, names, style),
+        "detail": if_set(job.system_comment()),
+        "sentences": sentences(explanation, steps, names, style),
         "shortages": outlook.shortages.iter().map(shortage).collect_vec(),
         "holders": explanation.holders.iter().map(holder).collect_vec(),
         "holder_count": explanation.holder_count,
@@ -79,7 +93,27 @@ fn as_json(explanation: &pb::Explanation, names: &Names, style: &Style) -> Optio
         "expected_start": if_set(outlook.expected_start),
         "planned_nodes": outlook.planned_nodes,
         "preempted_by": preemptor(&job),
+        "steps": steps.iter().map(step).collect_vec(),
     }))
+}
+
+fn step(step: &pb::StepSummary) -> Value {
+    json!({
+        "id": muster_proto::step::Name(step.id).to_string(),
+        "name": step.name,
+        "state": state_names(step_state(step)).0,
+        "exit_code": step.exit.map(|exit| exit.code),
+        "signal": step.exit.and_then(|exit| if_set(exit.signal)),
+        "started": if_set(step.started),
+        "ended": if_set(step.ended),
+        "nodes": step.nodes,
+        "tasks": step.tasks,
+        "cpus": step.cpus,
+        "user_cpu_ms": step.usage.map(|usage| usage.user_cpu_ms),
+        "system_cpu_ms": step.usage.map(|usage| usage.system_cpu_ms),
+        "peak_memory_bytes": step.usage.map(|usage| usage.peak_memory),
+        "peak_task": step.usage.map(|usage| usage.peak_task),
+    })
 }
 
 fn priority(parts: &pb::PriorityParts) -> Value {

@@ -81,12 +81,13 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("WorkDir", 2, work_dir),
 ];
 
-const NODE_STATES: [(&str, NodeAction); 5] = [
+const NODE_STATES: [(&str, NodeAction); 6] = [
     ("DRAIN", NodeAction::Drain),
     ("UNDRAIN", NodeAction::Undrain),
     ("DOWN", NodeAction::Down),
     ("RESUME", NodeAction::Resume),
     ("IDLE", NodeAction::Resume),
+    ("CANCEL_REBOOT", NodeAction::CancelReboot),
 ];
 
 fn memory(request: &mut JobRequest, arg: &Arg, scope: MemoryScope) -> Result<(), Error> {
@@ -179,12 +180,13 @@ fn job(jobs: Jobs, pairs: &[Pair], context: Context) -> Result<Command, Error> {
     Ok(Command::Jobs(jobs, Box::new(Action::Update(JobUpdate { request: Some(request), ..update }))))
 }
 
-fn node(list: &str, pairs: &[Pair]) -> Result<NodeChange, Error> {
+pub(super) fn node_list(list: &str) -> Result<Vec<String>, Error> {
     let nodes = hostlist::expand(list).map_err(|error| invalid("NodeName", &format!("{list}\n{error}")))?;
-    if nodes.is_empty() {
-        return Err(invalid("NodeName", list));
-    }
-    let mut change = NodeChange { nodes, ..Default::default() };
+    if nodes.is_empty() { Err(invalid("NodeName", list)) } else { Ok(nodes) }
+}
+
+fn node(list: &str, pairs: &[Pair]) -> Result<NodeChange, Error> {
+    let mut change = NodeChange { nodes: node_list(list)?, ..Default::default() };
     for &(key, value) in changes(pairs)? {
         if abbreviates(key, "Reason", 1) {
             change.reason = value.trim_matches('"').into();

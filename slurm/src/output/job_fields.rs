@@ -27,7 +27,9 @@ fn end_time(job: &Job) -> String {
 
 fn nodes_or_reason(job: &Job) -> String {
     match job.state() {
-        JobState::Pending | JobState::Failed | JobState::Timeout | JobState::Deadline => format!("({})", job.reason()),
+        JobState::Pending | JobState::Failed | JobState::Timeout | JobState::Deadline | JobState::OutOfMemory => {
+            format!("({})", job.reason())
+        }
         _ => job.nodes(),
     }
 }
@@ -102,7 +104,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         named("admin_comment", "ADMIN_COMMENT", |j| or_null(j.request().admin_comment())),
         named("AllocNodes", "ALLOC_NODES", |j| or_null(j.request().submit_host())),
         named("AllocSID", "ALLOC_SID", |j| j.request().submit_session().to_string()).natural(),
-        named("BatchFlag", "BATCH_FLAG", |_| "1".into()),
+        named("BatchFlag", "BATCH_FLAG", |j| u8::from(j.is_batch()).to_string()),
         named("cpus-per-task", "CPUS_PER_TASK", |j| j.request().cpus_per_task.unwrap_or(1).to_string()).natural(),
         named("cpus-per-tres", "CPUS_PER_TRES", |j| or(j.cpus_per_tres(), "N/A")),
         named("Deadline", "DEADLINE", |j| time(j, j.request().deadline())).by(|j| time_rank(j.request().deadline())),
@@ -122,6 +124,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         named("STDERR", "STDERR", |j| j.path(file_pattern::stderr_path)),
         named("STDIN", "STDIN", |j| j.path(file_pattern::stdin_path)),
         named("STDOUT", "STDOUT", |j| j.path(file_pattern::stdout_path)),
+        named("system_comment", "SYSTEM_COMMENT", |j| or_null(j.system_comment())),
         named("tres", "TRES_ALLOC", Job::tres),
         named("tres-alloc", "TRES_ALLOC", Job::tres),
         named("tres-per-job", "TRES_PER_JOB", |j| or(gres_request(j.request().gres_per_job()), "N/A")),
@@ -141,7 +144,6 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         named("NTPerCore", "NTASKS_PER_CORE", |_| "N/A".into()),
         named("NTPerSocket", "NTASKS_PER_SOCKET", |_| "N/A".into()),
         named("ResizeTime", "RESIZE_TIME", |_| "N/A".into()),
-        named("system_comment", "SYSTEM_COMMENT", |_| or_null("")),
         named("tres-bind", "TRES_BIND", |_| "N/A".into()),
         named("tres-freq", "TRES_FREQ", |_| "N/A".into()),
     ]

@@ -8,6 +8,7 @@ pub mod node;
 pub mod node_fields;
 pub mod priority;
 pub mod queue;
+mod reason;
 pub mod show;
 pub mod summary;
 #[cfg(test)]

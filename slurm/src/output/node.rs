@@ -40,7 +40,7 @@ impl<'a> Node<'a> {
     pub fn base(self) -> Base {
         match self.view.allocated_cpus {
             _ if self.config.initial_state() == pb::InitialNodeState::Future => Base::Future,
-            _ if self.record.down() != pb::DownCause::NotDown => Base::Down,
+            _ if self.record.down() != pb::DownCause::NotDown || self.is_rebooting() => Base::Down,
             _ if self.record.report.is_none() => Base::Unknown,
             0 => Base::Idle,
             cpus if cpus < self.config.cpus => Base::Mixed,
@@ -50,6 +50,14 @@ impl<'a> Node<'a> {
 
     pub fn is_silent(self) -> bool {
         self.record.silent || self.record.report.is_none() || self.record.down() == pb::DownCause::NotResponding
+    }
+
+    pub fn awaits_reboot(self) -> bool {
+        self.record.reboot.is_some_and(|reboot| reboot.issued == 0)
+    }
+
+    pub fn is_rebooting(self) -> bool {
+        self.record.reboot.is_some_and(|reboot| reboot.issued != 0)
     }
 
     pub fn is_completing(self) -> bool {
@@ -77,19 +85,25 @@ impl<'a> Node<'a> {
 
     /// The one word that `sinfo` shows.
     pub fn state(self, long: bool) -> String {
+        let only_reboots = self.record.reboot.is_some() && !self.is_busy();
         let names = match (self.record.drain, self.is_busy()) {
+            _ if only_reboots => ("reboot", "boot"),
             (true, true) => ("draining", "drng"),
             (true, false) => ("drained", "drain"),
             _ if self.is_completing() && self.base() != Base::Down => ("completing", "comp"),
             _ => self.base_names(),
         };
-        format!("{}{}", if long { names.0 } else { names.1 }, if self.is_silent() { "*" } else { "" })
+        let marks = [(self.is_rebooting(), "^"), (self.awaits_reboot() && !only_reboots, "@"), (self.is_silent(), "*")];
+        let mark = marks.into_iter().find_map(|(applies, mark)| applies.then_some(mark));
+        format!("{}{}", if long { names.0 } else { names.1 }, mark.unwrap_or_default())
     }
 
     fn flags(self) -> impl Iterator<Item = (&'static str, i128)> {
         let flags = [
             self.is_completing().then_some(("completing", 0x400)),
             self.record.drain.then_some(("drain", 0x200)),
+            self.awaits_reboot().then_some(("reboot_requested", 0x1_0000)),
+            self.is_rebooting().then_some(("reboot_issued", 0x10_0000)),
             self.is_silent().then_some(("not_responding", 0x800)),
         ];
         flags.into_iter().flatten()
@@ -127,7 +141,7 @@ impl<'a> Node<'a> {
                 self.view.allocated_gres.iter().filter(|held| held.name == gres.name && held.model == gres.model);
             let amount = text::gres(&gres.name, &gres.model, held.clone().map(|held| held.count).sum());
             let devices = held.flat_map(|held| held.devices.iter().copied());
-            if gres.device_files.is_empty() { amount } else { amount + &text::devices(devices) }
+            if gres.device_files.is_empty() && !gres.detected { amount } else { amount + &text::devices(devices) }
         });
         let absent = types.iter().filter(|&name| self.config.gres.iter().all(|gres| gres.name != *name));
         or_null(own.chain(absent.map(|name| format!("{name}:0"))).join(","))

@@ -4,11 +4,13 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use muster_proto::UNLIMITED;
 use muster_proto::pb::{self, MemoryScope};
 
 use super::job::{Job, gres_request, state_names};
 use super::node::{self, Node, or_unlimited};
 use super::text::{self, Style, clean, long_duration, memory, or, or_null};
+use crate::conf::DEFAULT_NODE_PORT;
 use crate::{file_pattern, hostlist};
 
 /// The lines of one record, without their indentation.
@@ -20,6 +22,12 @@ pub struct Record {
 /// Adds a formatted line to a record.
 macro_rules! line {
     ($record:ident, $($format:tt)*) => { $record.lines.push(format!($($format)*)) };
+}
+
+impl From<Vec<String>> for Record {
+    fn from(lines: Vec<String>) -> Self {
+        Self { lines }
+    }
 }
 
 impl Record {
@@ -53,7 +61,7 @@ pub fn job(job: &Job, details: bool) -> Record {
     line!(out, "UserId={}({}) GroupId={}({}) MCS_label=N/A", job.user(), owner.uid, job.group(), owner.gid);
     line!(out, "Priority={} Nice={} Account={} QOS={}", job.priority(), request.nice(), or_null(request.account()), or_null(request.qos()));
     line!(out, "JobState={} Reason={} Dependency={}", state_names(job.state()).0, job.reason().replace(' ', "_"), job.dependency());
-    line!(out, "Requeue={} Restarts={} BatchFlag=1 Reboot=0 ExitCode={}:{}", u8::from(footprint.requeue), record.restarts, job.exit().code, job.exit().signal);
+    line!(out, "Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={}:{}", u8::from(footprint.requeue), record.restarts, u8::from(job.is_batch()), job.exit().code, job.exit().signal);
     if details {
         line!(out, "DerivedExitCode=0:0");
     }
@@ -91,10 +99,13 @@ pub fn job(job: &Job, details: bool) -> Record {
     line!(out, "Command={}", job.command());
     line!(out, "WorkDir={}", or_null(request.work_dir()));
     out.add_if_set("AdminComment", request.admin_comment(), " ");
+    out.add_if_set("SystemComment", &job.system_comment(), " ");
     out.add_if_set("Comment", request.comment(), " ");
-    line!(out, "StdErr={}", job.path(file_pattern::stderr_path));
-    line!(out, "StdIn={}", job.path(file_pattern::stdin_path));
-    line!(out, "StdOut={}", job.path(file_pattern::stdout_path));
+    if job.is_batch() {
+        line!(out, "StdErr={}", job.path(file_pattern::stderr_path));
+        line!(out, "StdIn={}", job.path(file_pattern::stdin_path));
+        line!(out, "StdOut={}", job.path(file_pattern::stdout_path));
+    }
     if let Some(switches) = request.switches {
         line!(out, "Switches={switches}@{}", long_duration(request.switches_wait()));
     }
@@ -143,13 +154,18 @@ pub fn node(view: &pb::NodeView, details: bool, style: &Style) -> Record {
         line!(out, "GresDrain=N/A");
         line!(out, "GresUsed={}", node.gres_used(&[]));
     }
-    line!(out, "NodeAddr={} NodeHostName={}{}", config.address, config.hostname, reported("Version", report.map(|r| &r.version)));
+    let port = report.map(|report| report.port).filter(|&port| port != 0).unwrap_or(config.port);
+    let port = if [0, DEFAULT_NODE_PORT].contains(&port) { String::new() } else { format!(" Port={port}") };
+    line!(out, "NodeAddr={} NodeHostName={}{port}{}", config.address, config.hostname, reported("Version", report.map(|r| &r.version)));
     out.add_if_set("OS", report.map_or("", |report| &report.os), " ");
     line!(out, "RealMemory={} AllocMem={} FreeMem={} Sockets={} Boards=1", config.memory, view.allocated_memory, measured(|load| load.free_memory.to_string()), config.sockets);
     if config.reserved_memory > 0 {
         line!(out, "MemSpecLimit={}", config.reserved_memory);
     }
     line!(out, "State={} ThreadsPerCore={} TmpDisk={} Weight={} Owner=N/A MCS_label=N/A", node.full_state().to_uppercase(), config.threads_per_core, config.tmp_disk, config.weight);
+    if let Some(next) = record.reboot.map(|reboot| reboot.next_state()).filter(|&next| next != pb::AfterReboot::Unchanged) {
+        line!(out, "NextState={}", next.as_str_name().trim_start_matches("AFTER_REBOOT_"));
+    }
     out.add_if_set("Partitions", &view.partitions.join(","), " ");
     let (booted, started) = report.map_or((0, 0), |report| (report.booted, report.agent_started));
     line!(out, "BootTime={} SlurmdStartTime={}", style.instant(booted, "None"), style.instant(started, "None"));
@@ -193,7 +209,8 @@ pub fn partition(partition: &pb::PartitionConfig, site: &pb::SiteConfig, nodes: 
     line!(out, "Nodes={}", or_null(hostlist::compress(&partition.nodes)));
     line!(out, "PriorityJobFactor={} PriorityTier={} RootOnly={} ReqResv=NO OverSubscribe={}",
         partition.priority_job_factor, partition.priority_tier, yes_no(partition.root_only), node::over_subscribe(partition));
-    line!(out, "OverTimeLimit=NONE PreemptMode={}", node::preempt_mode(partition, site));
+    let over_time = partition.over_time_limit.map(|limit| or_unlimited((limit != UNLIMITED).then_some(limit / 60)));
+    line!(out, "OverTimeLimit={} PreemptMode={}", over_time.as_deref().unwrap_or("NONE"), node::preempt_mode(partition, site));
     line!(out, "State={} TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE", partition.state().as_str_name().trim_start_matches("PARTITION_STATE_"), partition.nodes.len());
     let defaults = [
         partition.default_cpus_per_gpu.map(|cpus| format!("DefCpuPerGPU={cpus}")),

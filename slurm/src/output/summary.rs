@@ -53,6 +53,8 @@ fn state_test(word: &str) -> Option<fn(Node) -> bool> {
         "drained" => |node| node.record.drain && !node.is_busy(),
         "drng" | "draining" => |node| node.record.drain && node.is_busy(),
         "comp" | "completing" => |node| node.is_completing(),
+        "boot" | "reboot" => |node| node.awaits_reboot(),
+        "boot^" | "reboot^" => |node| node.is_rebooting(),
         "no_respond" => |node| node.is_silent(),
         "resv" | "futr" | "npc" | "planned" | "plnd" => |_| false,
         unused if VALID_STATES.split(',').contains(&unused) => |_| false,

@@ -34,6 +34,9 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
         Command::Update(change) => update(&client, *change, flags.quiet)?,
         Command::WriteScript(job, file) => write_script(&client, job, file, flags.stale)?,
         Command::Jobs(jobs, action) => return change_jobs(&client, jobs, &action, flags.quiet),
+        Command::Reboot(change) => {
+            conclude("scontrol_reboot_nodes", client.change(Change::Nodes(change)), flags.quiet)?
+        }
         Command::Reconfigure => reconfigure(&client, flags.force, flags.quiet)?,
         Command::Show(entity, name) => {
             return show::run(&Reader { client: &client, stale: flags.stale }, &flags, entity, name.as_deref());

@@ -59,7 +59,7 @@ pub const CLUSTER: Table = Table {
         honoured("GetEnvTimeout", "bounds the login shell of --get-user-env"),
         honoured("KillOnBadExit WaitTime", "sets a default of srun"),
         honoured("MaxStepCount", "bounds the steps of a job"),
-        honoured("SrunPortRange", "bounds the ports that srun uses"),
+        honoured("SrunPortRange", "srun connects to nodes from these ports"),
         honoured("InteractiveStepOptions", "sets how salloc starts its shell under use_interactive_step"),
         ("PrologFlags", Words(&execution::PROLOG_FLAGS)),
         ("HealthCheckNodeState", Words(&execution::HEALTH_CHECK_STATES)),

@@ -60,6 +60,7 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
         ),
         needless("preempt_reorder_count preempt_strict_order", "no victim is taken that could be spared"),
         needless("no_env_cache", "users' environments are never cached"),
+        needless("nohold_on_prolog_fail", "a job whose prolog failed is requeued without a hold"),
         needless("no_backup_scheduling", "only the leader starts jobs"),
         needless("disable_job_shrink disable_hetjob_steps disable_user_top", "Muster does not offer what it turns off"),
         lacking("max_array_tasks", "only MaxArraySize bounds an array"),
@@ -68,7 +69,7 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
             "allow_zero_lic assoc_limit_stop assoc_limit_continue bb_array_stage_cnt delay_boot \
              enable_hetjob_steps enable_job_state_cache enable_user_top extra_constraints \
              Ignore_NUMA ignore_prefer_validation ignore_constraint_validation \
-             nohold_on_prolog_fail pack_serial_at_end permit_job_expansion requeue_setup_env_fail \
+             pack_serial_at_end permit_job_expansion requeue_setup_env_fail \
              salloc_wait_nodes sbatch_wait_nodes spec_cores_first step_retry_count step_retry_time \
              time_min_as_soft_limit whole_hetjob",
             "Muster lacks the feature that it adjusts",

@@ -89,7 +89,7 @@ fn cluster(site: &pb::SiteConfig) -> Vec<Row> {
         row("JobSubmitTimeout", format!("{} sec", f64::from(policy.time_budget_ms) / 1000.0)),
         row("JobSubmitMemory", format!("{}M", policy.memory_budget)),
         list("SlurmctldPort", site.controllers.iter().map(|replica| replica.port).unique()),
-        // That of the first node. `scontrol show node` has each one's.
+        // The first node's. `scontrol show node` has each port that is not the default.
         list("SlurmdPort", site.nodes.first().map(|node| node.port)),
         list("RaftPort", site.controllers.iter().map(|replica| replica.raft_port).unique()),
         list("HttpPort", site.controllers.iter().map(|replica| replica.http_port).unique()),

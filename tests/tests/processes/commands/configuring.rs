@@ -25,8 +25,28 @@ fn check_sorts_the_keys_and_names_a_mistake() {
 }
 
 #[test]
+fn check_reads_cgroup_conf_too() {
+    let shell = Shell::default();
+    shell.write("slurm.conf", &format!("{SITE}TaskPlugin=task/cgroup\nPrologFlags=Alloc,X11\n"));
+    shell.write("cgroup.conf", "ConstrainCores=yes\nMemorySwappiness=0\n");
+    let report = shell.ok("muster check slurm.conf");
+    let (usable, lacking) = report.split_once("Not supported:").unwrap();
+    assert!(usable.contains("ConstrainCores") && usable.contains("PrologFlags=Alloc"), "{report}");
+    assert!(lacking.contains("MemorySwappiness") && lacking.contains("PrologFlags=X11"), "{report}");
+    shell.write("cgroup.conf", "\nConstrainCores=all\n");
+    shell.fails("muster check slurm.conf", "cgroup.conf:2: ConstrainCores=all: expected YES or NO");
+}
+
+#[test]
 fn configurations_are_committed_whole_and_rolled_back() {
-    read_through(&[versions]);
+    read_through(&[over_time, versions]);
+}
+
+fn over_time(cluster: &Cluster) {
+    let shown = || cluster.ok("scontrol show partition short | grep -o 'OverTimeLimit=[^ ]*'");
+    assert_eq!(shown(), "OverTimeLimit=NONE");
+    cluster.ok("scontrol update PartitionName=short OverTimeLimit=3");
+    assert_eq!(shown(), "OverTimeLimit=3");
 }
 
 fn versions(cluster: &Cluster) {

@@ -54,6 +54,7 @@ fn records(cluster: &Cluster) {
         ("part short -o", " MaxTime=00:30:00 "),
         ("lic", "LicenseName=sim\n    Total=2 Used=1 Free=1 "),
         ("config", "\nMinJobAge               = 300 sec\n"),
+        ("config", "\nMailProg                = (null)\n"),
         ("hostlistsorted n3,n1,n2", "n[1-3]"),
     ] {
         let shown = cluster.ok(&format!("scontrol show {entity}"));

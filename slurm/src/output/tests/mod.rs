@@ -1,3 +1,5 @@
+mod execution;
+
 use std::ffi::OsString;
 
 use itertools::Itertools;
@@ -256,7 +258,7 @@ fn why_says_what_is_short_who_has_it_and_when_the_job_should_start() {
          as number 2 among its owner's jobs, its 500 is multiplied by 0.55",
         "it should start by 2027-01-15T09:05:00 (in 1 hour 5 minutes) on n3 in cpu",
     ];
-    assert_eq!(why::sentences(&explanation, &why::Names::new(), &style()), expected);
+    assert_eq!(why::sentences(&explanation, &[], &why::Names::new(), &style()), expected);
 }
 
 #[test]
@@ -267,9 +269,9 @@ fn why_names_the_preemptor() {
     let ending = pb::Ending { cause: pb::EndCause::Preempted.into(), at: NOW - 15, by_job: 9, ..Default::default() };
     (record.ending, record.ended) = (Some(Box::new(ending)), NOW - 14);
     let explanation = pb::Explanation { job: Some(job), ..Default::default() };
-    let sentences = why::sentences(&explanation, &why::Names::new(), &style());
+    let sentences = why::sentences(&explanation, &[], &why::Names::new(), &style());
     assert_eq!(sentences, ["job 3 was preempted by job 9 at 2027-01-15T07:59:45", "it ran for 1:00 on n[1-2] in cpu"]);
-    let sentences = why::sentences(&explanation, &[(9, "8_1".into())].into(), &style());
+    let sentences = why::sentences(&explanation, &[], &[(9, "8_1".into())].into(), &style());
     assert_eq!(sentences[0], "job 3 was preempted by job 8_1 at 2027-01-15T07:59:45");
 }
 

@@ -1,11 +1,14 @@
 //! `muster why`: an explanation as plain sentences, written for the person who waits.
 
+mod ending;
+
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use muster_proto::pb::{self, DependencyKind, EndCause, Hold, JobState, Reason};
+use muster_proto::pb::{self, DependencyKind, Hold, JobState, Reason};
 use muster_proto::{Seconds, Timestamp};
 
+pub use self::ending::step_state;
 use super::job::Job;
 use super::text::{Style, clean, count, elapsed, memory, short_duration};
 use crate::hostlist;
@@ -17,15 +20,20 @@ pub fn names(parts: &[pb::JobView], style: &Style) -> Names {
     parts.iter().map(|view| Job::new(view, style)).map(|job| (job.record.id, job.id_text())).collect()
 }
 
-/// The first sentence says how things stand, and the others give the details.
-pub fn sentences(explanation: &pb::Explanation, names: &Names, style: &Style) -> Vec<String> {
+/// The first sentence says how things stand, and the others give the details. `steps` are an ended job's.
+pub fn sentences(
+    explanation: &pb::Explanation,
+    steps: &[pb::StepSummary],
+    names: &Names,
+    style: &Style,
+) -> Vec<String> {
     let Some(view) = &explanation.job else { return Vec::new() };
     let job = Job::new(view, style);
     let mut story = Story { name: format!("job {}", job.id_text()), job, explanation, names, lines: Vec::new() };
     match story.job.state() {
         JobState::Pending => story.waiting(),
         JobState::Running | JobState::Suspended => story.running(),
-        _ => story.ended(),
+        _ => story.ended(steps),
     }
     if let Some(ending) = story.job.record.previous_ending.as_deref() {
         story.say(format!("its previous run {}, and it was requeued", story.ending(ending, None)));
@@ -285,6 +293,7 @@ impl Story<'_> {
         match job.run().and_then(|run| run.suspension.as_ref()) {
             None => {
                 self.say(format!("{} has been running {place} since {}", self.name, self.time(job.start())));
+                job.run().into_iter().for_each(|run| self.prologs(run));
                 if job.end() != 0 {
                     self.say(format!("its time limit ends it at {}", self.time(job.end())));
                 }
@@ -311,49 +320,15 @@ impl Story<'_> {
         }
     }
 
-    fn ended(&mut self) {
-        let job = self.job.clone();
-        let ending =
-            job.record.ending.as_deref().cloned().unwrap_or(pb::Ending { at: job.end(), ..Default::default() });
-        self.say(format!("{} {}", self.name, self.ending(&ending, job.run().and_then(|run| run.exit))));
-        self.say(match job.shares() {
-            [] => "it had not started".to_owned(),
-            shares => {
-                let nodes = hostlist::compress(shares.iter().map(|share| &share.node));
-                format!("it ran for {} on {nodes} in {}", short_duration(job.time_used()), job.partition())
-            }
-        });
-        if job.state() == JobState::Completing {
-            let next = if ending.requeue { ", and then it returns to the queue" } else { "" };
-            self.say(format!("it is still being cleaned up on {}{next}", job.nodes()));
-        }
-    }
-
-    /// What happened and when, as the predicate of a sentence.
-    fn ending(&self, ending: &pb::Ending, exit: Option<pb::Exit>) -> String {
-        let by = ending.by_user.as_ref().map(|user| format!(" by {}", user.name)).unwrap_or_default();
-        let what = match (ending.cause(), exit) {
-            (EndCause::Exited, None) => "ended".to_owned(),
-            (EndCause::Exited, Some(pb::Exit { code: 0, signal: 0 })) => "completed".to_owned(),
-            (EndCause::Exited, Some(pb::Exit { code, signal: 0 })) => format!("failed with exit code {code}"),
-            (EndCause::Exited, Some(pb::Exit { signal, .. })) => format!("was killed by signal {signal}"),
-            (EndCause::Cancelled, _) => format!("was cancelled{by}"),
-            (EndCause::TimeLimit, _) => "reached its time limit".to_owned(),
-            (EndCause::NodeFailure, _) => format!("was lost with node {}", ending.node),
-            (EndCause::Preempted, _) => format!("was preempted by {}", self.other(ending.by_job)),
-            (EndCause::Requeued, _) => format!("was stopped{by} for a requeue"),
-            (EndCause::LaunchFailed, _) => "could not be launched".to_owned(),
-            (EndCause::NodeCannotLaunch, _) => format!("could not be launched through a fault of node {}", ending.node),
-            (EndCause::OutOfMemory, _) => "ran out of memory".to_owned(),
-            (EndCause::PrologFailed, _) => "was not launched, since a prolog failed".to_owned(),
-            (EndCause::UnknownUser, _) => {
-                format!("was not launched, since node {} could not look its owner up", ending.node)
-            }
-            (EndCause::Deadline, _) => "could no longer meet its deadline".to_owned(),
-            (EndCause::Dependency, _) => "was cancelled for a dependency that could never be met".to_owned(),
-            (EndCause::PartitionRemoved, _) => "lost its partition to a new configuration".to_owned(),
+    fn prologs(&mut self, run: &pb::Run) {
+        let nodes =
+            hostlist::compress(self.job.shares().iter().filter(|share| share.in_prolog).map(|share| &share.node));
+        let awaited = match (run.in_controller_prolog, nodes.is_empty()) {
+            (false, true) => return,
+            (true, true) => "PrologSlurmctld has".to_owned(),
+            (false, false) => format!("the prolog on {nodes} has"),
+            (true, false) => format!("PrologSlurmctld and the prolog on {nodes} have"),
         };
-        let detail = if ending.detail.is_empty() { String::new() } else { format!(" ({})", ending.detail) };
-        format!("{what} at {}{detail}", self.time(ending.at))
+        self.say(format!("nothing of it starts before {awaited} passed"));
     }
 }

@@ -1,11 +1,13 @@
 //! scontrol's command line. Keywords may be abbreviated, in any case, and options stand anywhere.
 
+mod reboot;
+
 use std::ffi::OsString;
 
 use itertools::Itertools;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
-use muster_proto::pb::{Empty, Hold, JobTarget, Requeue};
+use muster_proto::pb::{Empty, Hold, JobTarget, NodeChange, Requeue};
 
 use super::{Context, Error, FEDERATION, Setter, abbreviates, update};
 use crate::getopt::{self, NO_SHORT as __, Opt};
@@ -29,6 +31,7 @@ pub enum Command {
     Help,
     Version,
     Ping,
+    Reboot(NodeChange),
     Reconfigure,
     Show(Entity, Option<String>),
     Jobs(Jobs, Box<Action>),
@@ -82,10 +85,12 @@ type Reader = fn(&[String], Context) -> Result<Command, Error>;
 
 /// Each keyword, its shortest abbreviation, and what reads the words after it.
 const KEYWORDS: &[(&str, usize, Reader)] = &[
+    ("cancel_reboot", 3, |words, _| reboot::cancel(words)),
     ("help", 2, |_, _| Ok(Command::Help)),
     ("hold", 4, |words, _| jobs(words, Action::Hold(Hold::Admin.into()))),
     ("holdu", 5, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
     ("ping", 3, |_, _| Ok(Command::Ping)),
+    ("reboot_nodes", 3, |words, _| reboot::request(words)),
     ("reconfigure", 3, |words, _| {
         words.is_empty().then_some(Command::Reconfigure).ok_or_else(|| too("many", "reconfigure"))
     }),
@@ -101,9 +106,12 @@ const KEYWORDS: &[(&str, usize, Reader)] = &[
     ("write", 5, |words, _| write(words)),
 ];
 
+/// These need no further word, or have their own way to ask for one.
+const MAY_STAND_ALONE: [&str; 6] = ["cancel_reboot", "help", "ping", "reboot_nodes", "reconfigure", "version"];
+
 /// Slurm's other keywords.
-const UNSUPPORTED: &str = "abort cancel_reboot completing create delete errnumstr fsdampeningfactor getaddrs \
-    listpids notify pidinfo reboot schedloglevel setdebug setdebugflags shutdown takeover token top wait_job";
+const UNSUPPORTED: &str = "abort completing create delete errnumstr fsdampeningfactor getaddrs \
+    listpids notify pidinfo schedloglevel setdebug setdebugflags shutdown takeover token top wait_job";
 
 /// What `show` takes, with the shortest abbreviation of each.
 const ENTITIES: &[(&str, usize, Entity)] = &[
@@ -123,8 +131,7 @@ const ENTITIES: &[(&str, usize, Entity)] = &[
     ("topology", 1, Entity::Topology),
 ];
 
-const UNSUPPORTED_ENTITIES: &str =
-    "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd steps";
+const UNSUPPORTED_ENTITIES: &str = "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd steps";
 
 pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Error> {
     let (flags, words) = context.read(OPTIONS, &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")], args)?;
@@ -136,9 +143,7 @@ pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Er
         }
         Some((word, rest)) => {
             match KEYWORDS.iter().find(|(keyword, shortest, _)| abbreviates(word, keyword, *shortest)) {
-                Some((keyword, ..))
-                    if rest.is_empty() && !["help", "ping", "reconfigure", "version"].contains(keyword) =>
-                {
+                Some((keyword, ..)) if rest.is_empty() && !MAY_STAND_ALONE.contains(keyword) => {
                     return Err(too("few", word));
                 }
                 Some((.., read)) => read(rest, context)?,
@@ -217,6 +222,8 @@ pub fn help() -> String {
   update NodeName=NODES [State=DRAIN|UNDRAIN|DOWN|RESUME] [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
   update LicenseName=NAME Total=N
+  reboot [ASAP] [nextstate=RESUME|DOWN] [reason=TEXT] ALL|NODES
+  cancel_reboot NODES               withdraw a reboot that has not begun
   write batch_script JOB [FILE|-]   save a job's script
   ping                              say which replicas answer
   reconfigure                       commit this host's slurm.conf";
