@@ -1,4 +1,4 @@
-//! Reads what is in the store but not in memory: scripts, environments, history and old
+//! Reads what is in the store but not in memory: scripts, environments, steps, history and old
 //! configurations.
 //!
 //! The store may be ahead of the caller's snapshot, so what a snapshot names may be gone.
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use muster_proto::{JobId, pb};
 use muster_raft::StateView;
-use muster_scheduler::{Payload, historic_view, keys};
+use muster_scheduler::{Payload, Steps, historic_view, keys};
 use prost::Message;
 use tonic::Status;
 
@@ -24,6 +24,15 @@ impl Archive {
 
     pub fn job(&self, id: JobId) -> Result<Option<pb::JobView>, Status> {
         Ok(self.message(&keys::history(id))?.map(historic_view))
+    }
+
+    /// As far as the run's nodes are done with it.
+    pub fn steps(&self, id: JobId, run: u32) -> Result<Vec<pb::StepSummary>, Status> {
+        let mut steps = Steps::default();
+        for record in self.0.scan(&keys::steps(id, run)) {
+            steps.add(pb::NodeSteps::decode(record.map_err(unreadable)?.1).map_err(unreadable)?);
+        }
+        Ok(steps.into_summaries())
     }
 
     pub fn config(&self, version: u64) -> Result<Option<pb::ConfigVersion>, Status> {

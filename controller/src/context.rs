@@ -20,6 +20,7 @@ use crate::link::{Hub, Launches};
 use crate::membership::Underway;
 use crate::peers::Peers;
 use crate::policy::Policy;
+use crate::programs::Programs;
 
 /// Long enough for an election, so that a failover is a pause and not an error.
 const LEADER_PATIENCE: Duration = Duration::from_secs(2);
@@ -39,6 +40,7 @@ pub(crate) struct Context {
     pub peers: Peers,
     pub clock: ClusterClock,
     pub policy: Policy,
+    pub programs: Arc<dyn Programs>,
     pub underway: Underway,
     /// Set while this replica leads.
     pub term: watch::Sender<Option<Arc<Term>>>,

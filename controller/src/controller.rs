@@ -138,6 +138,7 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
         launches: Default::default(),
         peers,
         policy: seams.policy,
+        programs: seams.programs,
         term: watch::Sender::default(),
         own,
         replica,

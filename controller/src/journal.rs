@@ -4,7 +4,7 @@
 
 use muster_proto::JobId;
 use muster_scheduler::{Event, JobEvent, State};
-use tracing::{debug, info};
+use tracing::{debug, error, info};
 
 /// `state` is that after all of `events`.
 pub(crate) fn record(state: &State, events: &[Event]) {
@@ -16,6 +16,7 @@ pub(crate) fn record(state: &State, events: &[Event]) {
                 info!(version = config.version, revision = site.revision(), "the configuration changed");
             }
             Event::Cluster => info!(paused = state.pause().is_some(), "an administrator changed the cluster"),
+            Event::MailDropped(id) => error!(job = id.0, "too much mail is waiting for MailProg, so this is not sent"),
             Event::Node(_) | Event::Licenses => {}
         }
     }

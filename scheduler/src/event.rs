@@ -15,6 +15,8 @@ pub enum Event {
     Licenses,
     /// The scheduling was paused or resumed, or a certificate was revoked.
     Cluster,
+    /// Too much mail is owed already, so some about this job will not be sent.
+    MailDropped(JobId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! Lookups that follow from the jobs. A restart rebuilds them, so nothing here is stored.
+//! Lookups that follow from the jobs and nodes. A restart rebuilds them, so nothing here is stored.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use imbl::{OrdMap, OrdSet};
 use muster_proto::{JobId, Timestamp, pb};
 
 use crate::job::Job;
+use crate::state::reboot_issued;
 
 /// In the order that `singleton` lets jobs of one name go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +53,10 @@ pub(crate) struct Indexes {
     pub license_holders: OrdMap<String, OrdSet<JobId>>,
     pub unfinished_tasks: u64,
     pub claims: u64,
+    pub owed_prologs: OrdSet<JobId>,
+    pub owed_epilogs: OrdSet<JobId>,
+    /// The nodes that are rebooting, by when they were told to.
+    pub reboots: OrdSet<(Timestamp, Arc<str>)>,
     /// For each node, the jobs that it is not done with and the position of their share. `add` and
     /// `remove` leave this alone, so that a small change to a wide job stays cheap.
     pub shares: OrdMap<Arc<str>, OrdMap<JobId, usize>>,
@@ -90,6 +95,12 @@ impl Indexes {
             count(&mut self.unfinished_tasks, job.task_count());
         }
         count(&mut self.claims, job.record.claim.is_some().into());
+        if job.is_owed_prolog() {
+            set(&mut self.owed_prologs, id, present);
+        }
+        if job.is_owed_epilog() {
+            set(&mut self.owed_epilogs, id, present);
+        }
         for license in job.held_licenses().iter().filter(|license| license.count > 0) {
             let used = self.licenses_used.entry(license.name.clone()).or_default();
             count(used, license.count);
@@ -112,6 +123,12 @@ impl Indexes {
             if tally.records == 0 {
                 self.arrays.remove(&array);
             }
+        }
+    }
+
+    pub fn list_node(&mut self, node: &pb::NodeRecord, present: bool) {
+        if let Some(issued) = reboot_issued(node) {
+            set(&mut self.reboots, (issued, node.name.as_str().into()), present);
         }
     }
 

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use muster_proto::{JobId, Seconds, Timestamp, UNLIMITED, pb};
 use prost::Message;
 
+use crate::mail_types::MailTypes;
 use crate::occupancy::Booking;
 use crate::shape::Shape;
 use crate::site::Site;
@@ -30,6 +31,7 @@ pub struct Job {
     /// It has a script, rather than an `srun` or `salloc` that waits for it.
     pub(crate) is_batch: bool,
     survives_node_loss: bool,
+    pub(crate) mail: MailTypes,
 }
 
 impl Job {
@@ -49,6 +51,7 @@ impl Job {
             requeue: request.requeue,
             is_batch: request.kind() == pb::JobKind::Batch,
             survives_node_loss: request.survives_node_loss(),
+            mail: MailTypes::of(request.mail_type()),
             shape,
         }
     }
@@ -155,6 +158,13 @@ impl Job {
         Some(self.deadline?.saturating_sub(self.least_time.max(1).into()))
     }
 
+    /// Shortens the time limit of a run that begins now, so that it ends by the deadline.
+    pub(crate) fn keep_deadline(&self, placement: &mut pb::Placement, now: Timestamp) {
+        if let Some(left) = self.deadline.and_then(|deadline| u32::try_from((deadline - now).max(1)).ok()) {
+            placement.time_limit = placement.time_limit.min(left);
+        }
+    }
+
     pub(crate) fn stored(&self) -> pb::StoredJob {
         pb::StoredJob { record: Some(self.record.clone()), spec: self.encoded_spec.clone() }
     }
@@ -169,7 +179,10 @@ impl Job {
                 .chain(record.claim.as_ref().map(|claim| claim.expires))
                 .chain(self.last_start().map(|time| time.saturating_add(1)))
                 .min(),
-            pb::JobState::Running => record.ending.as_ref().map(|ending| ending.at + i64::from(ending.grace)),
+            pb::JobState::Running => match &record.ending {
+                Some(ending) => Some(ending.at + i64::from(ending.grace)),
+                None => self.mail.next_warning(self.run()?).map(|(due, ..)| due),
+            },
             _ => None,
         }
     }

@@ -11,9 +11,11 @@
 //! | `l` `j` id | `StoredJob` |
 //! | `l` `a` id | `ArrayRecord` |
 //! | `l` `r` uid, request id | `RequestRecord` |
+//! | `l` `m` number | `Mail`, still owed |
 //! | `b` hash | a script, or an `Environment` |
 //! | `c` version | `ConfigVersion` |
 //! | `h` id | `StoredJob`, purged from the queue |
+//! | `s` id, run, share | `NodeSteps` |
 
 use muster_proto::JobId;
 
@@ -30,6 +32,7 @@ pub(crate) const LICENSES: &[u8] = b"ll";
 pub(crate) const JOBS: &[u8] = b"lj";
 pub(crate) const ARRAYS: &[u8] = b"la";
 pub(crate) const REQUESTS: &[u8] = b"lr";
+pub(crate) const MAILS: &[u8] = b"lm";
 
 pub fn blob(hash: &[u8]) -> Vec<u8> {
     [b"b", hash].concat()
@@ -41,6 +44,11 @@ pub fn config(version: u64) -> Vec<u8> {
 
 pub fn history(id: JobId) -> Vec<u8> {
     numbered(b"h", id.0)
+}
+
+/// The prefix of a run's records, which follow in the order of its nodes.
+pub fn steps(id: JobId, run: u32) -> Vec<u8> {
+    named(&numbered(b"s", id.0), run.to_be_bytes())
 }
 
 pub fn request(uid: u32, request_id: &[u8]) -> Vec<u8> {

@@ -102,15 +102,28 @@ impl Machine {
         self.edit_job(id, event, |job| job.record.run.as_deref_mut().map_or((), edit));
     }
 
-    /// For what concerns one node of a run. `edit_run` would tell all of a wide job's nodes about each of
-    /// the others. The edit must leave alone whatever the indexes follow.
-    pub(crate) fn edit_share(&mut self, id: JobId, share: usize, edit: impl FnOnce(&mut pb::Share)) {
-        let Some(record) = self.state.jobs.get_mut(&id).map(|job| &mut Arc::make_mut(job).record) else { return };
-        let Some(run) = record.run.as_deref_mut() else { return };
-        let Some(share) = run.placement.as_mut().and_then(|placement| placement.shares.get_mut(share)) else { return };
-        edit(share);
-        self.events.push(Event::Node(share.node.as_str().into()));
+    /// For what no node needs to hear of. `edit_run` would tell all of a wide job's nodes about each of the others.
+    pub(crate) fn edit_run_quietly(&mut self, id: JobId, edit: impl FnOnce(&mut pb::Run)) {
+        let Some(job) = self.state.jobs.get_mut(&id) else { return };
+        self.state.index.remove(job);
+        let job = Arc::make_mut(job);
+        if let Some(run) = job.record.run.as_deref_mut() {
+            edit(run);
+        }
+        self.state.index.add(job);
         self.job_changed(id, JobEvent::Changed);
+    }
+
+    /// Tells only that share's node.
+    pub(crate) fn edit_share(&mut self, id: JobId, share: usize, edit: impl FnOnce(&mut pb::Share)) {
+        let mut node = None;
+        self.edit_run_quietly(id, |run| {
+            if let Some(share) = run.placement.as_mut().and_then(|placement| placement.shares.get_mut(share)) {
+                edit(share);
+                node = Some(Event::Node(share.node.as_str().into()));
+            }
+        });
+        self.events.extend(node);
     }
 
     pub(crate) fn job_changed(&mut self, id: JobId, event: JobEvent) {
@@ -129,6 +142,8 @@ impl Machine {
     pub(crate) fn put_node(&mut self, node: pb::NodeRecord) {
         let name: Arc<str> = node.name.as_str().into();
         put(&mut self.writes, keys::named(keys::NODES, &node.name), &node);
+        self.state.nodes.get(&name).into_iter().for_each(|old| self.state.index.list_node(old, false));
+        self.state.index.list_node(&node, true);
         self.state.nodes.insert(name.clone(), Arc::new(node));
         self.events.push(Event::Node(name));
     }

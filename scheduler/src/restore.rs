@@ -56,6 +56,10 @@ impl Restorer {
                 let array = pb::ArrayRecord::decode(value)?;
                 state.arrays.insert(JobId(array.id), array);
             }
+            (keys::MAILS, number) => {
+                let number = u64::from_be_bytes(number.try_into().map_err(|_| unknown())?);
+                state.outbox.add(number, &Message::decode(value)?);
+            }
             (keys::JOBS, _) => self.jobs.push(Bytes::copy_from_slice(value)),
             (keys::REQUESTS, id) => {
                 self.machine.requests.restore(id.try_into().map_err(|_| unknown())?, Message::decode(value)?);
@@ -89,6 +93,7 @@ impl State {
             index.add(job);
             index.add_shares(job);
         }
+        self.nodes().for_each(|node| index.list_node(node, true));
         index
     }
 
@@ -103,6 +108,7 @@ impl State {
             && self.nodes == other.nodes
             && self.license_overrides == other.license_overrides
             && (&self.pause, &self.revocations) == (&other.pause, &other.revocations)
+            && self.outbox == other.outbox
             && self.index == other.index
     }
 }

@@ -158,3 +158,10 @@ impl Site {
 pub fn usable_memory(node: &pb::NodeConfig) -> u64 {
     node.memory.saturating_sub(node.reserved_memory)
 }
+
+/// How many of its units have a number. None do if it is only counted.
+pub fn device_count(gres: &pb::GresConfig) -> u32 {
+    /// Far more than any node detects, so that a mistyped count costs nothing.
+    const MOST_DETECTED: u64 = 1 << 16;
+    if gres.detected { gres.count.min(MOST_DETECTED) as u32 } else { gres.device_files.len() as u32 }
+}

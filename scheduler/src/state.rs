@@ -6,6 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use muster_proto::{JobId, Timestamp, pb};
 
+use crate::apply::mail::Outbox;
 use crate::index::Indexes;
 use crate::job::Job;
 use crate::occupancy::Occupancy;
@@ -23,7 +24,8 @@ pub struct State {
     pub(crate) pause: Option<pb::Pause>,
     /// By role and name.
     pub(crate) revocations: OrdMap<(String, String), Timestamp>,
-    /// Follows from `jobs`, and is never stored.
+    pub(crate) outbox: Outbox,
+    /// Follows from `jobs` and `nodes`, and is never stored.
     pub(crate) index: Indexes,
 }
 
@@ -82,7 +84,8 @@ impl State {
         let in_use = |node: &pb::NodeConfig| node.initial_state() != pb::InitialNodeState::Future;
         self.site.node_named(name).is_some_and(in_use)
             && self.node(name).is_some_and(|node| {
-                node.report.is_some() && node.down() == pb::DownCause::NotDown && !node.drain && !node.silent
+                let is_out = node.down() != pb::DownCause::NotDown || node.drain || reboot_issued(node).is_some();
+                node.report.is_some() && !is_out && !node.silent
             })
     }
 
@@ -154,6 +157,13 @@ impl State {
         let min_job_age = self.site.jobs.min_job_age;
         let purge = self.index.finished.get_min().filter(|_| min_job_age > 0);
         let purge = purge.map(|(ended, _)| ended + i64::from(min_job_age));
-        purge.into_iter().chain(self.index.timers.get_min().map(|(due, _)| *due)).min()
+        let reboot = self.index.reboots.get_min();
+        let reboot = reboot.map(|(issued, _)| issued + i64::from(self.site.execution.reboot_timeout));
+        purge.into_iter().chain(reboot).chain(self.index.timers.get_min().map(|(due, _)| *due)).min()
     }
+}
+
+/// When the node was told to reboot, if it has yet to come back from that.
+pub fn reboot_issued(node: &pb::NodeRecord) -> Option<Timestamp> {
+    node.reboot.map(|reboot| reboot.issued).filter(|&issued| issued != 0)
 }

@@ -37,6 +37,15 @@ fn next_piece<T: Message>(items: impl Iterator<Item = T>) -> Vec<T> {
     piece
 }
 
+pub(super) fn steps(steps: Vec<pb::StepSummary>) -> Pieces {
+    let mut left = steps.into_iter();
+    let pieces = std::iter::from_fn(move || {
+        let steps = next_piece(left.by_ref());
+        (!steps.is_empty()).then(|| Ok(pb::QueryReply { steps, ..Default::default() }))
+    });
+    stream::iter(pieces).boxed()
+}
+
 /// The id of a job that waits to start or to resume.
 fn waiting(job: &pb::JobView) -> Option<u64> {
     let record = job.record.as_ref()?;

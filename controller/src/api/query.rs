@@ -13,11 +13,11 @@ use muster_proto::limits::REQUEST_ID_BYTES;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::query_request::Query;
 use muster_proto::pb::{self, Cause, QueryReply, Refusal};
-use muster_scheduler::{Actor, State};
+use muster_scheduler::{Actor, State, historic_end};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
-use super::listing::Listing;
+use super::listing::{self, Listing};
 use super::prepare::Preparation;
 use super::{Pieces, allocation, status};
 use crate::archive::unreadable;
@@ -90,7 +90,13 @@ async fn pieces(
     let listing = |asks_leader: bool| Listing::new(context.clone(), snapshot.clone(), asks_leader && !stale);
     let mut rest = None;
     match query {
-        Query::Steps(_) => return Err(pb::Cause::NotSupported.into()),
+        Query::Steps(id) => {
+            let run = match state.job(JobId(id)) {
+                Some(job) => job.record.runs,
+                None => purged(context, &JobId(id).into())?.record.unwrap_or_default().runs,
+            };
+            rest = Some(listing::steps(context.archive().steps(JobId(id), run)?));
+        }
         Query::Credential(_) => return Err(Cause::NotSupported.because("only an agent gives out credentials").into()),
         Query::Allocation(query) => {
             drop(snapshot);
@@ -245,8 +251,7 @@ async fn end(context: &Context, id: JobId) -> Result<pb::JobEnd, Failure> {
             (snapshot.index, snapshot.state.job_end(id))
         };
         let Some(end) = end else {
-            let run = purged(context, &id.into())?.record.and_then(|record| record.run);
-            return Ok(pb::JobEnd { finished: true, exit: run.and_then(|run| run.exit) });
+            return Ok(historic_end(&purged(context, &id.into())?.record.unwrap_or_default()));
         };
         let changed = async {
             sleep(END_PAUSE).await;

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_proto::pb::{self, DownCause};
+use muster_scheduler::reboot_issued;
 use tokio::time::Instant;
 
 /// How often to call [`Liveness::judge`].
@@ -125,6 +126,8 @@ impl Contact {
     ) {
         let overdue = |limit| !timeout.is_zero() && now - self.since > limit;
         let gone = self.detached.is_some_and(|at| now - at >= REATTACH);
+        // A reboot has a time-out of its own.
+        let spare = spare || reboot_issued(record).is_some();
         if overdue(timeout) && !spare && record.down() == DownCause::NotDown {
             self.welcomed = false;
             verdict.down.push(record.name.clone());
@@ -275,6 +278,13 @@ mod tests {
         assert_eq!(watch.run(100), [(20, "silent")]);
         watch.brake = false;
         assert_eq!(watch.run(100), [(140, "down")]);
+    }
+
+    #[test]
+    fn a_rebooting_node_is_only_silent() {
+        let mut watch = Watch::new(40);
+        watch.record.reboot = Some(pb::Reboot { issued: 1, ..Default::default() });
+        assert_eq!(watch.run(100), [(20, "silent")]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod judging;
 mod leases;
 mod liveness;
 mod planning;
+mod programs;
 mod term;
 
 use std::sync::Arc;
@@ -57,7 +58,7 @@ async fn lead(context: &Arc<Context>, planner: &Handle, first: Option<&pb::Confi
             sleep(FAILURE_PAUSE).await;
         }
     };
-    tokio::join!(plan, keep_time(context, &term), judging::run(context, &term));
+    tokio::join!(plan, keep_time(context, &term), judging::run(context, &term), programs::run(context, &term));
 }
 
 async fn bootstrap(context: &Context, term: &Term, first: &pb::Configure) {

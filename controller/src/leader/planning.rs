@@ -93,7 +93,7 @@ impl Planning {
             if self.changes.has_news() {
                 return;
             }
-            // Only news cuts a pass short, so these two are the same.
+            // A pass that was cut short is followed by news, so these two are the same.
             for latest in [&self.term.forecast, &self.term.whole_forecast] {
                 latest.send_modify(|forecast| forecast.iter_mut().for_each(|(seen, _)| *seen = index));
             }

@@ -13,6 +13,10 @@ use tokio::task::spawn_blocking;
 
 use super::{Call, Programs};
 
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// So that a program's `scontrol` finds this cluster.
+const INHERITED: [&str; 2] = ["SLURM_CONF", "MUSTER_SOCKET"];
+
 pub struct LocalPrograms;
 
 impl Programs for LocalPrograms {
@@ -56,6 +60,7 @@ impl Drop for Group {
 async fn run_one(path: &Path, call: &Call) -> Result<(), String> {
     let mut command = Command::new(path);
     command.args(&call.arguments).env_clear().envs(&call.variables).current_dir("/").process_group(0);
+    command.env("PATH", PATH).envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let spawned = spawn_blocking(move || command.spawn().map(Group)).await.map_err(std::io::Error::other);
     let mut group = spawned.flatten().map_err(|error| format!("cannot be run: {error}"))?;

@@ -1,13 +1,17 @@
 //! The site's programs that the leader runs: `PrologSlurmctld`, `EpilogSlurmctld` and `MailProg`.
 
 mod local;
+mod mail;
+mod variables;
 
 use std::collections::BTreeMap;
 
 use futures_util::future::BoxFuture;
 use muster_proto::pb;
+use muster_scheduler::State;
 
 pub use self::local::LocalPrograms;
+use self::variables::Variables;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
@@ -23,8 +27,34 @@ pub struct Call {
     /// Paths or glob patterns, to be run in turn until one fails.
     pub programs: Vec<String>,
     pub arguments: Vec<String>,
-    /// The whole environment.
+    /// What it is told of the job.
     pub variables: BTreeMap<&'static str, String>,
+}
+
+impl Call {
+    /// For something that is owed in `state`.
+    pub(crate) fn owed(state: &State, purpose: Purpose) -> Result<Self, String> {
+        let (cluster, execution) = (&state.site().config().cluster_name, &state.site().execution);
+        let script = |run: pb::RunId, programs: &[String], context| {
+            let job = state.job_view(run.job_id()).unwrap_or_default();
+            let mut variables = Variables::of(cluster, &job);
+            variables.set("SLURM_SCRIPT_CONTEXT", context);
+            if matches!(purpose, Purpose::Epilog(_)) {
+                variables.add_exit(&job);
+            }
+            Ok(Self { purpose, programs: programs.to_vec(), arguments: Vec::new(), variables: variables.0 })
+        };
+        match purpose {
+            Purpose::Prolog(run) => script(run, &execution.controller_prolog, "prolog_slurmctld"),
+            Purpose::Epilog(run) => script(run, &execution.controller_epilog, "epilog_slurmctld"),
+            Purpose::Mail(number) => {
+                let mail = state.owed_mail(number).unwrap_or_default();
+                let (arguments, variables) = mail::compose(&mail, cluster, &execution.mail_domain)?;
+                let program = Some(glob::Pattern::escape(&execution.mail_program)).filter(|path| !path.is_empty());
+                Ok(Self { purpose, programs: program.into_iter().collect(), arguments, variables: variables.0 })
+            }
+        }
+    }
 }
 
 pub trait Programs: Send + Sync {

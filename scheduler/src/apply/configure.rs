@@ -8,7 +8,7 @@ use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::{self, Cause, EndCause, JobState};
 
-use super::nodes::{compare_with_config, new_node};
+use super::nodes::{judge_fitness, new_node};
 use super::shapes::Shapes;
 use crate::actor::Actor;
 use crate::event::{Event, JobEvent};
@@ -74,9 +74,12 @@ impl State {
         let mut uprooted = Vec::new();
         let mut shapes = Shapes::default();
         for job in self.jobs().filter(|job| !job.state().is_finished()) {
-            let mut shares = job.placement().into_iter().flat_map(|placement| &placement.shares);
-            if shares.any(|share| !share.done && next.node_index(&share.node).is_none()) || is_homeless(job, next) {
+            let removed = job.shares().iter().positions(|share| !share.done && next.node_index(&share.node).is_none());
+            let removed = removed.collect_vec();
+            if removed.iter().any(|&share| !job.outlives_share(share)) || is_homeless(job, next) {
                 effect.ended_jobs.push(job.id().0);
+                uprooted.push(job.id());
+            } else if !removed.is_empty() {
                 uprooted.push(job.id());
             } else if job.state() == JobState::Pending {
                 let mut spec = job.spec();
@@ -136,7 +139,7 @@ impl Machine {
         }
         for name in &effect.removed_nodes {
             self.lose_runs(name, "it was removed from the configuration");
-            self.state.nodes.remove(name.as_str());
+            self.state.nodes.remove(name.as_str()).inspect(|node| self.state.index.list_node(node, false));
             self.writes.insert(keys::named(keys::NODES, name), None);
         }
         // A count set at run time stands until the configuration itself changes that count.
@@ -153,7 +156,7 @@ impl Machine {
         let now = self.now();
         for (_, config) in site.nodes() {
             match self.state.node(&config.name) {
-                Some(_) => self.edit_node(&config.name, |node| compare_with_config(node, &site, now)),
+                Some(_) => self.edit_node(&config.name, |node| judge_fitness(node, &site, now)),
                 None => self.put_node(new_node(config, now)),
             }
         }

@@ -11,6 +11,7 @@ use crate::event::JobEvent;
 use crate::job::Job;
 use crate::machine::Machine;
 use crate::occupancy::{Booking, Occupancy, gres_position};
+use crate::site::device_count;
 use crate::state::State;
 
 impl State {
@@ -54,13 +55,13 @@ impl State {
     fn free_devices(&self, node: &pb::NodeConfig, wanted: &pb::GresShare) -> Vec<u32> {
         let Some(position) = gres_position(node, wanted) else { return Vec::new() };
         let earlier = node.gres[..position].iter().filter(|gres| gres.name == wanted.name);
-        let first: usize = earlier.map(|gres| gres.device_files.len()).sum();
+        let first = earlier.map(device_count).fold(0, u32::saturating_add);
         let taken: BTreeSet<u32> = self
             .gres_in_use(&node.name)
             .filter(|gres| gres.name == wanted.name)
             .flat_map(|gres| gres.devices.iter().copied())
             .collect();
-        let numbers = (first as u32..).take(node.gres[position].device_files.len());
+        let numbers = first..first.saturating_add(device_count(&node.gres[position]));
         numbers.filter(|number| !taken.contains(number)).take(wanted.count.try_into().unwrap_or(usize::MAX)).collect()
     }
 }
@@ -103,18 +104,19 @@ impl Machine {
         {
             return;
         }
+        let has_prolog = !state.site.execution.prolog.is_empty();
         for share in &mut placement.shares {
             let report = state.node(&share.node).and_then(|node| node.report.as_ref());
             share.incarnation = report.map(|report| report.incarnation.clone()).unwrap_or_default();
-            (share.done, share.lost, share.suspended) = (false, false, 0);
+            (share.done, share.lost, share.suspended, share.in_prolog) = (false, false, 0, has_prolog);
             if let Some(node) = state.site.node_named(&share.node) {
                 share.gres.iter_mut().for_each(|gres| gres.devices = state.free_devices(node, gres));
             }
         }
         let (started, epoch) = (self.now(), state.cluster.epoch);
-        if let Some(left) = job.deadline.and_then(|deadline| u32::try_from(deadline - started).ok()) {
-            placement.time_limit = placement.time_limit.min(left);
-        }
+        job.keep_deadline(&mut placement, started);
+        let nodes_in_prolog = if has_prolog { placement.shares.len() as u32 } else { 0 };
+        let in_controller_prolog = !state.site.execution.controller_prolog.is_empty();
 
         let id = self.detach_next_task(&job);
         self.edit_job(id, JobEvent::Started, |job| {
@@ -124,12 +126,17 @@ impl Machine {
                 id: Some(pb::RunId { epoch, job: id.0, number: job.record.runs }),
                 placement: Some(placement),
                 started,
+                nodes_in_prolog,
+                in_controller_prolog,
                 ..Default::default()
             }));
         });
         if let Some(job) = self.job(id) {
             self.state.index.add_shares(&job);
             self.dependents.moved(&job);
+        }
+        if !has_prolog && !in_controller_prolog {
+            self.mail(id, pb::MailKind::Begin);
         }
     }
 }

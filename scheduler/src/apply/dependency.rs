@@ -231,6 +231,9 @@ impl Machine {
         let after = (!met).then_some(pb::Dependencies { clauses, any: before.any });
         let hopeless = after.as_ref().is_some_and(is_hopeless);
         self.edit_job(id, JobEvent::Changed, |job| job.record.dependencies = after);
+        if hopeless && !is_hopeless(before) {
+            self.mail(id, pb::MailKind::InvalidDepend);
+        }
         let kill = || job.spec().request.and_then(|request| request.kill_on_invalid_dependency);
         if hopeless && kill().unwrap_or(self.state.site.jobs.kill_invalid_dependencies) {
             self.end(id, self.ending(pb::EndCause::Dependency));

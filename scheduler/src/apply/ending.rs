@@ -1,10 +1,10 @@
 //! The end of a job or a run. An `Ending` says why; each node then frees its share when it is done,
-//! and the last one frees the licenses and finishes or requeues the job.
+//! and after the last one, and any `EpilogSlurmctld`, the licenses are freed and the job finishes or is requeued.
 
 use muster_proto::JobId;
-use muster_proto::pb::{self, EndCause, JobState};
+use muster_proto::pb::{self, EndCause, JobState, MailKind};
 
-use crate::event::JobEvent;
+use crate::event::{Event, JobEvent};
 use crate::job::Job;
 use crate::machine::Machine;
 
@@ -40,9 +40,9 @@ impl Machine {
             self.edit_run(id, JobEvent::Changed, |run| run.exit = done.exit);
         }
         if cause == EndCause::NodeFailure && job.outlives_share(share) && job.state() != JobState::Completing {
-            return self.edit_run(id, JobEvent::Changed, |run| {
-                run.placement.iter_mut().filter_map(|all| all.shares.get_mut(share)).for_each(|own| own.lost = true);
-            });
+            self.edit_share(id, share, |share| share.lost = true);
+            self.events.extend(job.shares().first().map(|first| Event::Node(first.node.as_str().into())));
+            return self.pass_node_prolog(id, share);
         }
         match job.record.ending.as_deref() {
             // Any exit during a grace time counts as the preemption.
@@ -75,7 +75,7 @@ impl Machine {
             }
         });
         if self.state.job(id).is_some_and(|job| job.shares().iter().all(|share| share.done)) {
-            self.conclude(id);
+            self.leave_nodes(id);
         } else {
             self.settle_suspension(id);
         }
@@ -103,14 +103,18 @@ impl Machine {
             record.ended = now;
         });
         self.job(id).into_iter().for_each(|job| self.dependents.moved(&job));
+        self.mail_end(id);
     }
 
     /// Returns a job that holds no node to the queue.
     pub(super) fn requeue(&mut self, id: JobId, ending: pb::Ending) {
         let (now, config) = (self.now(), self.state.site.jobs);
         let first_of_name = self.state.job(id).and_then(|job| self.state.index.first_named(&job.name, job.uid));
+        let (cause, never_ran) = (ending.cause(), self.state.job(id).is_some_and(|job| never_ran(job, &ending)));
+        if !never_ran {
+            self.mail(id, MailKind::Requeue);
+        }
         self.edit_job(id, JobEvent::Requeued, |job| {
-            let (cause, never_ran) = (ending.cause(), never_ran(job, &ending));
             let record = &mut job.record;
             let is_failure = cause == EndCause::NodeFailure || is_failure_to_launch(cause);
             // Where a node is to blame, the next run goes elsewhere and need not wait.

@@ -9,13 +9,17 @@ mod control;
 mod decisions;
 pub(crate) mod dependency;
 mod ending;
+pub(crate) mod mail;
 mod members;
 mod nodes;
 mod preemption;
+mod programs;
 pub(crate) mod requests;
 pub(crate) mod shapes;
+mod steps;
 mod submit;
 mod suspension;
+mod text;
 mod timers;
 mod update;
 
@@ -33,7 +37,7 @@ const LAST_TIME: Timestamp = 253_402_300_799;
 impl Machine {
     pub fn apply(&mut self, command: pb::Command) -> pb::Outcome {
         self.advance_clock(command.time.min(LAST_TIME));
-        let mut outcome = pb::Outcome::default();
+        let (mut outcome, first_event) = (pb::Outcome::default(), self.events.len());
         match command.kind {
             Some(command::Kind::User(command)) => outcome = self.apply_once(command),
             Some(command::Kind::Bootstrap(first)) if !self.state.is_configured() => {
@@ -47,9 +51,11 @@ impl Machine {
             Some(command::Kind::Decisions(decisions)) => self.decide(decisions),
             Some(command::Kind::Tick(_)) => self.tick(),
             Some(command::Kind::Members(members)) => self.set_members(members),
-            Some(command::Kind::Bootstrap(_) | command::Kind::Programs(_)) | None => {}
+            Some(command::Kind::Programs(results)) => self.take_program_results(results),
+            Some(command::Kind::Bootstrap(_)) | None => {}
         }
         self.tell_dependents();
+        self.issue_reboots(first_event);
         outcome
     }
 

@@ -1,4 +1,5 @@
-//! What the passing of time does: begin times, delays, deadlines, grace times, claims and purges.
+//! What the passing of time does: begin times, delays, deadlines, grace times, claims, warnings by mail,
+//! reboots that take too long, and purges.
 
 use muster_proto::JobId;
 use muster_proto::pb::{self, EndCause, JobState};
@@ -23,13 +24,19 @@ impl Machine {
         };
         due.into_iter().for_each(|id| self.wake(id));
         expired.into_iter().for_each(|id| self.purge(id));
+        self.time_reboots_out();
     }
 
     fn wake(&mut self, id: JobId) {
         let (now, Some(job)) = (self.now(), self.job(id)) else { return };
-        if job.state() == JobState::Running {
+        if job.is_ending() {
             // Its grace time is over.
             self.edit_job(id, JobEvent::Ending, |job| job.record.set_state(JobState::Completing));
+        } else if let Some(run) = job.run() {
+            if let Some((_, percent, kind)) = job.mail.next_warning(run) {
+                self.edit_run_quietly(id, |run| run.percent_mailed = percent);
+                self.mail(id, kind);
+            }
         } else if job.last_start().is_some_and(|last| last < now) {
             self.end(id, self.ending(EndCause::Deadline));
         } else {

@@ -39,7 +39,7 @@ impl Spot {
             partition: site.partition_index(&placement.partition)?,
             start,
             limit: placement.time_limit,
-            portions: placement.shares.iter().map(portion).collect::<Option<_>>()?,
+            portions: placement.shares.iter().filter(|share| !share.done).map(portion).collect::<Option<_>>()?,
             licenses: placement.licenses.iter().map(|license| (license.name.clone(), license.count)).collect(),
         })
     }
@@ -181,8 +181,9 @@ impl<'a> Board<'a> {
 
     /// Changes the stays that a job's run has on its nodes.
     fn edit_run(&mut self, job: &Job, edit: impl Fn(&mut Stay<NodePart>)) {
-        let shares = job.placement().into_iter().flat_map(|placement| &placement.shares);
-        for node in shares.filter_map(|share| self.site.node_index(&share.node)) {
+        for node in
+            job.shares().iter().filter(|share| !share.done).filter_map(|share| self.site.node_index(&share.node))
+        {
             let edit_own = |stays: &mut Vec<Stay<_>>| stays.iter_mut().filter(|s| s.job == job.id()).for_each(&edit);
             self.nodes.change(node, self.now, |line| line.edit(edit_own));
         }

@@ -81,7 +81,7 @@ impl Planner {
             match event {
                 Event::Job(id, _) => drop(jobs.insert(*id)),
                 Event::Node(name) => self.changed_nodes.extend(state.site().node_index(name)),
-                Event::Site | Event::Licenses | Event::Cluster => {}
+                Event::Site | Event::Licenses | Event::Cluster | Event::MailDropped(_) => {}
             }
         }
         for id in jobs {

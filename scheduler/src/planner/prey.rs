@@ -34,7 +34,7 @@ impl Prey {
         let mode = site.preempt_mode(partition);
         let is_silent = |share: &pb::Share| board.state.node(&share.node).is_none_or(|node| node.silent);
         // A silent node would not hear of the eviction.
-        let futile = job.is_ending() || placement.shares.iter().any(is_silent);
+        let futile = job.is_ending() || placement.shares.iter().filter(|share| !share.done).any(is_silent);
         if futile || mode == PreemptMode::Off || (mode == PreemptMode::Suspend && job.suspension().is_some()) {
             return None;
         }

@@ -43,7 +43,16 @@ impl Tenure {
             (Some(suspension), _) => Self::suspended(suspension.since, now),
             (None, None) => running(indefinitely(job.run().map_or(now, |run| run.started), now)),
             (None, Some(limit)) if limit > now => running(limit),
-            (None, Some(limit)) => running(Self::leaving(limit, site, now).until),
+            (None, Some(limit)) => running(Self::overdue(job, limit, site, now)),
+        }
+    }
+
+    /// As in Slurm, `OverTimeLimit` is planned for only once a run turns out to use it.
+    fn overdue(job: &Job, limit: Timestamp, site: &Site, now: Timestamp) -> Timestamp {
+        match job.placement().map_or(0, |placement| site.over_time(&placement.partition)) {
+            UNLIMITED => indefinitely(limit, now),
+            over if now < limit + i64::from(over) => limit + i64::from(over),
+            over => Self::leaving(limit + i64::from(over), site, now).until,
         }
     }
 

@@ -79,7 +79,7 @@ impl State {
             signals: run.signals.clone(),
             lease: if node.unleased.contains(&run.id?) { 0 } else { self.site.lease() },
             written_off,
-            prolog: share.in_prolog,
+            prolog: share.in_prolog && !job.is_ending(),
             waiting: run.is_waiting(),
             over_time: self.site.over_time(&placement.partition),
             lost_nodes: watched.iter().filter(|share| share.lost).map(|share| share.node.clone()).collect(),

@@ -3,7 +3,7 @@
 
 use muster_proto::pb::{self, DownCause, InitialNodeState};
 
-use crate::state::State;
+use crate::state::{State, reboot_issued};
 
 impl State {
     /// While the brake holds: how many nodes are silent, and of how many in service.
@@ -25,6 +25,7 @@ impl State {
     fn is_in_service(&self, node: &pb::NodeRecord) -> bool {
         node.report.is_some()
             && node.down() == DownCause::NotDown
+            && reboot_issued(node).is_none()
             && (!node.drain || self.runs_on(&node.name).next().is_some())
             && self.site.node_named(&node.name).is_some_and(|config| config.initial_state() != InitialNodeState::Future)
     }

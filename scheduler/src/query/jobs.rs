@@ -10,6 +10,9 @@ use crate::actor::Actor;
 use crate::job::Job;
 use crate::state::State;
 
+/// What Slurm shows as the signal of a job that ran out of memory.
+const OUT_OF_MEMORY_SIGNAL: i32 = 125;
+
 /// The hashes under which a job's script and environment are stored.
 #[derive(Clone, Debug)]
 pub struct Payload {
@@ -60,9 +63,23 @@ impl State {
         if !finished {
             return Some(pb::JobEnd::default());
         }
-        let exits = self.records_under(id).filter_map(|job| job.record.run.as_ref()?.exit);
+        let exits = self.records_under(id).filter_map(|job| exit(&job.record));
         Some(pb::JobEnd { finished, exit: exits.max_by_key(|exit| (exit.code, exit.signal)) })
     }
+}
+
+/// A script may exit with 0 after one of its processes ran out of memory, and that is no success.
+fn exit(record: &pb::JobRecord) -> Option<pb::Exit> {
+    match record.run.as_ref()?.exit {
+        None | Some(pb::Exit { code: 0, signal: 0 }) if record.state() == pb::JobState::OutOfMemory => {
+            Some(pb::Exit { code: 0, signal: OUT_OF_MEMORY_SIGNAL })
+        }
+        exit => exit,
+    }
+}
+
+pub fn historic_end(record: &pb::JobRecord) -> pb::JobEnd {
+    pb::JobEnd { finished: true, exit: exit(record) }
 }
 
 fn imposed_sharing(partition: &pb::PartitionConfig) -> pb::Sharing {

@@ -5,7 +5,9 @@ mod brake;
 mod jobs;
 mod nodes;
 mod select;
+mod steps;
 pub(crate) mod targets;
 
-pub use jobs::{Payload, historic_view};
+pub use jobs::{Payload, historic_end, historic_view};
 pub use select::Selection;
+pub use steps::Steps;

@@ -4,7 +4,7 @@
 use muster_proto::pb::{self, Cause};
 
 use crate::occupancy::gres_position;
-use crate::site::Site;
+use crate::site::{Site, device_count};
 use crate::state::State;
 
 impl State {
@@ -36,10 +36,12 @@ pub(super) fn lacks_any(site: &Site, placement: &pb::Placement) -> bool {
     })
 }
 
-/// The type and file of each device of this name, by its number.
-fn devices<'a>(node: &'a pb::NodeConfig, name: &str) -> Vec<(&'a String, &'a String)> {
-    let kinds = node.gres.iter().filter(|gres| gres.name == name);
-    kinds.flat_map(|gres| gres.device_files.iter().map(|file| (&gres.model, file))).collect()
+/// The type and file of each device of this name, by its number. A detected one has no file here.
+fn devices<'a>(node: &'a pb::NodeConfig, name: &str) -> Vec<(&'a String, Option<&'a String>)> {
+    let numbered = |gres: &'a pb::GresConfig| {
+        (0..device_count(gres) as usize).map(|number| (&gres.model, gres.device_files.get(number)))
+    };
+    node.gres.iter().filter(|gres| gres.name == name).flat_map(numbered).collect()
 }
 
 /// What keeps `held` from being counted on the node as it would be. A lower count does not.
@@ -50,9 +52,9 @@ fn change_to(held: &pb::GresShare, old: &pb::NodeConfig, new: &pb::NodeConfig) -
         let file = before.get(number as usize).map(|&(_, file)| file);
         match after.get(number as usize) {
             Some(&(model, now)) => *model != held.model || file.is_some_and(|file| file != now),
-            None => after.iter().any(|&(_, other)| Some(other) == file),
+            None => after.iter().any(|&(_, other)| other.is_some() && Some(other) == file),
         }
     };
-    let gains_files = held.devices.is_empty() && !new.gres[position].device_files.is_empty();
-    (gains_files || held.devices.iter().any(is_moved)).then_some("renumbers the devices of")
+    let gains_numbers = held.devices.is_empty() && device_count(&new.gres[position]) > 0;
+    (gains_numbers || held.devices.iter().any(is_moved)).then_some("renumbers the devices of")
 }
