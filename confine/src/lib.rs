@@ -9,8 +9,8 @@
 //!
 //! ```no_run
 //! # use muster_confine::*;
-//! # use muster_proto::pb;
-//! # fn agent(settings: pb::NodeSettings, node: pb::NodeConfig, run: pb::RunId, share: pb::Share) -> std::io::Result<()> {
+//! # use muster_proto::pb::*;
+//! # fn agent(settings: NodeSettings, node: NodeConfig, run: RunId, share: Share) -> std::io::Result<()> {
 //! let (mut confiner, surveyor) = (Confiner::new(Topology::of_host()?, "spool id"), Surveyor::default());
 //! for sentence in confiner.configure(&settings, &[]) {
 //!     eprintln!("{sentence}");
@@ -39,7 +39,8 @@
 //! ```no_run
 //! # use muster_confine::*;
 //! # use muster_proto::pb;
-//! # fn step(confinement: Confinement, share: pb::StepShare, binding: pb::TaskBinding) -> Result<(), Box<dyn std::error::Error>> {
+//! # type Error = Box<dyn std::error::Error>;
+//! # fn step(confinement: Confinement, share: pb::StepShare, binding: pb::TaskBinding) -> Result<(), Error> {
 //! let tasks = confinement.bind(&share, &binding)?;
 //! let leaf = confinement.create_leaf(Leaf::Step(0), Some(&share))?;
 //! for task in &tasks {

@@ -43,7 +43,7 @@ pub fn obtain(base: &Path, controller: &str, supervisors: &[Pid]) -> io::Result<
         return refuse(&format!("is the root, and does not list {controller} in cgroup.subtree_control"));
     }
     if Path::new("/run/systemd/system").exists() && !is_marked_as_delegated(base) {
-        return refuse("was not delegated to it; its systemd unit needs Delegate=yes");
+        return refuse("was not delegated to it; it needs a systemd scope with Delegate=yes");
     }
     let leaf = base.join(AGENT_LEAF);
     for _ in 0..ATTEMPTS {

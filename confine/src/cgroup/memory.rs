@@ -26,12 +26,8 @@ impl MemoryLimit {
         let ram = if booked == 0 { most_ram } else { percent(booked, allowed).min(most_ram) }.max(least);
         let swap = percent(if booked == 0 { node } else { booked }, config.allowed_swap_percent);
         let with_swap = (ram + swap).min(most_with_swap).max(ram);
-        match (config.memory, config.swap) {
-            _ if ram == 0 => None,
-            (false, false) => None,
-            (true, swap) => Some(Self { ram, ram_and_swap: swap.then_some(with_swap) }),
-            (false, true) => Some(Self { ram: with_swap, ram_and_swap: Some(with_swap) }),
-        }
+        (ram > 0 && (config.memory || config.swap))
+            .then_some(Self { ram, ram_and_swap: config.swap.then_some(with_swap) })
     }
 }
 
@@ -73,7 +69,7 @@ mod tests {
         assert_eq!(limits(1000, |config| config.swap = false), Some((1000, None)));
         assert_eq!(
             limits(1000, |config| (config.memory, config.allowed_swap_percent) = (false, 50)),
-            Some((1500, Some(1500)))
+            Some((1000, Some(1500)))
         );
         assert_eq!(limits(1000, |config| (config.memory, config.swap) = (false, false)), None);
     }

@@ -70,8 +70,9 @@ impl Cgroup {
         // Nor can one fork with SIGKILL pending, so even without a freezer this runs out of new ones.
         let mut killed = BTreeSet::new();
         patiently(|| {
-            let new = self.processes()?.into_iter().filter(|process| killed.insert(*process));
-            Ok(new.map(|process| kill(process, Signal::SIGKILL)).count() == 0)
+            let new = Vec::from_iter(self.processes()?.into_iter().filter(|process| killed.insert(*process)));
+            new.iter().for_each(|process| _ = kill(*process, Signal::SIGKILL));
+            Ok(new.is_empty())
         })
         .map(drop)
     }
