@@ -8,6 +8,7 @@ pub mod scontrol;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
+mod submission;
 
 use std::ffi::OsString;
 use std::fmt::Display;

@@ -13,6 +13,8 @@ pub enum Error {
     Instant(&'static str, InvalidInstant),
     Failed(String),
     Fatal(String),
+    /// An error, then a fatal one.
+    FatalAfter(String, &'static str),
     /// Printed without the program's name.
     Plain(String),
 }
@@ -39,6 +41,7 @@ impl Error {
                 format!("{error}\n{program}: error: Invalid --{option} specification")
             }
             Self::Fatal(text) => format!("{program}: fatal: {text}"),
+            Self::FatalAfter(error, fatal) => format!("{program}: error: {error}\n{program}: fatal: {fatal}"),
             Self::Plain(text) => text.clone(),
         }
     }
@@ -47,7 +50,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Usage(_) | Self::Invalid(_) | Self::Instant(..) => 255,
-            Self::Failed(_) | Self::Fatal(_) | Self::Plain(_) => 1,
+            Self::Failed(_) | Self::Fatal(_) | Self::FatalAfter(..) | Self::Plain(_) => 1,
         }
     }
 }

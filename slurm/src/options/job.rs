@@ -1,15 +1,26 @@
 //! A job's options as they add up, and the checks that span several of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use itertools::Itertools;
-use muster_proto::pb::{JobRequest, MemoryAmount, MemoryScope};
+use muster_proto::pb::{GpuBinding, JobKind, JobRequest, MemoryAmount, MemoryScope};
 
-use super::table::Action;
+use super::layout::{Distribution, Hint};
 use super::values::Arg;
 use super::{Context, Error};
-use crate::getopt::Given;
+
+/// The variables that carry a job's options to its steps, where the request does not.
+const PASSED: &[(&str, &str)] = &[
+    ("SLURM_DISTRIBUTION", "distribution"),
+    ("SLURM_GPU_BIND", "gpu-bind"),
+    ("SLURM_GPUS_PER_NODE", "gpus-per-node"),
+    ("SLURM_HINT", "hint"),
+    ("SLURM_MEM_BIND", "mem-bind"),
+    ("SLURM_NTASKS_PER_CORE", "ntasks-per-core"),
+    ("SLURM_NTASKS_PER_SOCKET", "ntasks-per-socket"),
+    ("SLURM_OPEN_MODE", "open-mode"),
+];
 
 #[derive(Debug, Default)]
 pub struct JobOptions {
@@ -17,6 +28,8 @@ pub struct JobOptions {
     pub wrap: Option<OsString>,
     pub export: Option<OsString>,
     pub export_file: Option<String>,
+    /// The resource limits that `--propagate` names.
+    pub propagate: Option<Vec<String>>,
     pub clusters: Option<String>,
     pub help: bool,
     pub version: bool,
@@ -30,42 +43,62 @@ pub struct JobOptions {
     /// The last value of every option that was given.
     pub given: BTreeMap<&'static str, String>,
     pub(super) gpus_per_node: Option<String>,
-    pub(super) one_thread_hint: bool,
+    pub(super) hint: Option<Hint>,
+    pub(super) distribution: Option<Distribution>,
+    pub(super) gpu_binding: Option<GpuBinding>,
+    /// Variables to set in the job's environment, or to remove from it.
+    pub(super) for_steps: Vec<(&'static str, Option<String>)>,
+    explicit: BTreeSet<&'static str>,
     /// The amount for each scope, and whether a variable set it.
     memory: BTreeMap<MemoryScope, (u64, bool)>,
     /// Options without effect, by the reason.
     ignored: BTreeMap<&'static str, Vec<&'static str>>,
 }
 
+impl AsMut<Self> for JobOptions {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}
+
 impl JobOptions {
-    /// Later options override earlier ones.
-    pub(super) fn apply(
-        &mut self,
-        options: &[Given<Action>],
-        from_variable: bool,
-        context: Context,
-    ) -> Result<(), Error> {
-        for given in options {
-            let option = given.opt.long;
-            let arg = Arg { option, value: given.value.as_deref(), from_variable, context };
-            self.given.insert(option, given.text().into_owned());
-            match given.opt.action {
-                Action::Set(set) => set(self, &arg)?,
-                Action::Ignored(reason, check) => {
-                    check(self, &arg)?;
-                    self.ignored.entry(reason).or_default().push(option);
-                }
-                Action::Refused(reason) => {
-                    return Err(Error::Failed(format!("--{option} is not supported: {reason}")));
-                }
-            }
+    pub(super) fn note(&mut self, arg: &Arg) {
+        self.given.insert(arg.option, arg.value.unwrap_or_default().to_string_lossy().into_owned());
+        if !arg.from_variable {
+            self.explicit.insert(arg.option);
         }
-        Ok(())
+    }
+
+    pub(super) fn ignore(&mut self, option: &'static str, reason: &'static str) {
+        self.ignored.entry(reason).or_default().push(option);
+    }
+
+    /// Whether the option itself was given, and not only a variable that stands for it.
+    pub(super) fn is_explicit(&self, option: &str) -> bool {
+        self.explicit.contains(option)
+    }
+
+    pub(super) fn is_inherited(&self, option: &str) -> bool {
+        self.given.contains_key(option) && !self.is_explicit(option)
+    }
+
+    /// Sets `for_steps`. What the submitter's own job was given for its steps is not for this one's.
+    pub(super) fn pass_to_steps(&mut self, context: Context) {
+        let in_job = context.variable("SLURM_JOB_ID").is_some();
+        let plane = self.distribution.map(|distribution| distribution.plane_size).filter(|&size| size > 0);
+        let passed = PASSED.iter().map(|&(name, option)| (name, self.given.get(option).cloned()));
+        let passed = passed.chain([("SLURM_DIST_PLANESIZE", plane.map(|size| size.to_string()))]);
+        self.for_steps = passed.filter(|(_, value)| in_job || value.is_some()).collect();
     }
 
     pub(super) fn set_memory(&mut self, scope: MemoryScope, arg: &Arg) -> Result<(), Error> {
         self.memory.insert(scope, (arg.size()?, arg.from_variable));
         Ok(())
+    }
+
+    /// Takes back what a variable set.
+    pub(super) fn forget(&mut self, option: &str) {
+        self.given.remove(option);
     }
 
     /// Completes the request once every option is in.
@@ -75,8 +108,13 @@ impl JobOptions {
         if request.cpus_per_gpu.is_some() && request.cpus_per_task.is_some() {
             return Err(Error::Fatal("--cpus-per-gpu is mutually exclusive with --cpus-per-task".into()));
         }
+        if request.kind() != JobKind::Batch && request.warning_signal.is_some_and(|signal| signal.batch) {
+            return Err(Error::Invalid(
+                "Invalid --signal specification\nonly sbatch has a script for B: to signal".into(),
+            ));
+        }
         if request.tasks_per_gpu.is_some() {
-            let others = ["gpus-per-task", "gpus-per-socket", "ntasks-per-node", "tasks-per-node"];
+            let others = ["gpus-per-task", "gpus-per-socket", "ntasks-per-node"];
             if let Some(other) = others.iter().find(|other| self.given.contains_key(*other)) {
                 return Err(Error::Fatal(format!("--ntasks-per-gpu is mutually exclusive with --{other}")));
             }
@@ -84,7 +122,7 @@ impl JobOptions {
         if let Some(gpus) = self.gpus_per_node.take() {
             request.gres_per_node = Some(request.gres_per_node.take().into_iter().chain([gpus]).join(","));
         }
-        if self.one_thread_hint {
+        if self.hint.is_some_and(|hint| hint != Hint::Multithread) {
             request.threads_per_core.get_or_insert(1);
         }
         if let (Some(tasks), Some(nodes)) = (request.tasks, request.min_nodes)

@@ -4,7 +4,10 @@
 mod error;
 pub mod export;
 mod job;
+mod layout;
 mod listing;
+pub mod node_file;
+pub mod salloc;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
@@ -12,7 +15,8 @@ pub mod script;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
-pub mod table;
+pub mod srun;
+mod table;
 #[cfg(test)]
 mod tests;
 mod update;

@@ -3,15 +3,39 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::LazyLock;
 
-use itertools::Itertools;
-
-use super::table::{Action, OPTIONS};
+use super::table::{self, Action, READY_NODES, apply, base_name, heterogeneous, ignored, keep, set};
+use super::values::Arg;
 use super::{Context, Error, JobOptions, script};
-use crate::getopt::{self, Order, Parsed};
+use crate::getopt::{self, NO_SHORT as __, Opt, Order, Parsed};
+use crate::size::parse_digits;
+
+#[rustfmt::skip]
+pub(super) static OPTIONS: LazyLock<Vec<Opt<Action<JobOptions>>>> = LazyLock::new(|| table::with(vec![
+    Opt::value('a', "array", "INDICES", set!(array, text), "submit an array, such as 1-100:2%10"),
+    Opt::value(__, "batch", "FEATURES", Action::Refused("the script runs on the job's first node"), ""),
+    Opt::value('e', "error", "PATTERN", set!(stderr, stream), "file for standard error"),
+    Opt::value(__, "export", "LIST", keep!(Job, export, |arg| arg.value.map(Into::into)), "variables to pass: ALL, NONE, NIL, NAME[=VALUE]"),
+    Opt::value(__, "export-file", "FILE|FD", keep!(Job, export_file, |arg| Some(arg.text()?)), "pass these NUL-separated variables"),
+    Opt::optional(__, "get-user-env", "SECONDS", Action::Job(get_user_env), "start from the variables of a login shell"),
+    Opt::flag(__, "ignore-pbs", keep!(Job, ignore_pbs), "do not warn of #PBS and #BSUB lines"),
+    Opt::value('i', "input", "PATTERN", set!(stdin, stream), "file for standard input"),
+    Opt::value(__, "kill-on-invalid-dep", "yes|no", set!(kill_on_invalid_dependency, yes_or_no), "cancel if a dependency fails"),
+    Opt::flag(__, "no-requeue", set!(requeue = false), "never run the job again"),
+    Opt::value(__, "open-mode", "MODE", set!(append_output, appends), "append to output files, or truncate them"),
+    Opt::value('o', "output", "PATTERN", set!(stdout, stream), "file for standard output"),
+    Opt::flag(__, "parsable", keep!(Job, parsable), "print only the job id"),
+    Opt::optional(__, "propagate", "LIMITS", keep!(Job, propagate, |arg| Some(arg.limit_names()?)), "pass on these resource limits, ALL or NONE"),
+    Opt::flag(__, "requeue", set!(requeue = true), "run the job again after a failure or preemption"),
+    Opt::flag(__, "test-only", keep!(Job, test_only), "say when the job would start, and submit nothing"),
+    Opt::flag('W', "wait", keep!(Job, wait), "wait for the job, and exit with its status"),
+    Opt::value(__, "wait-all-nodes", "0|1", ignored(READY_NODES), ""),
+    Opt::value(__, "wrap", "COMMAND", keep!(Job, wrap, |arg| arg.value.map(Into::into)), "run a shell command in place of a script"),
+]));
 
 /// Each variable, and the option that it stands for.
-pub const VARIABLES: &[(&str, &str)] = &[
+pub(super) const VARIABLES: &[(&str, &str)] = &[
     ("SLURM_CLUSTERS", "clusters"),
     ("SLURM_HINT", "hint"),
     ("SBATCH_ACCOUNT", "account"),
@@ -72,7 +96,7 @@ pub const VARIABLES: &[(&str, &str)] = &[
 ];
 
 pub struct CommandLine<'a> {
-    parsed: Parsed<'static, Action>,
+    parsed: Parsed<'static, Action<JobOptions>>,
     context: Context<'a>,
     /// Its own options alone, which say whether there is a script to read.
     pub options: JobOptions,
@@ -80,9 +104,9 @@ pub struct CommandLine<'a> {
 
 impl<'a> CommandLine<'a> {
     pub fn parse(args: &[OsString], context: Context<'a>) -> Result<Self, Error> {
-        let parsed = getopt::parse(OPTIONS, args, Order::BeforeOperands)?;
+        let parsed = getopt::parse(&OPTIONS, args, Order::BeforeOperands)?;
         let mut options = JobOptions::default();
-        options.apply(&parsed.options, false, context)?;
+        apply(&mut options, &parsed.options, false, context)?;
         match parsed.operands.first() {
             Some(first) if first == ":" => Err(heterogeneous()),
             Some(_) if options.wrap.is_some() => {
@@ -102,20 +126,21 @@ impl<'a> CommandLine<'a> {
         let name = self.script_path().map_or("stdin".into(), Path::to_string_lossy);
         let wrapped = self.options.wrap.is_some();
         let header = script::header(if wrapped { b"" } else { script }, &name)?;
-        let directives = getopt::parse(OPTIONS, &header.words, Order::BeforeOperands)?;
+        let directives = getopt::parse(&OPTIONS, &header.words, Order::BeforeOperands)?;
         if let Some(word) = directives.operands.first() {
             return Err(match ["hetjob", "packjob"].iter().any(|separator| word.eq_ignore_ascii_case(separator)) {
                 true => heterogeneous(),
                 false => Error::Invalid(format!("Invalid directive found in batch script: {}", word.display())),
             });
         }
-        options.apply(&directives.options, false, self.context)?;
+        apply(&mut options, &directives.options, false, self.context)?;
         if options.wrap.is_some() {
             options.warnings.push("--wrap has no effect in a script".into());
         }
-        options.apply(&self.context.options(OPTIONS, VARIABLES), true, self.context)?;
-        options.apply(&self.parsed.options, false, self.context)?;
+        apply(&mut options, &self.context.options(&OPTIONS, VARIABLES), true, self.context)?;
+        apply(&mut options, &self.parsed.options, false, self.context)?;
         options.finish()?;
+        options.pass_to_steps(self.context);
         if header.has_old_prefix {
             options.warnings.push("#SLURM is an old spelling of #SBATCH".into());
         }
@@ -123,35 +148,27 @@ impl<'a> CommandLine<'a> {
             options.warnings.push("#PBS and #BSUB lines are not read".into());
         }
 
-        let file_name = self.script_path().and_then(Path::file_name).map(|name| name.to_string_lossy());
-        options.request.name.get_or_insert(file_name.unwrap_or(if wrapped { "wrap" } else { "sbatch" }.into()).into());
+        let unnamed = || if wrapped { "wrap" } else { "sbatch" }.to_owned();
+        options.request.name.get_or_insert_with(|| self.script_path().map_or_else(unnamed, base_name));
         options.request.arguments =
             self.parsed.operands.iter().skip(1).map(|arg| arg.as_bytes().to_vec().into()).collect();
         Ok(options)
     }
 }
 
-fn heterogeneous() -> Error {
-    Error::Failed("Heterogeneous jobs are not supported".into())
-}
-
-/// The node list that a file of names stands for. `#` starts a comment.
-pub fn nodes_in_file(content: &str) -> String {
-    let lines = content.trim_start_matches('\u{feff}').lines();
-    lines.flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace()).join(",")
+/// `[SECONDS][S|L]`. Either letter gives a login shell.
+fn get_user_env(options: &mut JobOptions, arg: &Arg) -> Result<(), Error> {
+    let timeout = arg.read(|text| match text.strip_suffix(['S', 's', 'L', 'l']).unwrap_or(text) {
+        "" => Some(0),
+        seconds => parse_digits(seconds),
+    })?;
+    options.request.runs_login_shell = Some(true);
+    options.request.login_timeout = Some(timeout).filter(|&seconds| seconds > 0);
+    Ok(())
 }
 
 pub fn help() -> String {
-    let names = |wanted: fn(&Action) -> bool| {
-        let names = OPTIONS.iter().filter(|opt| wanted(&opt.action)).map(|opt| format!("--{}", opt.long));
-        names.chunks(5).into_iter().map(|mut line| format!("  {}\n", line.join(" "))).collect::<String>()
-    };
-    format!(
-        "Usage: sbatch [OPTION...] [SCRIPT [ARGUMENT...]]\n\
-         Submits a script, which is read from standard input if none is named.\n\n{}\n\
-         Accepted with a warning, and without effect:\n{}\nNot supported:\n{}",
-        getopt::help(OPTIONS),
-        names(|action| matches!(action, Action::Ignored(..))),
-        names(|action| matches!(action, Action::Refused(_))),
-    )
+    let usage = "sbatch [OPTION...] [SCRIPT [ARGUMENT...]]\n\
+        Submits a script, which is read from standard input if none is named.";
+    table::help(usage, &OPTIONS)
 }

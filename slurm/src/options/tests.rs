@@ -1,4 +1,4 @@
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
 use itertools::Itertools;
 use muster_proto::pb::change_request::Change;
@@ -10,15 +10,15 @@ use proptest::prelude::*;
 use super::scontrol::{Command, Jobs};
 use super::*;
 
-fn words(line: &str) -> Vec<OsString> {
+pub(super) fn words(line: &str) -> Vec<OsString> {
     line.split_whitespace().map(Into::into).collect()
 }
 
-fn variables(line: &str) -> Vec<(OsString, OsString)> {
+pub(super) fn variables(line: &str) -> Vec<(OsString, OsString)> {
     line.split_whitespace().filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect()
 }
 
-fn context(variables: &[(OsString, OsString)]) -> Context<'_> {
+pub(super) fn context(variables: &[(OsString, OsString)]) -> Context<'_> {
     Context { variables, now: || jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC) }
 }
 
@@ -41,12 +41,17 @@ fn target(id: u64, tasks: &[u32]) -> JobTarget {
 }
 
 #[test]
-fn the_table_is_sorted_and_has_what_variables_name() {
-    assert!(table::OPTIONS.iter().map(|opt| opt.long).tuple_windows().all(|(a, b)| a < b));
-    assert!(table::OPTIONS.iter().map(|opt| opt.short).filter(|&short| short != crate::getopt::NO_SHORT).all_unique());
-    for (variable, long) in sbatch::VARIABLES {
-        assert!(table::OPTIONS.iter().any(|opt| opt.long == *long), "{variable}");
+fn each_table_has_what_its_variables_name_and_nothing_twice() {
+    fn check<T>(table: &[Opt<T>], variables: &[(&str, &str)]) {
+        assert!(table.iter().map(|opt| opt.long).all_unique());
+        assert!(table.iter().map(|opt| opt.short).filter(|&short| short != getopt::NO_SHORT).all_unique());
+        for (variable, long) in variables {
+            assert!(table.iter().any(|opt| opt.long == *long), "{variable}");
+        }
     }
+    check(&sbatch::OPTIONS, sbatch::VARIABLES);
+    check(&salloc::OPTIONS, salloc::VARIABLES);
+    check(&srun::table::OPTIONS, &[srun::table::FOR_JOB, srun::table::FOR_SIZE, srun::table::FOR_STEP].concat());
 }
 
 #[test]
@@ -114,7 +119,7 @@ fn faults_have_slurms_text_and_status() {
         ("", "--signal=NOPE", "error: Invalid --signal specification", 255),
         ("", "--mail-type=NOPE", "error: Invalid --mail-type specification", 255),
         ("", "--wrap x job", "error: Script arguments not permitted with --wrap option", 1),
-        ("", "--reboot", "error: --reboot is not supported: Muster does not reboot nodes", 1),
+        ("", "--reboot", "error: --reboot is not supported: only scontrol reboots nodes", 1),
         ("#SBATCH hetjob", "", "error: Heterogeneous jobs are not supported", 1),
         ("#SBATCH -J a\\ b", "", "error: Invalid directive found in batch script: b", 255),
         ("#SBATCH -J \"open", "", "fatal: stdin: line 2: Unmatched `\"` in [ \"open]", 1),
@@ -132,10 +137,10 @@ fn faults_have_slurms_text_and_status() {
 
 #[test]
 fn what_has_no_effect_says_so_once() {
-    let options = submit("#SBATCH --mail-type=end --mail-user=a\n#PBS -N x", "", "--mail-type=all -N2 -n1").unwrap();
+    let options = submit("#SBATCH --cpu-freq=low --power=a\n#PBS -N x", "", "--power=b -N2 -n1").unwrap();
     let expected = [
         "can't run 1 processes on 2 nodes, setting nnodes to 1",
-        "--mail-type and --mail-user have no effect: Muster sends no mail",
+        "--cpu-freq and --power have no effect: Muster does not manage frequency or power",
         "#PBS and #BSUB lines are not read",
     ];
     assert_eq!(options.warnings, expected);
@@ -149,26 +154,58 @@ fn scripts_are_checked() {
         assert!(script::check(script.as_bytes()).unwrap_err().report("").contains(part), "{part}");
     }
     assert_eq!(script::check("\u{feff}#!/bin/sh".as_bytes()), Ok(&b"#!/bin/sh"[..]));
-    assert_eq!(sbatch::nodes_in_file("\u{feff}a b # c\r\n\r\nn[1,2]\r\n"), "a,b,n[1,2]");
+    assert_eq!(node_file::nodes_in("\u{feff}a b # c\r\n\r\nn[1,2]\r\n"), "a,b,n[1,2]");
+}
+
+fn exporting(list: Option<&str>) -> JobOptions {
+    let mut options = JobOptions::default();
+    options.export = list.map(Into::into);
+    options
+}
+
+fn exported(options: &mut JobOptions, file: Option<&str>, own: &str) -> String {
+    let environment = export::select(options, file.map(str::as_bytes), &variables(own)).unwrap();
+    environment.variables.iter().map(|variable| String::from_utf8_lossy(variable)).join(" ")
 }
 
 #[test]
 fn export_picks_variables() {
-    let own = variables("A=1 B=2 SLURM_X=3");
-    for (list, file, expected, needs_login) in [
-        (None, None, "A=1 B=2 SLURM_X=3", false),
-        (Some("all"), None, "A=1 B=2 SLURM_X=3", false),
-        (Some("NONE"), None, "SLURM_EXPORT_ENV=NONE SLURM_X=3", true),
-        (Some("A,Z,C='x,y'"), None, "A=1 C='x,y' SLURM_EXPORT_ENV=A,Z,C='x,y' SLURM_X=3", true),
-        (Some("A=9,ALL"), None, "A=9 B=2 SLURM_EXPORT_ENV=A=9,ALL SLURM_X=3", false),
-        (None, Some("F=a,b\0"), "F=a,b SLURM_X=3", true),
+    for (list, file, expected, login) in [
+        (None, None, "A=1 B=2 SLURM_X=3", (false, false)),
+        (Some("all"), None, "A=1 B=2 SLURM_X=3", (false, false)),
+        (Some("NONE"), None, "SLURM_EXPORT_ENV=NONE SLURM_X=3", (true, true)),
+        (Some("NIL"), None, "SLURM_EXPORT_ENV=NIL SLURM_X=3", (false, false)),
+        (Some("A,Z,C='x,y'"), None, "A=1 C='x,y' SLURM_EXPORT_ENV=A,Z,C='x,y' SLURM_X=3", (true, true)),
+        (Some("A=9,ALL"), None, "A=9 B=2 SLURM_EXPORT_ENV=A=9,ALL SLURM_X=3", (false, false)),
+        (None, Some("F=a,b\0"), "F=a,b SLURM_X=3", (true, false)),
     ] {
-        let export = export::select(list.map(OsStr::new), file.map(str::as_bytes), &own).unwrap();
-        let found = export.environment.variables.iter().map(|variable| String::from_utf8_lossy(variable)).join(" ");
-        assert_eq!((&*found, export.needs_login), (expected, needs_login));
+        let mut options = exporting(list);
+        assert_eq!(exported(&mut options, file, "A=1 B=2 SLURM_X=3"), expected);
+        assert_eq!((options.request.login_environment(), options.request.runs_login_shell()), login, "{list:?}");
     }
     let huge = format!("A={}", "x".repeat(limits::ENVIRONMENT_BYTES));
-    assert!(export::select(None, Some(huge.as_bytes()), &own).is_err());
+    assert!(export::select(&mut exporting(None), Some(huge.as_bytes()), &[]).is_err());
+}
+
+#[test]
+fn a_job_passes_its_own_options_to_its_steps_and_not_its_submitters() {
+    let own = "SLURM_JOB_ID=1 SLURM_DISTRIBUTION=block SLURM_GPU_BIND=closest";
+    let mut options = submit("#SBATCH -m plane=2 --open-mode=append", own, "").unwrap();
+    let expected = "SLURM_DISTRIBUTION=plane=2 SLURM_DIST_PLANESIZE=2 SLURM_JOB_ID=1 SLURM_OPEN_MODE=append";
+    assert_eq!(exported(&mut options, None, own), expected);
+}
+
+#[test]
+fn options_for_the_life_of_a_job() {
+    let options = submit("", "", "--signal B:USR2@30 -k --get-user-env=5L --propagate=nofile,CORE").unwrap();
+    let request = &options.request;
+    assert_eq!(request.warning_signal, Some(pb::WarningSignal { number: 12, seconds: 30, batch: true }));
+    assert_eq!(
+        (request.survives_node_loss(), request.runs_login_shell(), request.login_timeout),
+        (true, true, Some(5))
+    );
+    assert_eq!(options.propagate.unwrap(), ["NOFILE", "CORE"]);
+    assert!(!submit("", "SBATCH_NO_KILL=", "--no-kill=off").unwrap().request.survives_node_loss());
 }
 
 #[test]
@@ -254,11 +291,11 @@ fn scontrol_reads_abbreviated_commands() {
 
 proptest! {
     #[test]
-    fn no_option_value_panics(opt in 0..table::OPTIONS.len(), value in "([0-9]{1,11}|[-+:,@=%KGé\"'\\\\# ]|now){0,6}") {
-        let word = format!("--{}={value}", table::OPTIONS[opt].long);
+    fn no_option_value_panics(opt in 0..sbatch::OPTIONS.len(), value in "([0-9]{1,11}|[-+:,@=%KGé\"'\\\\# ]|now){0,6}") {
+        let word = format!("--{}={value}", sbatch::OPTIONS[opt].long);
         let _ = submit(&format!("#SBATCH {word}"), "", "");
         let _ = submit("", "", &word);
-        let _ = export::select(Some(OsStr::new(&value)), None, &[]);
+        let _ = export::select(&mut exporting(Some(&value)), None, &[]);
     }
 
     #[test]

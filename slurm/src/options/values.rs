@@ -4,10 +4,11 @@ use std::ffi::OsStr;
 use std::str::FromStr;
 
 use itertools::Itertools;
-use muster_proto::pb::Sharing;
+use muster_proto::pb::{Sharing, WarningSignal};
 use muster_proto::{Seconds, Timestamp, UNLIMITED};
 use nix::sys::signal::Signal;
 
+use super::export::RESOURCE_LIMITS;
 use super::{Context, Error, abbreviates};
 use crate::size::{parse_count, parse_digits, parse_mebibytes};
 use crate::time::{parse_duration, parse_instant, parse_limit};
@@ -28,6 +29,7 @@ pub(super) fn parse_signal(text: &str) -> Option<i32> {
 }
 
 /// What an option was given.
+#[derive(Clone, Copy)]
 pub struct Arg<'a> {
     pub(super) option: &'static str,
     pub(super) value: Option<&'a OsStr>,
@@ -61,8 +63,7 @@ impl Arg<'_> {
     pub(super) fn positive(&self) -> Result<u32, Error> {
         let text = self.str()?;
         let count = parse_count(text.trim()).and_then(|count| i32::try_from(count).ok()).filter(|&count| count > 0);
-        let invalid = || Error::Failed(format!("Invalid numeric value \"{text}\" for --{}.", self.option));
-        count.map(i32::unsigned_abs).ok_or_else(invalid)
+        count.map(i32::unsigned_abs).ok_or_else(|| self.not_a_number(text))
     }
 
     pub(super) fn size(&self) -> Result<u64, Error> {
@@ -144,12 +145,58 @@ impl Arg<'_> {
     }
 
     /// `[{R|B}:]SIGNAL[@SECONDS]`.
-    pub(super) fn warning_signal(&self) -> Result<(i32, u16), Error> {
+    pub(super) fn warning_signal(&self) -> Result<WarningSignal, Error> {
         self.read(|text| {
             let (scope, text) = text.split_once(':').unwrap_or(("", text));
             let (signal, lead) = text.split_once('@').unwrap_or((text, "60"));
-            scope.chars().all(|c| "RBrb".contains(c)).then_some((parse_signal(signal)?, parse_digits(lead)?))
+            let (number, seconds) = (parse_signal(signal)?, parse_digits::<u16>(lead)?.into());
+            let batch = scope.contains(['B', 'b']);
+            scope.chars().all(|c| "RBrb".contains(c)).then_some(WarningSignal { number, seconds, batch })
         })
+    }
+
+    /// A count that may be 0.
+    pub(super) fn number<N: FromStr>(&self) -> Result<N, Error> {
+        let text = self.str()?;
+        parse_digits(text.trim()).ok_or_else(|| self.not_a_number(text))
+    }
+
+    /// For an option whose value may be left out.
+    pub(super) fn number_or<N: FromStr>(&self, default: N) -> Result<N, Error> {
+        if self.value.is_none() { Ok(default) } else { self.number() }
+    }
+
+    fn not_a_number(&self, text: &str) -> Error {
+        Error::Failed(format!("Invalid numeric value \"{text}\" for --{}.", self.option))
+    }
+
+    pub(super) fn yes_or_no(&self) -> Result<bool, Error> {
+        self.choice(&[("yes", true), ("no", false)])
+    }
+
+    /// On, unless its value says otherwise.
+    pub(super) fn switch(&self) -> Result<bool, Error> {
+        let words = [("off", false), ("no", false), ("0", false), ("set", true), ("yes", true)];
+        if self.value.is_none() { Ok(true) } else { self.choice(&words) }
+    }
+
+    pub(super) fn appends(&self) -> Result<bool, Error> {
+        self.choice(&[("append", true), ("truncate", false)])
+    }
+
+    /// The resource limits of `--propagate`.
+    pub(super) fn limit_names(&self) -> Result<Vec<String>, Error> {
+        let text = self.str()?;
+        let all = RESOURCE_LIMITS.iter().map(|&(name, _)| name.to_owned());
+        let known = |name: &str| {
+            let found = all.clone().find(|known| known == name.strip_prefix("RLIMIT_").unwrap_or(name));
+            found.ok_or_else(|| Error::Failed(format!("Bad rlimit name: {name}\n--propagate={text} is not valid.")))
+        };
+        match text.to_ascii_uppercase().as_str() {
+            "" | "ALL" => Ok(all.collect()),
+            "NONE" => Ok(Vec::new()),
+            list => list.split(',').map(|name| known(name.trim())).collect(),
+        }
     }
 }
 

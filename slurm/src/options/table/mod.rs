@@ -1,0 +1,110 @@
+//! The options of the three commands that make jobs, and what Muster does with each.
+
+mod shared;
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::values::Arg;
+use super::{Context, Error, JobOptions};
+use crate::getopt::{self, Given, Opt};
+
+pub(super) type Setter<T> = fn(&mut T, &Arg) -> Result<(), Error>;
+
+/// `T` is what a command makes of its options, of which the job's are a part.
+pub(super) enum Action<T> {
+    Job(Setter<JobOptions>),
+    Own(Setter<T>),
+    /// Accepted with a warning that gives this reason. The setter checks the value.
+    Ignored(&'static str, Setter<JobOptions>),
+    Refused(&'static str),
+}
+
+/// Sets a field of the request to a constant, or to what a method of [`Arg`] reads.
+macro_rules! set {
+    ($field:ident = $value:expr) => {
+        Action::Job(|options, _| {
+            options.request.$field = Some($value.into());
+            Ok(())
+        })
+    };
+    ($field:ident, $read:ident) => {
+        Action::Job(|options, arg| {
+            options.request.$field = Some(arg.$read()?.into());
+            Ok(())
+        })
+    };
+}
+
+/// Sets a field of [`JobOptions`] or of the command's own options: to `true`, or to a value.
+macro_rules! keep {
+    ($part:ident, $($field:ident).+) => {
+        keep!($part, $($field).+, |_arg| true)
+    };
+    ($part:ident, $($field:ident).+, |$arg:ident| $value:expr) => {
+        Action::$part(|options, $arg| {
+            options.$($field).+ = $value;
+            Ok(())
+        })
+    };
+}
+
+pub(super) use {keep, set};
+
+pub(super) const fn ignored<T>(reason: &'static str) -> Action<T> {
+    Action::Ignored(reason, |_, _| Ok(()))
+}
+
+pub(super) const NO_X11: &str = "Muster does not forward X11";
+pub(super) const READY_NODES: &str = "a job starts when all of its nodes are ready";
+
+/// The shared options and a command's own, in the order of `--help`.
+pub(super) fn with<T>(own: Vec<Opt<Action<T>>>) -> Vec<Opt<Action<T>>> {
+    shared::options().into_iter().chain(own).sorted_by_key(|opt| opt.long).collect()
+}
+
+/// Later options override earlier ones.
+pub(super) fn apply<T: AsMut<JobOptions>>(
+    target: &mut T,
+    options: &[Given<Action<T>>],
+    from_variable: bool,
+    context: Context,
+) -> Result<(), Error> {
+    for given in options {
+        let arg = Arg { option: given.opt.long, value: given.value.as_deref(), from_variable, context };
+        target.as_mut().note(&arg);
+        match given.opt.action {
+            Action::Job(set) => set(target.as_mut(), &arg)?,
+            Action::Own(set) => set(target, &arg)?,
+            Action::Ignored(reason, check) => {
+                check(target.as_mut(), &arg)?;
+                target.as_mut().ignore(arg.option, reason);
+            }
+            Action::Refused(reason) => return Err(Error::unsupported(arg.option, reason)),
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn help<T>(usage: &str, table: &[Opt<Action<T>>]) -> String {
+    let names = |wanted: fn(&Action<T>) -> bool| {
+        let names = table.iter().filter(|opt| wanted(&opt.action)).map(|opt| format!("--{}", opt.long));
+        names.chunks(5).into_iter().map(|mut line| format!("  {}\n", line.join(" "))).collect::<String>()
+    };
+    format!(
+        "Usage: {usage}\n\n{}\nAccepted with a warning, and without effect:\n{}\nNot supported:\n{}",
+        getopt::help(table),
+        names(|action| matches!(action, Action::Ignored(..))),
+        names(|action| matches!(action, Action::Refused(_))),
+    )
+}
+
+pub(super) fn heterogeneous() -> Error {
+    Error::Failed("Heterogeneous jobs are not supported".into())
+}
+
+/// What a job or step is called after its command or script.
+pub(super) fn base_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
