@@ -12,13 +12,13 @@ use tonic::{Code, Streaming};
 use crate::cluster::*;
 
 #[derive(Debug)]
-struct Stream {
+pub struct Stream {
     up: mpsc::UnboundedSender<pb::AgentMessage>,
     down: Streaming<pb::Assignment>,
 }
 
 impl Stream {
-    async fn open(channel: Channel) -> tonic::Result<Self> {
+    pub async fn open(channel: Channel) -> tonic::Result<Self> {
         let (up, messages) = mpsc::unbounded_channel();
         let report = pb::NodeReport { incarnation: "first".into(), cpus: 16, memory: 1000, ..Default::default() };
         up.send(pb::AgentMessage { kind: Some(Kind::Report(report)) }).unwrap();
@@ -26,11 +26,24 @@ impl Stream {
         Ok(Self { up, down: client.attach(UnboundedReceiverStream::new(messages)).await?.into_inner() })
     }
 
-    fn send(&self, kind: Kind) {
+    pub fn send(&self, kind: Kind) {
         self.up.send(pb::AgentMessage { kind: Some(kind) }).unwrap();
     }
 
-    async fn next(&mut self) -> pb::Assignment {
+    pub fn report(&self, run: Option<pb::RunId>, kind: pb::run_report::Kind) {
+        self.send(Kind::Runs(pb::RunReports { reports: vec![pb::RunReport { run, kind: Some(kind) }] }));
+    }
+
+    /// The next order that meets `condition`.
+    pub async fn order(&mut self, condition: impl Fn(&pb::RunOrder) -> bool) -> pb::RunOrder {
+        loop {
+            if let Some(order) = self.next().await.runs.into_iter().find(&condition) {
+                return order;
+            }
+        }
+    }
+
+    pub async fn next(&mut self) -> pb::Assignment {
         self.down.message().await.unwrap().unwrap()
     }
 }
@@ -63,7 +76,7 @@ async fn a_stream_gets_settings_and_each_launch_once_and_its_reports_are_committ
 
     let exit = Some(pb::Exit { code: 3, signal: 0 });
     let done = pb::run_report::Kind::Done(pb::RunDone { exit, ..Default::default() });
-    stream.send(Kind::Runs(pb::RunReports { reports: vec![pb::RunReport { run: launched[0], kind: Some(done) }] }));
+    stream.report(launched[0], done);
     assert_eq!(host.query(ALICE, Query::End(1)).await.end, Some(pb::JobEnd { finished: true, exit }));
 }
 
@@ -163,4 +176,16 @@ async fn each_certificate_does_only_what_its_role_may() {
             Some(Cause::AccessDenied)
         );
     }
+}
+
+#[tokio::test]
+async fn a_node_hears_of_a_revocation_at_once() {
+    let cluster = Cluster::start(files("SlurmUser=slurm\nProlog=/site/prolog", None)).await;
+    let mut stream = Stream::open(cluster.channel(0, Role::Node, "n1")).await.unwrap();
+    let first = stream.next().await.settings.unwrap();
+    assert_eq!((first.slurm_user.as_str(), first.execution.unwrap().prolog), ("slurm", vec!["/site/prolog".into()]));
+    let revocation = pb::Revocation { role: "node".into(), name: "n2".into(), issued_until: 0 };
+    let action = Some(pb::cluster_change::Action::Revoke(revocation));
+    assert_eq!(cluster.login(0).change(ROOT, Change::Cluster(pb::ClusterChange { action })).await.refusal, None);
+    assert_eq!(stream.next().await.settings.unwrap().revocations[0].name, "n2");
 }

@@ -1,10 +1,12 @@
 //! Replicas as their callers see them: in one process over in-memory pipes, and as a daemon.
 
 mod agents;
+mod allocations;
 mod changes;
 mod cluster;
 mod daemon;
 mod fixtures;
 mod members;
+mod programs;
 mod queries;
 mod strangers;

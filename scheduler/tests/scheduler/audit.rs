@@ -11,6 +11,41 @@ pub fn check(world: &World) {
     assert!(world.restored().state().agrees_with(world.state()), "a restart would change the state");
     no_node_is_overbooked(world.state());
     licenses_in_use_are_those_held(world.state());
+    runs_agree_with_their_shares(world.state());
+    nodes_agree_with_their_runs(world.state());
+}
+
+fn runs_agree_with_their_shares(state: &State) {
+    for job in state.jobs() {
+        let (Some(run), id) = (job.run(), job.id()) else {
+            let has_ended_once = job.state().is_finished() || job.record.previous_ending.is_none();
+            assert!(has_ended_once || job.spec().request.unwrap().kind() == pb::JobKind::Batch, "{job:?} was requeued");
+            continue;
+        };
+        let left = || job.shares().iter().filter(|share| !share.done);
+        assert_eq!(run.nodes_in_prolog as usize, job.shares().iter().filter(|share| share.in_prolog).count());
+        assert_eq!(left().count() == 0, run.in_controller_epilog, "job {id} waits for nothing, or its epilog is early");
+        assert!(job.is_ending() || job.shares().iter().all(|share| share.lost || !share.done), "job {id} lacks a node");
+        assert!(!job.shares()[0].lost, "job {id} goes on without its first node");
+        if let Some(suspension) = run.suspension.filter(|_| left().count() > 0) {
+            assert_eq!(suspension.confirmed, left().all(|share| share.suspended == suspension.sequence), "job {id}");
+        }
+    }
+}
+
+fn nodes_agree_with_their_runs(state: &State) {
+    for node in state.nodes() {
+        let runs: Vec<_> = state.runs_on(&node.name).map(|(job, _)| job.run_id().unwrap()).collect();
+        assert!(
+            node.written_off.iter().chain(&node.unleased).all(|run| runs.contains(run)),
+            "{node:?} has a stale run"
+        );
+        assert!(node.drain || !(node.short_of_config || node.reboot.is_some_and(|reboot| reboot.drained)), "{node:?}");
+        if let Some(reboot) = node.reboot {
+            assert!(reboot.issued == 0 || runs.is_empty(), "{} reboots under a job", node.name);
+            assert!(reboot.issued != 0 || !runs.is_empty() || node.silent, "{} is idle and not rebooted", node.name);
+        }
+    }
 }
 
 fn no_node_is_overbooked(state: &State) {

@@ -3,9 +3,11 @@
 
 mod audit;
 mod bounds;
+mod execution;
 mod mixed;
 mod properties;
 mod reference;
 mod replicated;
 mod scenario;
+mod wide;
 mod world;

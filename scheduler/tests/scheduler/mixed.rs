@@ -38,6 +38,11 @@ fn conf(dice: &mut Dice) -> String {
             ";SchedulerParameters=reserve_depth=1;SchedulerParameters=reserve_depth=3",
             ";;;;SchedulerType=sched/builtin",
             ";;SelectTypeParameters=CR_CPU",
+            "RebootProgram=/site/reboot\nMailProg=/site/mail",
+            ";Prolog=/site/prolog",
+            ";;PrologSlurmctld=/site/prolog\nEpilogSlurmctld=/site/epilog",
+            ";;OverTimeLimit=2",
+            ";;NodeLossPolicy=fence",
             "NodeName=n[1-2] CPUs=4 RealMemory=4000 Gres=gpu:2 Feature=x\nNodeName=n[3-4] CPUs=4 RealMemory=8000 Feature=y",
         ],
         "\n",
@@ -59,7 +64,9 @@ fn conf(dice: &mut Dice) -> String {
 fn step(dice: &mut Dice, jobs: usize) -> String {
     let (job, node) = (1 + dice.below(jobs + 1), 1 + dice.below(4));
     let options = [
-        "alice$ sbatch;bob$ sbatch",
+        "alice$ sbatch;bob$ sbatch;alice$ sbatch;bob$ sbatch;bob$ srun",
+        ";;--no-kill",
+        ";;--mail-type=ALL,TIME_LIMIT_50",
         "-p p;-p q;-p r;-p p,q;-p q,r;-p p,q,r",
         ";-c 2;-c 4;-N 2 -c 2;-N 1-3;-n 6;-N 3 -c 3;-N 2 -c 2 --switches=1@2",
         "-t 1;-t 5;-t 20;-t 30 --time-min=2",
@@ -73,16 +80,29 @@ fn step(dice: &mut Dice, jobs: usize) -> String {
     ];
     let other = "scancel JOB;scontrol requeue JOB;scontrol suspend JOB;scontrol resume JOB;scontrol hold JOB;\
         scontrol release JOB;scontrol update JobId=JOB TimeLimit=9;scontrol update JobId=JOB Partition=r;failover;\
-        scontrol update LicenseName=a Total=1;scontrol update LicenseName=a Total=3;isolate NODE;lose NODE;\
-        reconnect NODE;reconnect NODE;scontrol update NodeName=NODE State=RESUME;stubborn;hold planner;\
+        scontrol update LicenseName=a Total=1;scontrol update LicenseName=a Total=3;isolate HOST;lose HOST;\
+        reconnect HOST;reconnect HOST;scontrol update NodeName=HOST State=RESUME;stubborn;hold planner;\
         release planner;scontrol update PartitionName=p PriorityTier=4;scontrol update PartitionName=p PriorityTier=1;\
         scontrol update PartitionName=q State=DOWN;scontrol update PartitionName=q State=UP;reconfigure";
-    let step = match dice.below(10) {
+    let around_runs = "hush HOST;stall;unstall;unstall;fail-prolog JOB;ready SHARE;stuck SHARE wedged;\
+        done SHARE PROLOG_FAILED;done SHARE UNKNOWN_USER;done SHARE TIME_LIMIT;done SHARE NODE_FAILURE;\
+        done SHARE OUT_OF_MEMORY;done SHARE PREEMPTED;dirty SHARE unclean;unhealthy HOST ill;unhealthy HOST;\
+        scontrol reboot HOST;scontrol reboot ASAP nextstate=DOWN HOST;scontrol cancel_reboot HOST;restart HOST;\
+        reboot HOST;leases over;leases over on HOST";
+    let step = match dice.below(12) {
         0..5 => dice.each(&options, " "),
         5..8 => dice.pick("advance 5s;advance 31s;advance 70s;advance 4m"),
-        _ => dice.pick(other),
+        8..10 => dice.pick(other),
+        _ => dice.pick(around_runs),
     };
-    step.replace("JOB", &job.to_string()).replace("NODE", &format!("n{node}"))
+    step.replace("JOB", &job.to_string()).replace("HOST", &format!("n{node}"))
+}
+
+/// A node and a job that it has, or had.
+fn share(dice: &mut Dice, scenario: &Scenario) -> String {
+    let jobs = scenario.world.as_ref().unwrap().state().jobs();
+    let shares = jobs.flat_map(|job| job.shares().iter().map(|share| format!(";{} {}", share.node, job.id())));
+    dice.pick(&format!("n1 1{}", shares.collect::<String>()))
 }
 
 fn run(seed: u64, log: &mut Vec<String>) {
@@ -103,13 +123,16 @@ fn run(seed: u64, log: &mut Vec<String>) {
         left().map(|job| (job.id().0, job.state())).collect::<Vec<_>>()
     };
     let mut left = take(&mut scenario, "advance 1s".into());
-    for _ in 0..50 {
-        left = take(&mut scenario, step(&mut dice, left.last().map_or(0, |job| job.0 as usize)));
+    for _ in 0..60 {
+        let step = step(&mut dice, left.last().map_or(0, |job| job.0 as usize));
+        let step = step.replace("SHARE", &share(&mut dice, &scenario));
+        left = take(&mut scenario, step);
     }
     let mut mend =
         vec!["release planner".to_owned(), "reconfigure".into(), "scontrol update LicenseName=a Total=3".into()];
+    mend.extend(["unstall".into(), "leases over".into()]);
     mend.extend(
-        (1..=4).flat_map(|n| [format!("reconnect n{n}"), format!("scontrol update NodeName=n{n} State=RESUME")]),
+        (1..=4).flat_map(|n| [format!("unhealthy n{n}"), format!("scontrol update NodeName=n{n} State=RESUME")]),
     );
     mend.into_iter().for_each(|step| left = take(&mut scenario, step));
     for (id, state) in left.clone() {

@@ -15,8 +15,10 @@
 //! | `hold planner`, `release planner` | Steps in between arrive before the same pass. |
 //! | `isolate`, `lose`, `reconnect`, `reboot`, `break NODE` | It goes silent, is declared down, returns, reboots, or fails every launch. |
 //! | `wipe NODE`, `late-report NODE` | Its agent loses its spool; its first agent's report arrives. |
-//! | `leases over`, `brake`, `orders NODE` | The leader has waited every lease out; show the brake, and what a node is told. |
+//! | `leases over [on NODE]`, `brake`, `orders NODE` | The leader has waited every lease out; show the brake, and what a node is told. |
 //! | `late-exit ID RUN NODE`, `failover` | An old run's report arrives; a new leader starts from the store. |
+//!
+//! `execution.rs` has more.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,6 +33,7 @@ use muster_scheduler::Job;
 use muster_slurm::options::scontrol;
 use muster_slurm::{conf, hostlist, request};
 
+use crate::execution;
 use crate::world::{CONTEXT, START, World, configuration, done, submission, words};
 
 #[test]
@@ -105,7 +108,11 @@ impl Scenario {
                     printed.extend(refusals(world.ask(who, Kind::Cluster(pb::ClusterChange { action: Some(action) }))));
                 }
                 "scontrol" => printed.extend(refusals(world.ask(who, control(world, rest)))),
-                _ => printed.extend(show(world, verb, rest).unwrap_or_else(|| happen(world, verb, rest))),
+                "srun" => printed.extend(refusals(world.ask(who, execution::without_script(rest)))),
+                _ => {
+                    let known = show(world, verb, rest).or_else(|| execution::step(world, verb, rest));
+                    printed.extend(known.unwrap_or_else(|| happen(world, verb, rest)));
+                }
             }
         }
         if !self.planner_held {
@@ -141,6 +148,7 @@ fn control(world: &World, line: &str) -> Kind {
             }
             Kind::Jobs(pb::JobChange { targets, action: Some(*action) })
         }
+        scontrol::Command::Reboot(change) => Kind::Nodes(change),
         scontrol::Command::Update(change) => match *change {
             Change::Nodes(change) => Kind::Nodes(change),
             Change::License(license) => Kind::License(license),
@@ -241,7 +249,7 @@ fn show(world: &World, verb: &str, rest: &str) -> Option<Vec<String>> {
     })
 }
 
-fn clock(time: i64) -> String {
+pub fn clock(time: i64) -> String {
     format!("at {:#}", jiff::SignedDuration::from_secs(time - START))
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use muster_proto::pb::{self, EndCause, command, user_command};
 use muster_proto::{JobId, Timestamp};
-use muster_scheduler::{Forecast, Machine, Plan, Planner, Restorer, State, keys};
+use muster_scheduler::{Event, Forecast, Machine, Plan, Planner, Restorer, State, keys};
 use muster_slurm::options::{Context, sbatch};
 
 use crate::audit;
@@ -80,6 +80,12 @@ pub struct World {
     pub silent: BTreeSet<String>,
     /// Nodes that fail every launch.
     pub broken: BTreeSet<String>,
+    /// The leader's programs do not finish.
+    pub stalled: bool,
+    /// What `MailProg` has been run for.
+    pub mails: Vec<pb::Mail>,
+    /// Of the latest command.
+    pub events: Vec<Event>,
 }
 
 impl World {
@@ -102,8 +108,8 @@ impl World {
                 None => self.store.remove(&key),
             };
         }
-        let events = self.machine.take_events();
-        self.planner.observe(self.machine.state(), &events);
+        self.events = self.machine.take_events();
+        self.planner.observe(self.machine.state(), &self.events);
         outcome
     }
 
@@ -188,6 +194,9 @@ impl World {
                 self.apply(command::Kind::Tick(pb::Empty {}));
                 continue;
             }
+            if self.run_programs() {
+                continue;
+            }
             let reports: Vec<_> = self.coming_reports().into_iter().filter(|(at, ..)| *at <= self.now).collect();
             if reports.is_empty() && self.plan().decisions.is_empty() {
                 return audit::check(self);
@@ -231,12 +240,13 @@ impl World {
             }
             Some(_) => Some((self.now, done(EndCause::Exited, killed(15)))),
             None if self.broken.contains(node) => Some((self.now, done(EndCause::NodeCannotLaunch, None))),
+            None if order.prolog => Some((self.now, pb::run_report::Kind::Ready(pb::Empty {}))),
             None if order.suspension_confirmed => None,
             None if order.suspension != 0 => Some((self.now, pb::run_report::Kind::Suspended(order.suspension))),
-            None if !order.batch => None,
+            None if !order.batch || order.waiting => None,
             None => {
                 let limit = self.state().job_of_run(order.id?)?.limit_reached(self.now)?;
-                Some((limit, done(EndCause::TimeLimit, killed(15))))
+                Some((limit + i64::from(order.over_time), done(EndCause::TimeLimit, killed(15))))
             }
         }
     }

@@ -131,7 +131,8 @@ const ENTITIES: &[(&str, usize, Entity)] = &[
     ("topology", 1, Entity::Topology),
 ];
 
-const UNSUPPORTED_ENTITIES: &str = "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd steps";
+const UNSUPPORTED_ENTITIES: &str =
+    "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd steps";
 
 pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Error> {
     let (flags, words) = context.read(OPTIONS, &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")], args)?;
