@@ -23,9 +23,11 @@ use super::replica::{Chores, Installation};
 use super::site::{self, Site};
 use super::standin::clock::{self, EPOCH, TICK, WallClock, now};
 use super::standin::disk::Disk;
-use super::standin::machine::{Machine, MachineHost};
+use super::standin::host::MachineHost;
+use super::standin::machine::{Machine, Machines};
 use super::standin::network::{self, Sockets, Wires};
 use super::standin::process::Process;
+use super::standin::programs::SitePrograms;
 
 pub const YEAR_MS: i64 = 365 * 86_400_000;
 /// Before the service manager starts a daemon that has exited.
@@ -59,7 +61,10 @@ pub struct Cluster {
     pub clocks: BTreeMap<String, Arc<WallClock>>,
     pub installations: BTreeMap<String, Arc<Mutex<Installation>>>,
     pub chores: Chores,
-    pub machines: BTreeMap<String, Arc<Mutex<Machine>>>,
+    pub programs: SitePrograms,
+    pub machines: Arc<Machines>,
+    /// When each node that is rebooting on request will be back.
+    pub rebooting: BTreeMap<String, Duration>,
     /// The users' processes, one a login host, with their agents.
     pub logins: Vec<(Process, Arc<[Agent]>)>,
     /// One more agent on the first login host, whose certificate may be revoked.
@@ -83,7 +88,10 @@ impl Cluster {
             .simulation_duration(Duration::MAX)
             .build();
         let wires = Arc::new(Wires::new(StdRng::from_rng(&mut random), ledger.clone()));
-        let (daemons, disks, clocks, installations, chores, machines, logins, guest, harms) = Default::default();
+        let (daemons, disks, clocks, installations, chores, rebooting, logins, guest, harms) = Default::default();
+        let mut machine = |name| Machine::new(name, StdRng::from_rng(&mut random), flaw, ledger.clone());
+        let machines = Arc::new(site.nodes.iter().map(|name| (name.clone(), Arc::new(machine(name).into()))).collect());
+        let programs = SitePrograms::new(StdRng::from_rng(&mut random), flaw, ledger.clone());
         let authority = Authority::create(site::CLUSTER_NAME).expect("a new CA");
         let mut cluster = Self {
             site: site.clone(),
@@ -95,7 +103,9 @@ impl Cluster {
             clocks,
             installations,
             chores,
+            programs,
             machines,
+            rebooting,
             logins,
             guest,
             harms,
@@ -146,9 +156,7 @@ impl Cluster {
     fn add_node(&mut self, name: &str) {
         let sockets = self.add_host(name);
         let agent = self.agents(sockets, Role::Node, name);
-        let machine = Machine::new(name, StdRng::from_rng(&mut self.random), self.flaw, self.ledger.clone());
-        let machine = Arc::new(Mutex::new(machine));
-        self.machines.insert(name.to_owned(), machine.clone());
+        let machine = self.machines[name].clone();
         self.add_daemon(name, move |seed, _| {
             let (agent, host) = (agent.clone(), MachineHost::new(machine.clone()));
             async move { match agent(seed).run_node(host).await {} }.boxed()

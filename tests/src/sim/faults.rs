@@ -8,10 +8,11 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
 use self::Course::{Flapping, Long, UntilDown};
-use self::Lane::{Clocks, Disks, Network, Nodes, Replicas};
+use self::Lane::{Clocks, Disks, Network, Nodes, Programs, Replicas};
 use super::cluster::{Cluster, YEAR_MS};
 use super::harm::{Harm, Traffic, both_ways, one_way, power_off};
 use super::standin::disk::Ailment;
+use super::standin::machine::Trouble;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
@@ -20,6 +21,8 @@ pub enum Lane {
     Disks,
     Clocks,
     Nodes,
+    /// The site's own programs and services.
+    Programs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,7 +97,7 @@ pub const FAULTS: &[Fault] = &[
     fault("agent paused", Nodes, 3, |aim| vec![Harm::Freeze(aim.nodes[0].clone())]),
     fault("node rebooted", Nodes, 3, |aim| power_off(aim.node(), &aim.hosts)),
     fault("spool lost", Nodes, 2, |aim| vec![Harm::Stop(aim.nodes[0].clone()), Harm::LostSpool(aim.nodes[0].clone())]),
-    fault("spool full", Nodes, 1, |aim| vec![Harm::FullSpool(aim.nodes[0].clone())]),
+    fault("spool full", Nodes, 1, |aim| aim.trouble(Trouble::FullSpool)),
     fault("node that cannot send", Nodes, 1, |aim| one_way(aim.node(), &aim.replicas, aim.traffic)).is(Long),
     fault("node that cannot receive", Nodes, 1, |aim| one_way(&aim.replicas, aim.node(), aim.traffic)).is(Long),
     fault("node split off with a minority", Nodes, 1, |aim| {
@@ -112,6 +115,14 @@ pub const FAULTS: &[Fault] = &[
         _ => vec![Harm::Freeze(aim.nodes[0].clone())],
     })
     .is(UntilDown),
+    fault("prologs fail", Programs, 4, |aim| aim.trouble(Trouble::PrologFails)),
+    fault("prologs hang", Programs, 2, |aim| aim.trouble(Trouble::PrologHangs)),
+    fault("controller prologs fail", Programs, 1, |_| vec![Harm::Leaders(Trouble::PrologFails)]),
+    fault("controller prologs hang", Programs, 1, |_| vec![Harm::Leaders(Trouble::PrologHangs)]),
+    fault("epilogs fail", Programs, 2, |aim| aim.trouble(Trouble::EpilogFails)),
+    fault("processes will not die", Programs, 2, |aim| aim.trouble(Trouble::Unkillable)),
+    fault("users cannot be looked up", Programs, 2, |aim| aim.trouble(Trouble::NoDirectory)),
+    fault("health check fails", Programs, 2, |aim| aim.trouble(Trouble::Unhealthy)),
 ];
 
 /// The names under which a report counts the faults.
@@ -176,6 +187,10 @@ impl Aim {
 
     fn isolate_node(&self) -> Vec<Harm> {
         both_ways(self.node(), &self.replicas, self.traffic)
+    }
+
+    fn trouble(&self, trouble: Trouble) -> Vec<Harm> {
+        vec![Harm::Node(self.nodes[0].clone(), trouble)]
     }
 
     fn clock_jump(&mut self, most_ms: i64) -> Vec<Harm> {

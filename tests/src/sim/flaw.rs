@@ -1,7 +1,7 @@
 //! Planted bugs, which show that the checks can fail. Each makes a stand-in, a client or a task beside
 //! the controller do what the bug would do, so the product has no switch for any of them.
 
-use muster_proto::pb::{self, command::Kind};
+use muster_proto::pb::{self, EndCause, RunDone, command::Kind};
 use muster_raft::Replica;
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,24 @@ pub enum Flaw {
     FalseSuccess,
     /// Supervisors let their runs go on when the lease is over
     LeaseNotEnforced,
+    /// Only a run's first node enforces its lease
+    StepsNotFenced,
+    /// A run's later nodes confirm a suspension, and let their steps go on
+    StepsNotSuspended,
+    /// A node starts a run's work once its own prolog has passed
+    PrologsNotAwaited,
+    /// Nodes say nothing of a failed epilog
+    EpilogIgnored,
+    /// An allocation without a script is requeued like any other job
+    RequeuedAllocation,
+    /// A node does not notice that an allocation's holder has died
+    HolderNotWatched,
+    /// A run's later nodes leave their steps out of their reports
+    LostSummaries,
+    /// A new leader does not send the mail that the old one had begun
+    MailNotRepeated,
+    /// A node reboots as soon as that has been asked for
+    HastyReboot,
     /// The leader frees a lost node's runs without waiting for their leases
     LeaseNotWaitedOut,
     /// Nodes are declared down however many are silent
@@ -57,19 +75,36 @@ impl Flaw {
             Self::LaunchBeforeCommit | Self::ForgetfulAgent => Check::StartsOnce,
             Self::NoRequestIdCheck => Check::Unique,
             Self::StaleRead => Check::Linearizable,
-            Self::LicenseFreedEarly => Check::Licenses,
+            Self::LicenseFreedEarly | Self::StepsNotFenced => Check::Licenses,
             Self::NoGraceAfterElection => Check::Patience,
             Self::FalseLoss => Check::Rerun,
             Self::FalseSuccess => Check::Outcome,
             Self::LeaseNotEnforced | Self::LeaseNotWaitedOut => Check::Overlap,
+            Self::PrologsNotAwaited => Check::Prolog,
+            Self::EpilogIgnored => Check::Drained,
+            Self::RequeuedAllocation | Self::HolderNotWatched => Check::Allocation,
+            Self::LostSummaries => Check::Steps,
+            Self::MailNotRepeated => Check::Programs,
+            Self::HastyReboot => Check::Reboot,
             Self::NoBrake => Check::Brake,
             Self::IgnoredPause => Check::Barred,
             Self::IgnoredRevocation => Check::Revoked,
-            Self::ExtraCpus => Check::Node,
+            Self::ExtraCpus | Self::StepsNotSuspended => Check::Node,
             Self::DroppedConditions => Check::Order,
             Self::AllClocksAhead => Check::Time,
             Self::EndlessJobs => Check::Progress,
         }
+    }
+}
+
+/// What a flawed node reports of a run's end.
+pub fn falsify(flaw: Option<Flaw>, done: RunDone) -> RunDone {
+    match flaw {
+        Some(Flaw::FalseLoss) => RunDone { cause: EndCause::NodeFailure.into(), exit: None, ..done },
+        Some(Flaw::FalseSuccess) => RunDone { cause: EndCause::Exited.into(), exit: Some(pb::Exit::default()), ..done },
+        Some(Flaw::EpilogIgnored) => RunDone { drain_reason: String::new(), ..done },
+        Some(Flaw::LostSummaries) if done.exit.is_none() => RunDone { steps: Vec::new(), ..done },
+        _ => done,
     }
 }
 

@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
+use rand::RngExt;
+
 use super::cluster::Cluster;
+use super::standin::clock::now;
 use super::standin::disk::Ailment;
+use super::standin::machine::Trouble;
 
 /// What becomes of traffic that meets a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +37,9 @@ pub enum Harm {
     ClockJump(String, i64),
     /// Comes after the node's `Stop`.
     LostSpool(String),
-    FullSpool(String),
+    Node(String, Trouble),
+    /// Of the programs that any leader runs.
+    Leaders(Trouble),
 }
 
 pub fn one_way(from: &[String], to: &[String], traffic: Traffic) -> Vec<Harm> {
@@ -84,6 +90,22 @@ impl Cluster {
         }
     }
 
+    /// Takes down the nodes that have run RebootProgram, and brings them back a little later.
+    pub fn obey_reboots(&mut self) {
+        for (node, machine) in self.machines.clone().iter() {
+            let dark = |cluster: &Self| power_off(std::slice::from_ref(node), &cluster.site.hosts());
+            let shutdown = machine.lock().due_shutdown();
+            if let Some(issued) = shutdown {
+                self.ledger.lock().shutting_down(node, issued);
+                self.rebooting.insert(node.clone(), now() + Duration::from_millis(self.random.random_range(200..1500)));
+                self.inflict(&dark(self));
+            } else if self.rebooting.get(node).is_some_and(|&back| now() >= back) {
+                self.rebooting.remove(node);
+                self.repair(&dark(self));
+            }
+        }
+    }
+
     fn set(&mut self, harm: &Harm, begins: bool) {
         const DAEMON: &str = "the host has a daemon";
         match harm {
@@ -113,7 +135,8 @@ impl Cluster {
             Harm::Disk(host, ailment) => self.disks[host].lock().ailment = begins.then_some(*ailment),
             Harm::ClockJump(host, millis) => self.clocks[host].jump(if begins { *millis } else { -millis }),
             Harm::LostSpool(node) if begins => self.machines[node].lock().lose_spool(),
-            Harm::FullSpool(node) => self.machines[node].lock().is_spool_full = begins,
+            Harm::Node(node, trouble) => self.machines[node].lock().set_trouble(*trouble, begins),
+            Harm::Leaders(trouble) => self.programs.set_trouble(*trouble, begins),
             Harm::Terminate(_) | Harm::LostSpool(_) => {}
         }
     }

@@ -1,5 +1,5 @@
 //! A whole cluster in one thread: the production controller and agent over real gRPC and TLS on
-//! turmoil's network, with stand-ins for the disks, the clocks and the jobs' processes.
+//! turmoil's network, with stand-ins for the disks, the clocks, the supervisors and the site's programs.
 //!
 //! A seed picks the site, the workload and the faults, and gives the same run each time, as long as
 //! its process runs no other. The `ledger` watches from outside, and judges.

@@ -49,7 +49,9 @@ impl Cluster {
         self.installations.insert(name.to_owned(), installation.clone());
         // So small that a replica which was away for a second needs a snapshot, in several chunks.
         let (snapshot_every, keep_entries) = (self.random.random_range(5..30), self.random.random_range(0..10));
+        let programs = self.programs.clone();
         self.add_daemon(name, move |_, terminate| {
+            let programs = Arc::new(programs.clone());
             let (ledger, disk, network, clock) = (ledger.clone(), disk.clone(), network.clone(), clock.clone());
             // A new one, since an identity remembers revocations.
             let identity = Identity::new(&credentials).expect("a sound certificate");
@@ -69,7 +71,7 @@ impl Cluster {
                     planner_runtime: Handle::current(),
                     // The site has no script, so no worker is ever started.
                     policy: Policy::new(PathBuf::new()),
-                    programs: Arc::new(|_| async { Ok(()) }.boxed()),
+                    programs,
                 };
                 if let Some(remains) = remains {
                     ledger.lock().restoring(&seams.identity.peer().name);

@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::cluster::Cluster;
-use super::faults::Lane::{Clocks, Disks, Network, Nodes, Replicas};
+use super::faults::Lane::{Clocks, Disks, Network, Nodes, Programs, Replicas};
 use super::faults::{Aim, Course, FAULTS, Fault, Lane};
 use super::harm::{Harm, describe};
 use super::ledger::{Cue, Ledger};
@@ -27,10 +27,13 @@ const FENCING: Duration = Duration::from_secs(3);
 type Weather = (&'static str, &'static [(Lane, u64)]);
 
 const WEATHERS: [Weather; 4] = [
-    ("mixed", &[(Network, 4500), (Replicas, 4500), (Disks, 4500), (Clocks, 4500), (Nodes, 4500)]),
+    ("mixed", &[(Network, 4500), (Replicas, 4500), (Disks, 4500), (Clocks, 4500), (Nodes, 4500), (Programs, 3000)]),
     // Each election puts off every verdict on a node.
-    ("hard on nodes", &[(Nodes, 1500), (Nodes, 2500), (Nodes, 4500), (Network, 12_000), (Replicas, 12_000)]),
-    ("hard on the network", &[(Network, 1000), (Network, 2500), (Disks, 6000), (Nodes, 2500)]),
+    (
+        "hard on nodes",
+        &[(Nodes, 1500), (Nodes, 2500), (Nodes, 4500), (Network, 12_000), (Replicas, 12_000), (Programs, 3000)],
+    ),
+    ("hard on the network", &[(Network, 1000), (Network, 2500), (Disks, 6000), (Nodes, 2500), (Programs, 6000)]),
     (
         "hard on everything",
         &[
@@ -41,6 +44,7 @@ const WEATHERS: [Weather; 4] = [
             (Clocks, 1000),
             (Nodes, 1000),
             (Nodes, 3000),
+            (Programs, 2000),
         ],
     ),
 ];
@@ -96,8 +100,17 @@ fn downs(cluster: &Cluster) -> u64 {
 impl Stage {
     fn waiting(lane: Lane, longest_pause_ms: u64, random: &mut StdRng) -> Self {
         let cues: &[Cue] = match lane {
-            Nodes => &[Cue::Start, Cue::Launch, Cue::Exit, Cue::Verdict],
-            _ => &[Cue::Start, Cue::Acknowledgement, Cue::Election, Cue::Verdict, Cue::Membership, Cue::Snapshot],
+            Nodes => &[Cue::Start, Cue::Launch, Cue::Prolog, Cue::Exit, Cue::Verdict],
+            Programs => &[Cue::Launch],
+            _ => &[
+                Cue::Start,
+                Cue::Acknowledgement,
+                Cue::Election,
+                Cue::Verdict,
+                Cue::Membership,
+                Cue::Snapshot,
+                Cue::Program,
+            ],
         };
         let cue = cues.choose(random).copied().filter(|_| random.random_bool(0.8));
         Self::Waiting { until: now() + Duration::from_millis(random.random_range(0..longest_pause_ms)), cue }

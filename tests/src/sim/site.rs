@@ -27,8 +27,11 @@ pub const BRAKE_MIN_NODES: usize = 2;
 /// In seconds, the time limit of a job whose owner has updated it.
 pub const SHORTENED_LIMIT: u32 = 1;
 pub const MIN_JOB_AGE: Duration = Duration::from_secs(4);
+pub const PROLOG_TIMEOUT: Duration = Duration::from_secs(1);
 pub const API_PORT: u32 = 7000;
 pub const RAFT_PORT: u32 = 7001;
+/// Where each agent says that it takes connections for steps.
+pub const STEP_PORT: u32 = 7002;
 pub const CLUSTER_NAME: &str = "simulated";
 /// The name in the login certificate that gets revoked.
 pub const GUEST: &str = "guest";
@@ -87,6 +90,9 @@ pub struct Site {
     /// Some editions have a longer one.
     pub slurmd_timeout: Duration,
     pub has_brake: bool,
+    /// Prolog and Epilog, and their Slurmctld forms.
+    pub has_prologs: bool,
+    pub has_controller_prologs: bool,
     grace_time: u32,
 }
 
@@ -103,11 +109,13 @@ impl Site {
             node_loss: NodeLoss::Requeue,
             slurmd_timeout: SLURMD_TIMEOUT,
             has_brake: false,
+            has_prologs: false,
+            has_controller_prologs: false,
             grace_time: random.random_range(0..=1),
         }
     }
 
-    /// With its operator and its policies on lost nodes left to chance too.
+    /// With its operator, its prologs and its policies on lost nodes left to chance too.
     pub fn varied(random: &mut StdRng) -> Self {
         let policies = [(NodeLoss::Requeue, 4), (NodeLoss::Fence, 5), (NodeLoss::Switching, 1)];
         let (site, has_operator) = (Self::new(random), random.random_bool(0.6));
@@ -118,6 +126,8 @@ impl Site {
             node_loss: policies.choose_weighted(random, |policy| policy.1).expect("there are policies").0,
             slurmd_timeout: if random.random_bool(0.8) { SHORT_TIMEOUT } else { SLURMD_TIMEOUT },
             has_brake: random.random(),
+            has_prologs: random.random_bool(0.6),
+            has_controller_prologs: random.random_bool(0.4),
             ..site
         }
     }
@@ -135,9 +145,15 @@ impl Site {
         let fences = self.node_loss == NodeLoss::Fence || (self.node_loss == NodeLoss::Switching && edition % 3 > 0);
         let policy = if fences { "fence" } else { "requeue" };
         let brake = if self.has_brake && flaw != Some(Flaw::NoBrake) { "50%" } else { "off" };
-        let age = MIN_JOB_AGE.as_secs();
+        let (age, prolog_timeout) = (MIN_JOB_AGE.as_secs(), PROLOG_TIMEOUT.as_secs());
         let (kill_wait, reserve_depth, grace) = (10 + edition % 7, 1 + edition % 2 * 99, self.grace_time);
         let releases = if self.suspend_releases_licenses { ",suspend_releases_licenses" } else { "" };
+        let prologs = if self.has_prologs { "Prolog=/site/prolog\nEpilog=/site/epilog\n" } else { "" };
+        let controller_prologs = if self.has_controller_prologs {
+            "PrologSlurmctld=/site/prolog\nEpilogSlurmctld=/site/epilog\n"
+        } else {
+            ""
+        };
         let slurm = format!(
             "ClusterName={CLUSTER_NAME}
 {hosts}SlurmctldPort={API_PORT}
@@ -158,6 +174,11 @@ ReturnToService=2
 KillWait={kill_wait}
 MinJobAge={age}
 MaxBatchRequeue=100
+{prologs}{controller_prologs}PrologEpilogTimeout={prolog_timeout}
+UnkillableStepTimeout=1
+HealthCheckProgram=/site/health
+RebootProgram=/site/reboot
+MailProg=/site/mail
 GresTypes=gpu
 Licenses={FIXED_LICENSE}:{LICENSES},{VARIED_LICENSE}:{LICENSES}
 NodeName={nodes} CPUs={cpus} RealMemory={MEMORY} Gres=gpu:{GPUS}

@@ -97,6 +97,7 @@ impl World {
         self.cluster.deliver();
         self.ledger.lock().replicas.fresh_starts.clear();
         self.cluster.compute();
+        self.cluster.obey_reboots();
         if let Some(faults) = &mut self.faults {
             faults.advance(&mut self.cluster);
         }
@@ -137,8 +138,8 @@ impl World {
         task: impl FnOnce(Client) -> F,
     ) -> JoinHandle<F::Output> {
         let (process, agents) = &self.cluster.logins[login];
-        let client =
-            Client::new(agents.clone(), StdRng::from_rng(&mut self.random), self.cluster.flaw, self.ledger.clone());
+        let (machines, random) = (self.cluster.machines.clone(), StdRng::from_rng(&mut self.random));
+        let client = Client::new(agents.clone(), machines, random, self.cluster.flaw, self.ledger.clone());
         process.runtime.spawn(task(client))
     }
 

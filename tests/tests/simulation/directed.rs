@@ -82,3 +82,28 @@ fn a_restored_cluster_adopts_the_runs_it_knows_and_ends_the_others() {
 fn a_cluster_recovered_from_one_store_keeps_its_jobs() {
     play(Scenario::Recover);
 }
+
+#[test]
+fn a_node_is_drained_for_its_prolog_its_epilog_a_stuck_process_and_its_health() {
+    play(Scenario::FailedProlog);
+}
+
+#[test]
+fn a_new_leader_runs_the_programs_that_the_old_one_had_begun() {
+    play(Scenario::OwedPrograms);
+}
+
+#[test]
+fn an_allocation_ends_with_its_holder_and_is_never_requeued() {
+    play(Scenario::DeadHolder);
+}
+
+#[test]
+fn suspension_and_fencing_hold_on_every_node_of_a_run() {
+    play(Scenario::LaterNodes);
+}
+
+#[test]
+fn a_node_reboots_once_when_its_job_has_ended() {
+    play(Scenario::Reboot);
+}

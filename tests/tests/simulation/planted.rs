@@ -14,6 +14,12 @@ fn first_trial(flaw: Flaw) -> Trial {
         Flaw::ReplyBeforeSync => (1, Some(Scenario::PowerLoss)),
         // Earlier seeds have no long outage.
         Flaw::NoGraceAfterElection => (11, None),
+        // A scenario takes a fraction of a random run's time.
+        Flaw::PrologsNotAwaited | Flaw::EpilogIgnored => (1, Some(Scenario::FailedProlog)),
+        Flaw::MailNotRepeated => (1, Some(Scenario::OwedPrograms)),
+        Flaw::RequeuedAllocation | Flaw::HolderNotWatched | Flaw::LostSummaries => (1, Some(Scenario::DeadHolder)),
+        Flaw::StepsNotFenced | Flaw::StepsNotSuspended => (1, Some(Scenario::LaterNodes)),
+        Flaw::HastyReboot => (1, Some(Scenario::Reboot)),
         _ => (1, None),
     };
     Trial { seed, scenario, flaw: Some(flaw) }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use muster_proto::pb::RunId;
 
-use super::runs::{Activity, Run};
-use super::{Check, Ledger, Wish};
+use super::parts::Part;
+use super::runs::Run;
+use super::{Activity, Check, Ledger, PartId, Wish};
 use crate::sim::site::{CPUS, FIXED_LICENSE, GPUS, LICENSES, MEMORY, NodeLoss, Partition, VARIED_LICENSE};
 
 #[derive(Debug, Default)]
@@ -18,19 +19,32 @@ struct Load {
     runs: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Counting {
-    /// Every script, on the node where it runs.
-    Scripts,
-    /// The other nodes of wide jobs too, which hear of neither suspensions nor stale runs in time.
-    Shares,
+#[derive(Default)]
+struct Loads<'a>(BTreeMap<&'a str, Load>);
+
+impl<'a> Loads<'a> {
+    fn add(&mut self, node: &'a str, run: RunId, wish: &Wish, has_cpus: bool, devices: impl Iterator<Item = u32>) {
+        let load = self.0.entry(node).or_default();
+        load.cpus += if has_cpus { wish.cpus } else { 0 };
+        load.memory += wish.memory;
+        load.gpus += wish.gpus;
+        load.devices.extend(devices);
+        load.runs.push(run.to_string());
+    }
+
+    fn overbooked(&self) -> Option<String> {
+        let overbooked = |load: &Load| {
+            load.cpus > CPUS || load.memory > MEMORY || load.gpus > GPUS || load.devices.len() as u64 != load.gpus
+        };
+        self.0.iter().find(|(_, load)| overbooked(load)).map(|(node, load)| format!("{node} has {load:?}"))
+    }
 }
 
 impl Ledger {
     pub(super) fn check_bookings(&mut self) {
         let failures = [
-            (Check::Node, self.overbooked_node(Counting::Scripts)),
-            (Check::Node, self.overbooked_node(Counting::Shares)),
+            (Check::Node, self.loads_of_processes().overbooked()),
+            (Check::Node, self.loads_of_shares().overbooked()),
             (Check::Licenses, self.overbooked_license(FIXED_LICENSE)),
             (Check::Licenses, self.overbooked_license(VARIED_LICENSE)),
             (Check::Order, self.overrun_throttle()),
@@ -40,17 +54,25 @@ impl Ledger {
         }
     }
 
-    fn wish(&self, run: &Run) -> &Wish {
-        &self.jobs.by_name[&run.job].wish
+    fn wish(&self, job: &str) -> &Wish {
+        &self.jobs.by_name[job].wish
     }
 
-    /// Without fencing, a script on a node that was declared down counts as gone.
-    pub(super) fn is_booked(&self, id: RunId, run: &Run) -> bool {
-        self.site.node_loss == NodeLoss::Fence || !self.is_given_up(id, run.node())
+    /// Without fencing, what is on a node that was declared down counts as gone.
+    pub(super) fn is_booked(&self, id: &PartId) -> bool {
+        self.site.node_loss == NodeLoss::Fence || !self.is_given_up(id.run, &id.node)
     }
 
-    /// Nothing runs on a job's other nodes, so they are free as soon as it is told to stop, which its
-    /// first node may hear later.
+    fn booked_runs(&self) -> impl Iterator<Item = (&RunId, &Run)> {
+        self.runs.live().filter(|&(&id, run)| self.is_booked(&PartId { run: id, node: run.node().to_owned() }))
+    }
+
+    fn may_be_suspended(&self, job: &str) -> bool {
+        self.wish(job).partition == Partition::Suspended || self.jobs.by_name[job].suspend_sent
+    }
+
+    /// Each node is free once it is done with a run that has been told to stop, which its first node
+    /// may hear later.
     fn may_be_ending(&self, id: RunId, run: &Run) -> bool {
         let job = &self.jobs.by_name[&run.job];
         job.cancel_sent
@@ -58,57 +80,58 @@ impl Ledger {
             || job.suspend_sent
             || job.wish.partition.is_preemptible()
             || run.shares.iter().any(|share| self.is_given_up(id, &share.node))
+            || self.parts.mishaps_of(id).next().is_some()
     }
 
-    fn overbooked_node(&self, counting: Counting) -> Option<String> {
-        let mut nodes = BTreeMap::<&str, Load>::new();
-        for (&id, run) in
-            self.runs.live().filter(|(id, run)| counting == Counting::Scripts || self.is_booked(**id, run))
-        {
-            let wish = self.wish(run);
-            let may_be_suspended = wish.partition == Partition::Suspended || self.jobs.by_name[&run.job].suspend_sent;
-            let (shares, has_cpus) = match counting {
-                // SIGKILL stops it as well as a suspension would, so its node sends no other signal.
-                Counting::Scripts if run.is_killed && may_be_suspended => (1, false),
-                Counting::Scripts => (1, run.activity == Activity::Running),
-                Counting::Shares if self.may_be_ending(id, run) => (1, !may_be_suspended),
-                Counting::Shares => (run.shares.len(), true),
+    /// Memory and devices are taken from before the prolog until after the epilog, and CPUs only in between.
+    fn loads_of_processes(&self) -> Loads<'_> {
+        let mut loads = Loads::default();
+        for (id, Part { job, activity, is_killed, devices, .. }) in &self.parts.live {
+            // SIGKILL stops it as well as a suspension would, so its node sends no other signal.
+            let has_cpus = *activity == Some(Activity::Running) && !(*is_killed && self.may_be_suspended(job));
+            loads.add(&id.node, id.run, self.wish(job), has_cpus, devices.iter().copied());
+        }
+        loads
+    }
+
+    /// A script may start a step on any of its nodes, even on one that has yet to hear of the run.
+    fn loads_of_shares(&self) -> Loads<'_> {
+        let mut loads = Loads::default();
+        for (&id, run) in self.booked_runs() {
+            let (shares, has_cpus) = match self.may_be_ending(id, run) {
+                true => (1, !self.may_be_suspended(&run.job)),
+                false => (run.shares.len(), true),
             };
             for share in &run.shares[..shares] {
-                let load = nodes.entry(&share.node).or_default();
-                load.cpus += if has_cpus { wish.cpus } else { 0 };
-                load.memory += wish.memory;
-                load.gpus += wish.gpus;
-                load.devices.extend(share.gres.iter().flat_map(|gres| &gres.devices));
-                load.runs.push(id.to_string());
+                let devices = share.gres.iter().flat_map(|gres| &gres.devices).copied();
+                loads.add(&share.node, id, self.wish(&run.job), has_cpus, devices);
             }
         }
-        let overbooked = |load: &Load| {
-            load.cpus > CPUS || load.memory > MEMORY || load.gpus > GPUS || load.devices.len() as u64 != load.gpus
-        };
-        nodes.iter().find(|(_, load)| overbooked(load)).map(|(node, load)| format!("{node} has {load:?}"))
+        loads
     }
 
+    /// A run uses its licenses while it has processes on any node.
     fn overbooked_license(&self, name: &str) -> Option<String> {
-        let (mut used, mut holders, mut last_placed) = (0, Vec::new(), Duration::ZERO);
-        for (id, run) in self.runs.live() {
-            let has_released = run.activity == Activity::Frozen && self.site.suspend_releases_licenses;
-            let holds = self.is_booked(*id, run) && !has_released;
-            if let Some((_, count)) = run.license.filter(|(license, _)| holds && *license == name) {
-                (used, last_placed) = (used + count, last_placed.max(run.placed));
-                holders.push(id.to_string());
+        let (mut holders, mut last_placed) = (BTreeMap::new(), Duration::ZERO);
+        for (id, part) in self.parts.at_work() {
+            let has_released = part.activity == Some(Activity::Frozen) && self.site.suspend_releases_licenses;
+            let holds = self.is_booked(id) && !has_released;
+            if let Some((_, count)) = part.license.filter(|(license, _)| holds && *license == name) {
+                last_placed = last_placed.max(part.placed);
+                holders.insert(id.run.to_string(), count);
             }
         }
         // Lowering a count evicts nobody, so it is the last to be placed that had to fit.
         let total = if name == VARIED_LICENSE { self.histories.most_licenses_since(last_placed) } else { LICENSES };
-        (used > total).then(|| format!("runs {holders:?} use {used} of {total} {name} licenses"))
+        let used: u64 = holders.values().sum();
+        (used > total).then(|| format!("runs {:?} use {used} of {total} {name} licenses", holders.keys()))
     }
 
     fn overrun_throttle(&self) -> Option<String> {
-        let tasks = || self.runs.live().filter(|(id, run)| self.is_booked(**id, run)).map(|(_, run)| run);
+        let tasks = || self.booked_runs().map(|(_, run)| run);
         tasks().find_map(|run| {
             let ((_, throttle), running) =
-                (self.wish(run).array?, tasks().filter(|other| other.job == run.job).count());
+                (self.wish(&run.job).array?, tasks().filter(|other| other.job == run.job).count());
             (running > throttle as usize).then(|| format!("{running} tasks of {} run, and {throttle} may", run.job))
         })
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use muster_proto::pb::{self, DownCause, PartitionState, RunId};
 
-use super::{Check, Ledger};
+use super::{Check, Ledger, PartId};
 use crate::sim::site::BRAKE_MIN_NODES;
 use crate::sim::standin::clock::now;
 
@@ -34,6 +34,10 @@ pub struct Decided {
     pub nodes: BTreeMap<String, pb::NodeRecord>,
     /// When each run was committed, and where.
     pub placed: BTreeMap<RunId, (Duration, pb::Placement)>,
+    /// When it was committed that its prologs had passed.
+    pub(super) cleared: BTreeMap<RunId, Duration>,
+    /// Each job's shares that are not yet freed.
+    open: BTreeMap<u64, BTreeSet<PartId>>,
     brake_holds_since: Option<Duration>,
     brake_last_held: Option<Duration>,
 }
@@ -41,9 +45,19 @@ pub struct Decided {
 impl Decided {
     /// What keeps jobs from starting.
     fn bars(&self) -> BTreeSet<String> {
-        let out = self.nodes.values().filter(|node| node.drain || node.silent || node.down() != DownCause::NotDown);
+        let awaits_reboot = |node: &pb::NodeRecord| node.reboot.is_some_and(|reboot| reboot.asap || reboot.issued != 0);
+        let is_out = |node: &pb::NodeRecord| node.drain || node.silent || node.down() != DownCause::NotDown;
+        let out = self.nodes.values().filter(|node| is_out(node) || awaits_reboot(node));
         let paused = self.is_paused.then(String::new);
         out.map(|node| node.name.clone()).chain(self.closed_partitions.iter().cloned()).chain(paused).collect()
+    }
+
+    pub fn wants_reboot(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| node.reboot.is_some())
+    }
+
+    pub(super) fn is_open(&self, run: RunId) -> bool {
+        self.open.get(&run.job).is_some_and(|parts| parts.iter().any(|part| part.run == run))
     }
 
     fn unresponsive(&self) -> BTreeSet<String> {
@@ -63,10 +77,13 @@ impl Ledger {
     /// An entry may hold many commands, so only what is so both before and after it is held against it.
     pub fn applied(&mut self, term: u64, index: u64, records: Vec<Record>) {
         self.decided.index = index;
-        self.committed(term, index);
+        let returned = self.committed(term, index);
         let (bars, unresponsive) = (self.decided.bars(), self.decided.unresponsive());
         let mut jobs = Vec::new();
         for record in records {
+            if let Record::Node(name, node) = &record {
+                self.follow_reboot(name, node.as_deref(), returned.contains(name));
+            }
             let decided = &mut self.decided;
             match record {
                 Record::Pause(is_paused) => decided.is_paused = is_paused,
@@ -82,16 +99,30 @@ impl Ledger {
         self.check_brake(&(&self.decided.unresponsive() - &unresponsive));
         let bars = &bars & &self.decided.bars();
         for (name, job) in jobs {
-            if let Some(pb::Run { id: Some(id), placement: Some(placement), .. }) = job.run.as_deref()
-                && !self.decided.placed.contains_key(id)
-            {
-                self.check_bars(*id, placement, &bars);
-                self.decided.placed.insert(*id, (now(), placement.clone()));
-            }
+            let open = job.run.as_deref().and_then(|run| self.follow_run(&name, run, &bars)).unwrap_or_default();
+            let were_open = self.decided.open.insert(job.id, open.clone()).unwrap_or_default();
+            were_open.difference(&open).for_each(|part| self.share_freed(part));
+            let cleared = job.run.as_ref().filter(|run| !run.is_waiting()).and_then(|run| run.id);
+            let begun = cleared.filter(|run| !self.decided.cleared.contains_key(run));
+            self.decided.cleared.extend(begun.map(|run| (run, now())));
+            self.owe_mail(&name, &job, begun.is_some());
             if job.state().is_finished() {
                 self.check_outcome(&name, &job);
             }
         }
+        self.check_drains(&returned);
+    }
+
+    /// Gives the shares that it still has.
+    fn follow_run(&mut self, name: &str, run: &pb::Run, bars: &BTreeSet<String>) -> Option<BTreeSet<PartId>> {
+        let (id, placement) = run.id.zip(run.placement.as_ref())?;
+        if !self.decided.placed.contains_key(&id) {
+            self.check_bars(id, placement, bars);
+            self.check_only_run(name, id);
+            self.decided.placed.insert(id, (now(), placement.clone()));
+        }
+        let open = placement.shares.iter().filter(|share| !share.done);
+        Some(open.map(|share| PartId { run: id, node: share.node.clone() }).collect())
     }
 
     fn check_bars(&mut self, id: RunId, placement: &pb::Placement, bars: &BTreeSet<String>) {

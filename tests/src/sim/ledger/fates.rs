@@ -1,44 +1,59 @@
 //! The replicas say why each run ended, and that must really have happened.
 
-use muster_proto::pb::{self, EndCause, JobState, RunId};
+use muster_proto::pb::{self, EndCause, JobKind, JobState, RunId};
 
-use super::{Check, Ledger};
+use super::{Check, Ledger, PartId};
 use crate::sim::site::Partition;
 
 impl Ledger {
     /// Whether the cluster may have written off a run's share of `node`, without word from it.
     pub(super) fn is_given_up(&self, id: RunId, node: &str) -> bool {
         let Some((placed, placement)) = self.decided.placed.get(&id) else { return false };
-        placement.shares.iter().filter(|share| share.node == node).any(|share| {
-            self.runs.incarnations.get(node).is_some_and(|current| *current != share.incarnation)
-                || self.replicas.verdicts.get(node).is_some_and(|at| at >= placed)
-        })
+        let has_verdict = self.replicas.verdicts.get(node).is_some_and(|at| at >= placed);
+        self.is_of_lost_incarnation(id, node) || (has_verdict && placement.shares.iter().any(|it| it.node == node))
+    }
+
+    /// Whether the node has rebooted or lost its spool since the run was placed there.
+    pub(super) fn is_of_lost_incarnation(&self, id: RunId, node: &str) -> bool {
+        let mut shares = self.decided.placed.get(&id).into_iter().flat_map(|(_, placement)| &placement.shares);
+        let current = self.parts.incarnations.get(node);
+        shares.any(|share| share.node == node && current.is_some_and(|current| *current != share.incarnation))
+    }
+
+    fn is_first_node(&self, id: RunId, node: &str) -> bool {
+        self.decided.placed.get(&id).is_some_and(|(_, placement)| placement.shares[0].node == node)
     }
 
     fn has_happened(&self, name: &str, id: Option<RunId>, ending: &pb::Ending) -> bool {
         let (job, run) = (&self.jobs.by_name[name], id.and_then(|id| self.runs.all.get(&id)));
+        let has_befallen = id.is_some_and(|id| self.parts.mishaps_of(id).any(|(_, cause)| cause == ending.cause()));
         match ending.cause() {
             EndCause::Exited => run.is_some_and(|run| run.completed == Some(true)),
-            EndCause::TimeLimit => run.is_some_and(|run| run.timed_out),
-            EndCause::Cancelled => job.cancel_sent,
+            EndCause::TimeLimit | EndCause::OutOfMemory | EndCause::NodeCannotLaunch | EndCause::UnknownUser => {
+                has_befallen
+            }
+            EndCause::PrologFailed => has_befallen && run.is_none(),
+            EndCause::Cancelled => job.cancel_sent || has_befallen,
             EndCause::Requeued => job.requeues_sent > 0,
             EndCause::Dependency => job.wish.after.as_ref().is_some_and(|first| !self.is_owed(first)),
             EndCause::Preempted => matches!(job.wish.partition, Partition::Requeued | Partition::Cancelled),
             EndCause::NodeFailure => match id {
-                Some(id) => self.runs.lost.contains(&id) || self.is_given_up(id, &ending.node),
+                Some(id) if job.wish.survives_node_loss && !self.is_first_node(id, &ending.node) => false,
+                Some(id) => self.is_lost_on(id, &ending.node),
                 None => self.replicas.fleeting.contains(&ending.node),
             },
-            EndCause::NodeCannotLaunch | EndCause::OutOfMemory | EndCause::PrologFailed | EndCause::UnknownUser => {
-                run.is_none()
-            }
             EndCause::LaunchFailed | EndCause::Deadline | EndCause::PartitionRemoved => false,
         }
     }
 
-    fn calls_for_rerun(&self, name: &str, cause: EndCause) -> bool {
+    /// A script that `never_ran` may be tried again even under --no-requeue.
+    fn calls_for_rerun(&self, name: &str, cause: EndCause, never_ran: bool) -> bool {
         let wish = &self.jobs.by_name[name].wish;
         match cause {
-            EndCause::NodeCannotLaunch => true,
+            _ if wish.kind != JobKind::Batch => false,
+            EndCause::NodeCannotLaunch | EndCause::UnknownUser | EndCause::PrologFailed => {
+                never_ran || wish.may_requeue
+            }
             EndCause::Requeued | EndCause::NodeFailure => wish.may_requeue,
             EndCause::Preempted => wish.may_requeue && wish.partition == Partition::Requeued,
             _ => false,
@@ -48,7 +63,8 @@ impl Ledger {
     pub(super) fn check_rerun(&mut self, name: &str, id: RunId, ending: &pb::Ending) {
         let mut runs = self.decided.placed.keys().copied();
         let previous = runs.rfind(|other| (other.job, other.number + 1) == (id.job, id.number));
-        if !(self.has_happened(name, previous, ending) && self.calls_for_rerun(name, ending.cause())) {
+        let never_ran = previous.is_some_and(|run| !self.runs.all.contains_key(&run));
+        if !(self.has_happened(name, previous, ending) && self.calls_for_rerun(name, ending.cause(), never_ran)) {
             self.fail(Check::Rerun, format!("{name} runs again as {id}, after {:?} {}", ending.cause(), ending.node));
         }
         self.count(&format!("reruns after {:?}", ending.cause()));
@@ -56,17 +72,25 @@ impl Ledger {
 
     pub(super) fn check_outcome(&mut self, name: &str, record: &pb::JobRecord) {
         let (ending, state) = (record.ending.clone().unwrap_or_default(), record.state());
-        let cause = ending.cause();
+        let (cause, id) = (ending.cause(), record.run.as_ref().and_then(|run| run.id));
         let fitting = match cause {
-            EndCause::Exited => JobState::Completed,
+            EndCause::Exited if self.job(name).wish.exit_code == 0 => JobState::Completed,
+            EndCause::Exited | EndCause::PrologFailed | EndCause::UnknownUser => JobState::Failed,
+            EndCause::OutOfMemory => JobState::OutOfMemory,
             EndCause::TimeLimit => JobState::Timeout,
-            EndCause::NodeFailure => JobState::NodeFail,
+            EndCause::NodeFailure | EndCause::NodeCannotLaunch => JobState::NodeFail,
             EndCause::Preempted => JobState::Preempted,
             _ => JobState::Cancelled,
         };
-        let happened = self.has_happened(name, record.run.as_ref().and_then(|run| run.id), &ending);
-        if state != fitting || !happened || self.calls_for_rerun(name, cause) {
+        // When a later node cannot launch, the cluster may not know whether the script has started.
+        let never_ran = cause == EndCause::PrologFailed || id.is_some_and(|id| self.is_first_node(id, &ending.node));
+        if state != fitting || !self.has_happened(name, id, &ending) || self.calls_for_rerun(name, cause, never_ran) {
             self.fail(Check::Outcome, format!("{name}, job {}, is {state:?} for {cause:?} {}", record.id, ending.node));
+        }
+        if state == JobState::Completed
+            && record.run.iter().flat_map(|run| &run.placement).flat_map(|it| &it.shares).any(|share| share.lost)
+        {
+            self.count("jobs completed without a node");
         }
         self.note_count(&format!("jobs ended as {state:?}"), record.id);
         self.job(name).is_excused |= state != JobState::Completed;
@@ -74,9 +98,12 @@ impl Ledger {
 
     /// A restored cluster requeues no run from before, and cannot know how those that are over ended.
     pub(super) fn runs_lose_their_cluster(&mut self) {
+        self.steps.lose_their_cluster();
         for (&id, run) in &self.runs.all {
             self.jobs.by_name.get_mut(&run.job).expect("a run has a job").wish.may_requeue = false;
-            self.runs.lost.extend(run.completed.map(|_| id));
+            for share in run.shares.iter().filter(|_| run.completed.is_some()) {
+                self.parts.note_mishap(PartId { run: id, node: share.node.clone() }, EndCause::NodeFailure);
+            }
         }
     }
 

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use muster_proto::pb::JobKind;
+
 use super::{Check, Cue, Ledger, Ticket};
 use crate::sim::site::{FIXED_LICENSE, Partition, VARIED_LICENSE};
 
 #[derive(Clone)]
 pub struct Wish {
+    pub kind: JobKind,
     pub partition: Partition,
     pub nodes: u32,
     pub on_node: Option<&'static str>,
@@ -26,15 +29,23 @@ pub struct Wish {
     /// The name of the job that must complete first.
     pub after: Option<String>,
     pub may_requeue: bool,
+    /// --no-kill
+    pub survives_node_loss: bool,
+    pub mail_type: Option<&'static str>,
     pub held: bool,
     pub work: Duration,
     /// How long it takes to die of a SIGTERM.
     pub lingers: Duration,
+    /// After its work it runs out of memory.
+    pub is_hog: bool,
+    /// With which an allocation is released.
+    pub exit_code: i32,
 }
 
 impl Default for Wish {
     fn default() -> Self {
         Self {
+            kind: JobKind::Batch,
             partition: Partition::Steady,
             nodes: 1,
             on_node: None,
@@ -47,9 +58,13 @@ impl Default for Wish {
             array: None,
             after: None,
             may_requeue: true,
+            survives_node_loss: false,
+            mail_type: None,
             held: false,
             work: Duration::from_millis(100),
             lingers: Duration::ZERO,
+            is_hog: false,
+            exit_code: 0,
         }
     }
 }
@@ -66,18 +81,25 @@ impl Wish {
     }
 }
 
-/// As the options of `sbatch`.
+/// As a command line.
 impl fmt::Display for Wish {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { nodes, cpus, memory, gpus, work, time_limit, .. } = self;
+        let command = match self.kind {
+            JobKind::Batch => "sbatch",
+            JobKind::Interactive => "srun",
+            JobKind::Detached => "salloc --no-shell",
+        };
         let options = [
-            Some(format!("-p {} -N{nodes} -c{cpus} --mem={memory} -t 0:{time_limit}", self.partition.name())),
+            Some(format!("{command} -p {} -N{nodes} -c{cpus} --mem={memory} -t 0:{time_limit}", self.partition.name())),
             self.on_node.map(|node| format!("-w {node}")),
             (*gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
             self.licenses().map(|licenses| format!("-L {licenses}")),
             self.array.map(|(size, throttle)| format!("-a 0-{}%{throttle}", size - 1)),
             self.after.as_ref().map(|first| format!("-d afterok:{first}")),
             (!self.may_requeue).then(|| "--no-requeue".into()),
+            self.survives_node_loss.then(|| "--no-kill".into()),
+            self.mail_type.map(|events| format!("--mail-type={events}")),
             self.held.then(|| "-H".into()),
         ];
         write!(f, "{}, works for {work:?}", options.into_iter().flatten().collect::<Vec<_>>().join(" "))
@@ -92,6 +114,8 @@ pub struct Job {
     pub requeues_sent: u32,
     pub suspend_sent: bool,
     pub update_sent: bool,
+    /// Its srun or salloc has died.
+    pub has_lost_holder: bool,
     /// It, or a task of it, has ended without completing, for a cause that was checked.
     pub is_excused: bool,
     /// Under which id each task has been seen.
@@ -110,8 +134,20 @@ impl Ledger {
     pub fn submitting(&mut self, name: &str, wish: Wish) {
         self.note(format_args!("submitting {name}: {wish}"));
         let call = self.histories.ids.call(name.to_owned());
-        let (id, cancel_sent, requeues_sent, suspend_sent, update_sent, is_excused, ids) = Default::default();
-        let job = Job { wish, id, cancel_sent, requeues_sent, suspend_sent, update_sent, is_excused, ids, call };
+        let (id, cancel_sent, requeues_sent, suspend_sent, update_sent, has_lost_holder, is_excused, ids) =
+            Default::default();
+        let job = Job {
+            wish,
+            id,
+            cancel_sent,
+            requeues_sent,
+            suspend_sent,
+            update_sent,
+            has_lost_holder,
+            is_excused,
+            ids,
+            call,
+        };
         self.jobs.by_name.insert(name.to_owned(), job);
     }
 

@@ -3,14 +3,21 @@
 //! It stands outside the product: what a job needs comes from its client, and what runs comes from
 //! the machines. The replicas are asked only for what they decided, never whether it was right.
 
+mod allocations;
 mod booking;
 mod decided;
+mod drains;
 mod fates;
 mod jobs;
 mod linear;
 mod models;
+mod parts;
+mod programs;
+mod prologs;
+mod reboots;
 mod replicas;
 mod runs;
+mod steps;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -20,17 +27,24 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::allocations::Abandoned;
 use self::decided::Decided;
 pub use self::decided::Record;
+use self::drains::Drains;
 use self::jobs::Jobs;
 pub use self::jobs::Wish;
 pub use self::linear::Ticket;
 pub use self::models::{Access, Histories, QueueCall, QueueReply};
+use self::parts::Parts;
+pub use self::parts::{Activity, PartId};
+use self::programs::Programs;
+use self::prologs::Prologs;
+use self::reboots::Reboots;
 use self::replicas::Replicas;
-pub use self::runs::Activity;
 use self::runs::Runs;
+use self::steps::Steps;
 use super::report::{Report, Trial};
-use super::site::Site;
+use super::site::{RECOVERY, Site};
 use super::standin::clock::now;
 
 pub type SharedLedger = Arc<Mutex<Ledger>>;
@@ -47,7 +61,7 @@ pub enum Check {
     Unique,
     /// A sound request is not refused.
     Accepted,
-    /// A run starts at most once, and only after it is committed.
+    /// A run starts at most once on each of its nodes, and only after it is committed.
     StartsOnce,
     /// No two runs of a job are alive at once, unless one's node was given up without fencing.
     Overlap,
@@ -61,7 +75,20 @@ pub enum Check {
     Rerun,
     /// No job starts against its hold, its dependency or its array's throttle.
     Order,
-    /// What runs on a node fits its CPUs, memory and GPUs.
+    /// No script or step starts, and no allocation is called ready, before all of its prologs have passed.
+    Prolog,
+    /// A node whose prolog or epilog failed is drained until someone returns it.
+    Drained,
+    /// An allocation without a script has one run, which is where the replicas say, and is freed when its
+    /// holder has died.
+    Allocation,
+    /// Each mail and EpilogSlurmctld that is owed runs at least once, and none that is not.
+    Programs,
+    /// A finished job's steps are those that its nodes reported.
+    Steps,
+    /// A node is rebooted only when it is idle, and once for each request.
+    Reboot,
+    /// What runs on a node fits its CPUs, memory and GPUs, and keeps its share until it has left.
     Node,
     /// What runs fits the licenses, and none is booked once nothing runs.
     Licenses,
@@ -100,6 +127,10 @@ pub enum Cue {
     Snapshot,
     /// A node has recorded a run.
     Launch,
+    /// The leader has started a prolog, an epilog or a mail, for the first time.
+    Program,
+    /// A node's prolog has passed.
+    Prolog,
     /// A run has ended on its node.
     Exit,
 }
@@ -114,6 +145,8 @@ pub struct Ledger {
     pub unsettled: String,
     pub jobs: Jobs,
     pub runs: Runs,
+    pub parts: Parts,
+    pub programs: Programs,
     pub replicas: Replicas,
     pub decided: Decided,
     pub histories: Histories,
@@ -121,6 +154,11 @@ pub struct Ledger {
     pub may_lack_a_node: bool,
     /// A revocation of the guest's certificate was acknowledged.
     pub is_guest_revoked: bool,
+    prologs: Prologs,
+    drains: Drains,
+    abandoned: Abandoned,
+    steps: Steps,
+    reboots: Reboots,
     /// When each came last, and on which host.
     cues: BTreeMap<Cue, (Duration, String)>,
     last_harm: Duration,
@@ -134,6 +172,7 @@ impl Ledger {
     pub fn new(site: Arc<Site>, prints_timeline: bool) -> Self {
         let (failures, counts, unsettled, jobs, runs, replicas, histories, last_harm, timeline, trace) =
             Default::default();
+        let (parts, prologs, programs, drains, abandoned, steps, reboots) = Default::default();
         let mut ledger = Self {
             site: site.clone(),
             failures,
@@ -141,11 +180,18 @@ impl Ledger {
             unsettled,
             jobs,
             runs,
+            parts,
             replicas,
             decided: Decided::default(),
             histories,
             may_lack_a_node: false,
             is_guest_revoked: false,
+            prologs,
+            programs,
+            drains,
+            abandoned,
+            steps,
+            reboots,
             cues: BTreeMap::new(),
             last_harm,
             timeline,
@@ -201,9 +247,16 @@ impl Ledger {
         if is_harmed {
             self.last_harm = now();
         }
-        if std::mem::take(&mut self.runs.have_grown) {
+        if std::mem::take(&mut self.parts.have_grown) {
             self.check_bookings();
         }
+        self.check_releases();
+        self.check_mail_is_sent();
+    }
+
+    /// Whether there has been no fault for so long that the cluster must have done what was due at `since`.
+    fn is_overdue(&self, since: Duration) -> bool {
+        now() - since.max(self.last_harm) > 2 * RECOVERY
     }
 
     /// The checks that need the whole run.
@@ -214,6 +267,7 @@ impl Ledger {
         self.counts.extend(self.histories.counts());
         if is_settled {
             self.check_work_done();
+            self.check_epilogs_ran();
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use muster_proto::pb::NodeAction::{Down, Reboot, Resume, Undrain};
 use muster_proto::pb::{self, command::Kind, decision, user_command};
 use muster_raft::{BackupInfo, Digest, RestoreError};
 
@@ -47,6 +48,9 @@ pub struct Replicas {
 struct Entry {
     given_up: Vec<String>,
     registered: Vec<String>,
+    /// Undrained or resumed.
+    returned: Vec<String>,
+    to_reboot: Vec<String>,
     started_on: Vec<String>,
 }
 
@@ -160,9 +164,12 @@ impl Ledger {
                     entry.given_up.extend(verdict.down);
                 }
                 Some(Kind::User(pb::UserCommand { kind: Some(kind), .. })) => match kind {
-                    user_command::Kind::Nodes(change) if change.action() == pb::NodeAction::Down => {
-                        entry.given_up.extend(change.nodes);
-                    }
+                    user_command::Kind::Nodes(change) => match change.action() {
+                        Down => entry.given_up.extend(change.nodes),
+                        Undrain | Resume => entry.returned.extend(change.nodes),
+                        Reboot => entry.to_reboot.extend(change.nodes),
+                        _ => {}
+                    },
                     user_command::Kind::Configure(pb::Configure { site: Some(site), .. }) => {
                         entry.given_up.extend_from_slice(&self.site.nodes[site.nodes.len()..]);
                     }
@@ -187,11 +194,19 @@ impl Ledger {
         self.replicas.entries.insert((term, index), entry);
     }
 
-    pub(super) fn committed(&mut self, term: u64, index: u64) {
+    /// Gives the nodes that the entry may put back in service on an administrator's word.
+    pub(super) fn committed(&mut self, term: u64, index: u64) -> Vec<String> {
         let Replicas { entries, verdicts, fleeting, .. } = &mut self.replicas;
-        let Some(Entry { given_up, registered, started_on }) = entries.get(&(term, index)) else { return };
+        let Some(Entry { given_up, registered, returned, to_reboot, started_on }) = entries.get(&(term, index)) else {
+            return Vec::new();
+        };
         verdicts.extend(given_up.iter().map(|node| (node.clone(), now())));
         fleeting.extend(given_up.iter().chain(registered).filter(|node| started_on.contains(node)).cloned());
+        let has_next_state = |node: &&String| {
+            let reboot = self.decided.nodes.get(*node).and_then(|node| node.reboot);
+            reboot.is_some_and(|reboot| reboot.next_state() != pb::AfterReboot::Unchanged) || to_reboot.contains(node)
+        };
+        registered.iter().filter(has_next_state).chain(returned).cloned().collect()
     }
 
     fn declared_down(&mut self, node: &str, term: u64) {

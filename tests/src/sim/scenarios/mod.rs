@@ -1,6 +1,7 @@
 //! Failures that other schedulers have had, each played out on purpose. The seed still picks the site
 //! and the timing, and every check of a random run applies as well.
 
+mod execution;
 mod restoring;
 mod steps;
 
@@ -52,14 +53,28 @@ pub enum Scenario {
     Restore,
     /// All stores but one are lost, and the cluster is recovered from that one
     Recover,
+    /// On one node of a wide job a prolog hangs, an epilog fails, a process will not die, and a health check fails
+    FailedProlog,
+    /// The leader dies as it starts each of a job's prolog, epilog and mails
+    OwedPrograms,
+    /// One srun dies while it holds its allocation and another while it waits, and the leader changes
+    DeadHolder,
+    /// Under fencing, a wide job is suspended and loses a later node, and so does one with --no-kill
+    LaterNodes,
+    /// A busy node is to reboot as soon as possible, and the leader changes as it does
+    Reboot,
 }
 
 impl Scenario {
     pub(super) fn site(self, mut site: Site) -> Site {
         match self {
-            Self::FencedNode => (site.node_loss, site.slurmd_timeout) = (NodeLoss::Fence, 4 * SECOND),
+            Self::FencedNode | Self::LaterNodes => {
+                (site.node_loss, site.slurmd_timeout) = (NodeLoss::Fence, 4 * SECOND)
+            }
             Self::StaleOrder => (site.node_loss, site.slurmd_timeout) = (NodeLoss::Requeue, 4 * SECOND),
             Self::MassFailure => (site.has_brake, site.slurmd_timeout) = (true, 4 * SECOND),
+            Self::FailedProlog => (site.has_prologs, site.has_controller_prologs) = (true, true),
+            Self::OwedPrograms => site.has_controller_prologs = true,
             _ => {}
         }
         site
@@ -82,6 +97,11 @@ impl Scenario {
             Self::MassFailure => world.mass_failure(),
             Self::Restore => world.restore(),
             Self::Recover => world.recover(),
+            Self::FailedProlog => world.failed_prolog(),
+            Self::OwedPrograms => world.owed_programs(),
+            Self::DeadHolder => world.dead_holder(),
+            Self::LaterNodes => world.later_nodes(),
+            Self::Reboot => world.reboot(),
         }
     }
 }

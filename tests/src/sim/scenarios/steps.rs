@@ -63,7 +63,7 @@ impl World {
         Ok(job.and_then(|job| job.record).map(|record| record.state()))
     }
 
-    fn until_state(&mut self, name: &str, is_met: fn(Option<JobState>) -> bool) -> Going {
+    pub(super) fn until_state(&mut self, name: &str, is_met: fn(Option<JobState>) -> bool) -> Going {
         for _ in 0..400 {
             if is_met(self.state(name)?) {
                 return Ok(());

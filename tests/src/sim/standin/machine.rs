@@ -1,11 +1,11 @@
 //! A compute node. Its runs go on while its agent is dead, as under real supervisors, and it tells the
 //! ledger what really runs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_agent::{Control, Host, HostEvent, RunSpec};
+use muster_agent::{Control, HostEvent, RunSpec};
 use muster_proto::pb::{self, EndCause, RunDone, RunId};
 use parking_lot::Mutex;
 use rand::RngExt;
@@ -13,32 +13,60 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use tokio::sync::Notify;
 
-use super::clock::now;
-use super::script::{self, SIGTERM, Script, elapse};
-use crate::sim::flaw::Flaw;
-use crate::sim::ledger::{Cue, SharedLedger};
+use super::clock::{elapse, mostly_brief, now, unix_seconds};
+use super::supervisor::{Supervisor, failed};
+use super::work::Work;
+use crate::sim::flaw::{self, Flaw};
+use crate::sim::ledger::{Cue, Ledger, PartId, SharedLedger};
 use crate::sim::site;
 
 /// In thousandths of the true rate. Fencing allows for a clock that is 9% slow.
 const CLOCK_RATES: [u64; 5] = [910, 910, 1000, 1000, 1090];
-/// Fencing allows 2 s for a SIGKILL to take effect.
-const SLOWEST_KILL_MS: u64 = 1950;
+
+pub type Machines = BTreeMap<String, Arc<Mutex<Machine>>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    FullSpool,
+    PrologFails,
+    PrologHangs,
+    EpilogFails,
+    /// Runs that end leave a process which will not die.
+    Unkillable,
+    /// Users cannot be looked up.
+    NoDirectory,
+    /// HealthCheckProgram fails.
+    Unhealthy,
+}
+
+/// What a supervisor finds on its machine.
+pub struct Surroundings<'a> {
+    pub clock: u64,
+    pub most_work: Duration,
+    pub troubles: &'a BTreeSet<Trouble>,
+    pub flaw: Option<Flaw>,
+    pub ledger: &'a mut Ledger,
+}
 
 pub struct Machine {
     name: String,
     /// No script has more work left than this.
     pub most_work: Duration,
-    pub is_spool_full: bool,
+    troubles: BTreeSet<Trouble>,
+    /// From the present agent.
+    pub(super) execution: Option<pb::ExecutionConfig>,
     boots: u32,
     booted: Duration,
+    /// When RebootProgram, having been run in this boot, takes the machine down, and for which order.
+    shutdown: Option<(Duration, i64)>,
     clock_rate: u64,
     spools: u32,
-    agents: u32,
+    agent_started: Duration,
     runs: BTreeMap<RunId, Run>,
-    /// Scripts whose records are lost, so that only their leases can stop them.
-    orphans: BTreeMap<RunId, Script>,
-    events: VecDeque<HostEvent>,
-    has_events: Arc<Notify>,
+    /// Their records are lost, so that only their leases can stop them.
+    orphans: Vec<Supervisor>,
+    pub(super) events: VecDeque<HostEvent>,
+    pub(super) has_events: Arc<Notify>,
     random: StdRng,
     flaw: Option<Flaw>,
     ledger: SharedLedger,
@@ -47,26 +75,24 @@ pub struct Machine {
 enum Run {
     Recording(Box<RunSpec>, Duration),
     Recorded(Box<RunSpec>),
-    Live(Script),
+    Live(Box<Supervisor>),
     Done(RunDone),
-}
-
-fn failed(cause: EndCause) -> RunDone {
-    RunDone { cause: cause.into(), ..Default::default() }
 }
 
 impl Machine {
     pub fn new(name: &str, mut random: StdRng, flaw: Option<Flaw>, ledger: SharedLedger) -> Self {
-        let (runs, orphans, events, has_events) = Default::default();
+        let (troubles, runs, orphans, events, has_events) = Default::default();
         Self {
             name: name.to_owned(),
             most_work: Duration::MAX,
-            is_spool_full: false,
+            troubles,
+            execution: None,
             boots: 0,
             booted: now(),
+            shutdown: None,
             clock_rate: *CLOCK_RATES.choose(&mut random).expect("there are rates"),
             spools: 0,
-            agents: 0,
+            agent_started: now(),
             runs,
             orphans,
             events,
@@ -81,8 +107,25 @@ impl Machine {
         format!("boot {} spool {}", self.boots, self.spools)
     }
 
-    fn clock(&self) -> u64 {
+    fn part(&self, run: RunId) -> PartId {
+        PartId { run, node: self.name.clone() }
+    }
+
+    pub(super) fn clock(&self) -> u64 {
         1 + (now() - self.booted).as_millis() as u64 * self.clock_rate / 1000
+    }
+
+    pub(super) fn report(&self) -> pb::NodeReport {
+        pb::NodeReport {
+            incarnation: self.incarnation(),
+            boot_id: self.boots.to_string(),
+            agent_started: unix_seconds(self.agent_started),
+            cpus: site::CPUS,
+            memory: site::MEMORY,
+            port: site::STEP_PORT,
+            unhealthy: if self.troubles.contains(&Trouble::Unhealthy) { "no scratch disk" } else { "" }.into(),
+            ..Default::default()
+        }
     }
 
     fn tell(&mut self, events: impl IntoIterator<Item = HostEvent>) {
@@ -92,76 +135,113 @@ impl Machine {
         }
     }
 
+    pub fn set_trouble(&mut self, trouble: Trouble, begins: bool) {
+        self.troubles.retain(|&other| other != trouble);
+        self.troubles.extend(begins.then_some(trouble));
+        self.tell((trouble == Trouble::Unhealthy).then_some(HostEvent::ReportChanged));
+    }
+
+    fn supervise<T>(&mut self, id: RunId, act: impl FnOnce(&mut Supervisor, &mut Surroundings<'_>) -> T) -> Option<T> {
+        let (clock, most_work, flaw, troubles) = (self.clock(), self.most_work, self.flaw, &self.troubles);
+        let Some(Run::Live(supervisor)) = self.runs.get_mut(&id) else { return None };
+        Some(act(supervisor, &mut Surroundings { clock, most_work, troubles, flaw, ledger: &mut self.ledger.lock() }))
+    }
+
+    /// As srun and salloc reach a run, which is only while it is at work here.
+    pub fn reach<T>(&mut self, id: RunId, act: impl FnOnce(&mut Work, &mut Surroundings<'_>) -> T) -> Option<T> {
+        self.supervise(id, |supervisor, around| supervisor.work().map(|work| act(work, around)))?
+    }
+
     pub fn tick(&mut self) {
-        let clock = if self.flaw == Some(Flaw::LeaseNotEnforced) { 0 } else { self.clock() };
+        let (clock, most_work, flaw, troubles) = (self.clock(), self.most_work, self.flaw, &self.troubles);
         let (mut events, mut ledger) = (Vec::new(), self.ledger.lock());
-        self.orphans.retain(|_, script| !matches!(script.tick(clock, &mut ledger), Some(HostEvent::Done(..))));
+        let around = &mut Surroundings { clock, most_work, troubles, flaw, ledger: &mut ledger };
+        self.orphans.retain_mut(|supervisor| supervisor.tick(around).is_none());
         for (&id, run) in &mut self.runs {
-            let mut event = match run {
+            let done = match run {
                 Run::Recording(spec, left) => match elapse(left) {
                     false => None,
-                    true if self.is_spool_full => {
-                        ledger.note_count("runs that could not be recorded", id);
-                        Some(HostEvent::Done(id, failed(EndCause::NodeCannotLaunch)))
+                    true if troubles.contains(&Trouble::FullSpool) => {
+                        around.ledger.befell(&PartId { run: id, node: self.name.clone() }, EndCause::NodeCannotLaunch);
+                        Some(failed(EndCause::NodeCannotLaunch))
                     }
                     true => {
-                        ledger.cue(Cue::Launch, &self.name);
+                        around.ledger.cue(Cue::Launch, &self.name);
                         *run = Run::Recorded(std::mem::take(spec));
-                        Some(HostEvent::Recorded(id))
+                        events.push(HostEvent::Recorded(id));
+                        None
                     }
                 },
-                Run::Live(script) => {
-                    let is_endless = self.flaw == Some(Flaw::EndlessJobs);
-                    script.work_left = if is_endless { Duration::MAX } else { self.most_work.min(script.work_left) };
-                    script.tick(clock, &mut ledger)
+                Run::Live(supervisor) => {
+                    let done = supervisor.tick(around);
+                    events.extend(supervisor.news());
+                    done
                 }
                 Run::Recorded(_) | Run::Done(_) => None,
             };
-            if let Some(HostEvent::Done(_, done)) = &mut event {
-                ledger.cue(Cue::Exit, &self.name);
-                match self.flaw {
-                    Some(Flaw::FalseLoss) => *done = failed(EndCause::NodeFailure),
-                    Some(Flaw::FalseSuccess) => *done = script::done(EndCause::Exited, 0),
-                    _ => {}
-                }
+            if let Some(done) = done.map(|done| flaw::falsify(flaw, done)) {
+                around.ledger.cue(Cue::Exit, &self.name);
                 *run = Run::Done(done.clone());
+                events.push(HostEvent::Done(id, done));
             }
-            events.extend(event);
         }
+        let is_hasty = flaw == Some(Flaw::HastyReboot) && ledger.decided.wants_reboot(&self.name);
         drop(ledger);
         self.tell(events);
+        if is_hasty && self.runs.values().any(|run| matches!(run, Run::Live(_))) {
+            self.run_reboot_program(0);
+        }
+    }
+
+    pub(super) fn run_reboot_program(&mut self, issued: i64) {
+        if self.shutdown.is_none() {
+            self.ledger.lock().told_to_reboot(&self.name, issued);
+            self.shutdown = Some((now() + Duration::from_millis(self.random.random_range(0..400)), issued));
+        }
+    }
+
+    /// The order that takes the machine down now.
+    pub fn due_shutdown(&self) -> Option<i64> {
+        self.shutdown.filter(|(at, _)| now() >= *at).map(|(_, issued)| issued)
     }
 
     /// Ends every process, and keeps their records.
     pub fn reboot(&mut self) {
-        (self.boots, self.booted) = (self.boots + 1, now());
+        (self.boots, self.booted, self.shutdown) = (self.boots + 1, now(), None);
         let mut ledger = self.ledger.lock();
         ledger.reincarnated(&self.name, self.incarnation());
-        std::mem::take(&mut self.orphans).into_keys().for_each(|id| ledger.ended(id, false));
-        for (&id, run) in self.runs.iter_mut().filter(|(_, run)| matches!(run, Run::Live(_))) {
-            ledger.ended(id, false);
-            *run = Run::Done(failed(EndCause::NodeFailure));
+        self.orphans.drain(..).for_each(|supervisor| ledger.left(&supervisor.id));
+        for run in self.runs.values_mut() {
+            if let Run::Live(supervisor) = run {
+                ledger.left(&supervisor.id);
+                *run = Run::Done(failed(EndCause::NodeFailure));
+            }
         }
     }
 
-    /// Nothing could ever stop a script that has neither a record nor a lease, so that ends here.
+    /// Nothing could ever stop a run that has neither a record nor a lease, so that ends here.
     pub fn lose_spool(&mut self) {
         self.spools += 1;
         let mut ledger = self.ledger.lock();
         ledger.reincarnated(&self.name, self.incarnation());
-        for (id, run) in std::mem::take(&mut self.runs) {
+        for run in std::mem::take(&mut self.runs).into_values() {
             match run {
-                Run::Live(script) if script.lease_ends.is_some() => {
-                    ledger.note_count("runs that outlived their spool", id);
-                    self.orphans.insert(id, script);
+                Run::Live(mut supervisor) if supervisor.lease_ends.is_some() => {
+                    ledger.note_count("runs that outlived their spool", &supervisor.id);
+                    supervisor.is_orphan = true;
+                    self.orphans.push(*supervisor);
                 }
-                Run::Live(_) => ledger.ended(id, false),
+                Run::Live(supervisor) => ledger.left(&supervisor.id),
                 _ => {}
             }
         }
     }
 
-    fn adopt(&mut self) -> Vec<RunId> {
+    pub(super) fn start_agent(&mut self) {
+        (self.agent_started, self.execution) = (now(), None);
+    }
+
+    pub(super) fn adopt(&mut self) -> Vec<RunId> {
         self.events.clear();
         let forgets = self.flaw == Some(Flaw::ForgetfulAgent);
         let is_on_disk = |run: &Run| match run {
@@ -173,14 +253,14 @@ impl Machine {
         let mut events = Vec::new();
         for (&id, run) in &mut self.runs {
             if let Run::Recorded(_) = run {
-                self.ledger.lock().never_spawned(id);
+                self.ledger.lock().never_spawned(&PartId { run: id, node: self.name.clone() });
                 *run = Run::Done(failed(EndCause::NodeFailure));
             }
             match run {
                 Run::Done(done) => events.push(HostEvent::Done(id, done.clone())),
-                Run::Live(script) => {
-                    self.ledger.lock().note_count("runs adopted", id);
-                    events.extend(script.suspended());
+                Run::Live(supervisor) => {
+                    self.ledger.lock().note_count("runs adopted", &supervisor.id);
+                    supervisor.adopted();
                 }
                 Run::Recording(..) | Run::Recorded(_) => {}
             }
@@ -189,91 +269,30 @@ impl Machine {
         self.runs.keys().copied().collect()
     }
 
-    fn spawn(&mut self, id: RunId) {
+    pub(super) fn record(&mut self, spec: RunSpec) {
+        assert!(self.execution.is_some(), "a host is configured before it records a run");
+        let left = mostly_brief(&mut self.random, 0.1, 1000);
+        self.ledger.lock().count("records begun");
+        self.runs.insert(spec.id, Run::Recording(Box::new(spec), left));
+    }
+
+    pub(super) fn spawn(&mut self, id: RunId) {
         let Some(Run::Recorded(spec)) = self.runs.remove(&id) else { panic!("only a recorded run is spawned") };
-        let slowest = if self.random.random_bool(0.3) { SLOWEST_KILL_MS } else { 50 };
-        let sluggishness = Duration::from_millis(self.random.random_range(0..slowest));
-        self.ledger.lock().spawned(&self.name, id, &spec.launch);
-        self.runs.insert(id, Run::Live(Script::new(id, &spec.launch.script, sluggishness)));
-        self.control(id, &spec.control);
+        let (part, execution) = (self.part(id), self.execution.as_ref().expect("it was there for the record"));
+        self.ledger.lock().spawned(&part, &spec.launch);
+        self.runs.insert(id, Run::Live(Box::new(Supervisor::new(part, &spec, execution, &mut self.random))));
     }
 
-    fn control(&mut self, id: RunId, control: &Control) {
-        let Some(Run::Live(script)) = self.runs.get_mut(&id) else { return };
-        let stops = script.obey(control, &mut self.ledger.lock());
-        if stops && self.flaw == Some(Flaw::LicenseFreedEarly) && self.ledger.lock().runs.has_license(id) {
-            self.tell([HostEvent::Done(id, script::done(EndCause::Exited, SIGTERM))]);
+    pub(super) fn control(&mut self, id: RunId, control: &Control) {
+        self.supervise(id, |supervisor, around| supervisor.obey(control, around));
+        let lets_go = self.flaw == Some(Flaw::LicenseFreedEarly) && control.order.stop.is_some();
+        if lets_go && self.ledger.lock().parts.has_license(&self.part(id)) {
+            self.tell([HostEvent::Done(id, RunDone::default())]);
         }
-    }
-}
-
-/// One agent's hold on its machine.
-pub struct MachineHost(Arc<Mutex<Machine>>);
-
-impl MachineHost {
-    pub fn new(machine: Arc<Mutex<Machine>>) -> Self {
-        machine.lock().agents += 1;
-        Self(machine)
-    }
-}
-
-impl Host for MachineHost {
-    fn configure(&mut self, _: &pb::NodeSettings) {}
-
-    fn reboot(&mut self, _: i64) {}
-
-    fn report(&mut self, _: &pb::NodeConfig) -> pb::NodeReport {
-        let machine = self.0.lock();
-        pb::NodeReport {
-            incarnation: machine.incarnation(),
-            boot_id: machine.boots.to_string(),
-            agent_started: machine.agents.into(),
-            cpus: site::CPUS,
-            memory: site::MEMORY,
-            ..Default::default()
-        }
-    }
-
-    fn load(&mut self) -> pb::NodeLoad {
-        pb::NodeLoad::default()
-    }
-
-    fn clock(&mut self) -> u64 {
-        self.0.lock().clock()
-    }
-
-    fn adopt(&mut self) -> Vec<RunId> {
-        self.0.lock().adopt()
-    }
-
-    fn record(&mut self, spec: RunSpec) {
-        let mut machine = self.0.lock();
-        let slowest = if machine.random.random_bool(0.1) { 1000 } else { 50 };
-        let left = Duration::from_millis(machine.random.random_range(0..slowest));
-        machine.ledger.lock().count("records begun");
-        machine.runs.insert(spec.id, Run::Recording(Box::new(spec), left));
-    }
-
-    fn spawn(&mut self, id: RunId) {
-        self.0.lock().spawn(id);
-    }
-
-    fn control(&mut self, id: RunId, control: Control) {
-        self.0.lock().control(id, &control);
     }
 
     /// A process that is still there goes on.
-    fn forget(&mut self, id: RunId) {
-        self.0.lock().runs.retain(|&other, run| other != id || matches!(run, Run::Live(_)));
-    }
-
-    async fn next_event(&mut self) -> HostEvent {
-        let has_events = self.0.lock().has_events.clone();
-        loop {
-            if let Some(event) = self.0.lock().events.pop_front() {
-                return event;
-            }
-            has_events.notified().await;
-        }
+    pub(super) fn forget(&mut self, id: RunId) {
+        self.runs.retain(|&other, run| other != id || matches!(run, Run::Live(_)));
     }
 }

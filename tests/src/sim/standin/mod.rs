@@ -2,7 +2,11 @@
 
 pub mod clock;
 pub mod disk;
+pub mod host;
 pub mod machine;
 pub mod network;
 pub mod process;
+pub mod programs;
 pub mod script;
+mod supervisor;
+pub mod work;

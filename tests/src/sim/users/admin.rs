@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{self, Cause, NodeAction, cluster_change};
+use muster_proto::pb::{self, AfterReboot, Cause, NodeAction, cluster_change};
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use tokio::time::sleep;
@@ -23,6 +23,9 @@ pub(super) const DEEDS: &[Deed<Admin>] = &[
     ("set a license count", 3, |admin| admin.set_licenses().boxed()),
     ("drain and undrain", 2, |admin| admin.take_out(NodeAction::Drain, NodeAction::Undrain).boxed()),
     ("set a node down and resume it", 1, |admin| admin.take_out(NodeAction::Down, NodeAction::Resume).boxed()),
+    ("return the drained nodes", 5, |admin| admin.return_drained().boxed()),
+    ("reboot a node", 1, |admin| admin.reboot().boxed()),
+    ("ask for a reboot and cancel it", 1, |admin| admin.cancel_reboot().boxed()),
     ("reconfigure", 3, |admin| admin.reconfigure(false).boxed()),
     ("remove a node and put it back", 1, |admin| admin.remove_node().boxed()),
     ("close and open a partition", 2, |admin| admin.close_partition().boxed()),
@@ -70,6 +73,33 @@ impl Admin {
         self.root.change_node(&node, out).await;
         self.linger().await;
         self.root.change_node(&node, back).await?.then_some(())
+    }
+
+    async fn return_drained(&mut self) -> Option<()> {
+        let nodes = self.root.query(Query::Nodes(pb::NameList::default())).await?.nodes;
+        let mut any = None;
+        for node in nodes.into_iter().filter_map(|node| node.record).filter(|node| node.drain) {
+            any = self.root.change_node(&node.name, NodeAction::Undrain).await.map(drop).or(any);
+        }
+        any
+    }
+
+    async fn ask_for_reboot(&mut self) -> Option<String> {
+        let random = &mut self.root.random;
+        let node = self.root.ledger.lock().site.nodes.choose(random)?.clone();
+        let next_state = *[AfterReboot::Unchanged, AfterReboot::Resume, AfterReboot::Down].choose(random)?;
+        let reboot = pb::Reboot { asap: random.random_bool(0.7), next_state: next_state.into(), ..Default::default() };
+        self.root.reboot(&node, reboot).await?.then_some(node)
+    }
+
+    async fn reboot(&mut self) -> Option<()> {
+        self.ask_for_reboot().await.map(drop)
+    }
+
+    async fn cancel_reboot(&mut self) -> Option<()> {
+        let node = self.ask_for_reboot().await?;
+        sleep(self.root.millis(0..300)).await;
+        self.root.change_node(&node, NodeAction::CancelReboot).await?.then_some(())
     }
 
     async fn reconfigure(&mut self, lacks_last_node: bool) -> Option<()> {
@@ -122,7 +152,7 @@ impl Admin {
     async fn suspend(&mut self) -> Option<()> {
         let (name, id) = {
             let ledger = self.root.ledger.lock();
-            ledger.runs.live().map(|(id, run)| (run.job.clone(), id.job)).choose(&mut self.root.random)?
+            ledger.parts.at_work().map(|(id, part)| (part.job.clone(), id.run.job)).choose(&mut self.root.random)?
         };
         self.root.act(&name, id, Action::Suspend(pb::Empty {})).await;
         self.linger().await;

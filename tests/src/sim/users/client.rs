@@ -11,7 +11,7 @@ use muster_proto::JobId;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{self, Cause};
+use muster_proto::pb::{self, Cause, JobKind};
 use prost::Message;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -21,7 +21,8 @@ use tokio::time::timeout;
 use crate::sim::flaw::Flaw;
 use crate::sim::ledger::{Access, Check, SharedLedger, Wish};
 use crate::sim::site::{Edition, VARIED_LICENSE};
-use crate::sim::standin::script;
+use crate::sim::standin::machine::Machines;
+use crate::sim::standin::script::Script;
 
 pub const ROOT: u32 = 0;
 
@@ -34,6 +35,8 @@ pub struct Client {
     pub random: StdRng,
     pub ledger: SharedLedger,
     pub flaw: Option<Flaw>,
+    /// For what a command does on a node, without the replicas.
+    pub machines: Arc<Machines>,
     agents: Arc<[Agent]>,
 }
 
@@ -42,8 +45,14 @@ pub fn name_of(job: &pb::JobView) -> &str {
 }
 
 impl Client {
-    pub fn new(agents: Arc<[Agent]>, random: StdRng, flaw: Option<Flaw>, ledger: SharedLedger) -> Self {
-        Self { uid: ROOT, is_impatient: false, request_id: None, random, ledger, flaw, agents }
+    pub fn new(
+        agents: Arc<[Agent]>,
+        machines: Arc<Machines>,
+        random: StdRng,
+        flaw: Option<Flaw>,
+        ledger: SharedLedger,
+    ) -> Self {
+        Self { uid: ROOT, is_impatient: false, request_id: None, random, ledger, flaw, machines, agents }
     }
 
     pub fn as_user(&mut self, uid: u32) -> Self {
@@ -51,7 +60,7 @@ impl Client {
         Self {
             uid,
             is_impatient: self.is_impatient,
-            ..Self::new(self.agents.clone(), random, self.flaw, self.ledger.clone())
+            ..Self::new(self.agents.clone(), self.machines.clone(), random, self.flaw, self.ledger.clone())
         }
     }
 
@@ -123,7 +132,10 @@ impl Client {
         let has_conditions = self.flaw != Some(Flaw::DroppedConditions);
         let after = wish.after.as_ref().and_then(|first| self.ledger.lock().job(first).id);
         let array = |(size, throttle)| format!("0-{}%{}", size - 1, if has_conditions { throttle } else { size });
+        let kind = if self.flaw == Some(Flaw::RequeuedAllocation) { JobKind::Batch } else { wish.kind };
+        let script = Script { work: wish.work, lingers: wish.lingers, is_hog: wish.is_hog };
         let request = pb::JobRequest {
+            kind: (kind != JobKind::Batch).then_some(kind.into()),
             name: Some(name.to_owned()),
             partitions: Some(wish.partition.name()),
             required_nodes: wish.on_node.map(String::from),
@@ -138,13 +150,15 @@ impl Client {
             dependency: after.filter(|_| has_conditions).map(|id| format!("afterok:{id}")),
             hold: Some(wish.held && has_conditions),
             requeue: Some(wish.may_requeue),
+            survives_node_loss: wish.survives_node_loss.then_some(true),
+            mail_type: wish.mail_type.map(String::from),
             time_limit: Some(wish.time_limit),
             work_dir: Some("/home".into()),
             ..Default::default()
         };
         Change::Submit(pb::Submission {
             request: Some(request),
-            script: script::text(wish.work, wish.lingers).into(),
+            script: if kind == JobKind::Batch { script.text() } else { String::new() }.into(),
             environment: Some(pb::Environment { variables: vec!["PATH=/bin".into()], ..Default::default() }),
         })
     }
@@ -217,12 +231,23 @@ impl Client {
     /// Whether the node was changed, if that is known.
     pub async fn change_node(&mut self, node: &str, action: pb::NodeAction) -> Option<bool> {
         self.ledger.lock().note(format_args!("asking to {action:?} {node}"));
-        let change = pb::NodeChange {
-            nodes: vec![node.to_owned()],
-            action: action.into(),
-            reason: "repairs".into(),
-            ..Default::default()
-        };
+        self.send_node_change(node, action, None).await
+    }
+
+    /// Likewise.
+    pub async fn reboot(&mut self, node: &str, reboot: pb::Reboot) -> Option<bool> {
+        self.ledger.lock().asking_to_reboot(node, reboot);
+        self.send_node_change(node, pb::NodeAction::Reboot, Some(reboot)).await
+    }
+
+    async fn send_node_change(
+        &mut self,
+        node: &str,
+        action: pb::NodeAction,
+        reboot: Option<pb::Reboot>,
+    ) -> Option<bool> {
+        let change =
+            pb::NodeChange { nodes: vec![node.to_owned()], action: action.into(), reason: "repairs".into(), reboot };
         Some(self.as_user(ROOT).change(Change::Nodes(change)).await?.refusal.is_none())
     }
 }

@@ -5,6 +5,7 @@ mod clerk;
 mod client;
 pub mod operator;
 mod settle;
+pub mod srun;
 mod workload;
 
 use std::time::Duration;

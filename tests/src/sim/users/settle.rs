@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{self, JobState, NodeAction};
+use muster_proto::pb::{self, JobKind, JobState, NodeAction};
 use tokio::time::sleep;
 
 use super::clerk;
@@ -31,8 +31,21 @@ async fn find(mut root: Client, name: String) {
     loop {
         match root.look_up(&name).await.as_deref() {
             Some([]) => return root.ledger.lock().fail(Check::Kept, format!("{name} was acknowledged, and is gone")),
-            Some(_) => return,
+            Some(records) => {
+                for run in records.iter().filter_map(|record| record.run.as_ref()?.id) {
+                    find_steps(&mut root, run).await;
+                }
+                return;
+            }
             None => {}
+        }
+    }
+}
+
+async fn find_steps(root: &mut Client, run: pb::RunId) {
+    loop {
+        if let Some(reply) = root.query(Query::Steps(run.job)).await {
+            return root.ledger.lock().check_steps(run, &reply.steps);
         }
     }
 }
@@ -67,8 +80,14 @@ async fn tidy_up(root: &mut Client) -> Result<(), String> {
     if let Some(node) = nodes.iter().find(|node| node.silent || node.down() != pb::DownCause::NotDown) {
         return Err(format!("{} is not back", node.name));
     }
-    if let Some((run, _)) = root.ledger.lock().runs.live().next() {
+    if let Some(node) = nodes.iter().find(|node| node.reboot.is_some()) {
+        return Err(format!("{} has yet to reboot", node.name));
+    }
+    if let Some(run) = root.ledger.lock().parts.live.keys().next() {
         return Err(format!("run {run} has processes"));
+    }
+    if let Some((job, event, _)) = root.ledger.lock().programs.unsent_mails().next() {
+        return Err(format!("no mail says {event:?} of {job}"));
     }
     if let Some(license) = licenses.iter().find(|license| license.used > 0) {
         return Err(format!("no job is left, and {license:?}"));
@@ -101,6 +120,9 @@ async fn see_through(mut root: Client, job: pb::JobView) -> Result<(), String> {
     }
     if record.run.as_ref().and_then(|run| run.suspension).is_some_and(|suspension| suspension.until_lifted) {
         root.act(name, record.id, Action::Resume(pb::Empty {})).await;
+    }
+    if !record.state().is_finished() && root.ledger.lock().job(name).wish.kind == JobKind::Detached {
+        root.act(name, record.id, Action::Cancel(pb::Empty {})).await;
     }
     if record.state().is_finished() {
         Ok(())

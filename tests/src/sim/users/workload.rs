@@ -6,17 +6,21 @@ use futures_util::FutureExt;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{self, JobState};
+use muster_proto::pb::{self, JobKind, JobState};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+use tokio::time::sleep;
 
 use super::client::Client;
+use super::srun::Fate;
 use super::{Deed, keep_busy};
 use crate::sim::ledger::{Check, Wish};
 use crate::sim::site::{self, Partition};
 
 pub(super) const DEEDS: &[Deed<User>] = &[
-    ("submit", 18, |user| user.submit().boxed()),
+    ("submit", 16, |user| user.submit_script().boxed()),
+    ("srun", 4, |user| user.srun().boxed()),
+    ("salloc --no-shell", 1, |user| user.allocate_detached().boxed()),
     ("cancel", 2, |user| user.cancel().boxed()),
     ("requeue", 3, |user| user.act(Action::Requeue(pb::Requeue::default())).boxed()),
     ("requeue and hold", 1, |user| user.act(Action::Requeue(pb::Requeue { hold: true })).boxed()),
@@ -25,6 +29,8 @@ pub(super) const DEEDS: &[Deed<User>] = &[
     ("shorten a time limit", 1, |user| user.shorten().boxed()),
     ("try a job", 1, |user| user.try_out().boxed()),
 ];
+
+const MAIL_TYPES: [&str; 4] = ["BEGIN,END,FAIL,REQUEUE", "BEGIN", "END", "FAIL,REQUEUE"];
 
 pub(super) struct User {
     client: Client,
@@ -53,15 +59,16 @@ impl User {
     fn wish(&mut self) -> Wish {
         let site = self.client.ledger.lock().site.clone();
         let after = self.jobs.last().map(|(name, _)| name.clone());
-        let after = after.filter(|name| self.client.ledger.lock().job(name).wish.array.is_none());
+        let is_plain = |wish: &Wish| wish.array.is_none() && wish.exit_code == 0;
+        let after = after.filter(|name| is_plain(&self.client.ledger.lock().job(name).wish));
         let longest = if self.client.random.random_bool(0.15) { 4000 } else { 900 };
         let (work, lingers) = (self.client.millis(10..longest), self.client.millis(0..800));
         let random = &mut self.client.random;
         let license = if random.random() { site::FIXED_LICENSE } else { site::VARIED_LICENSE };
+        let array = random.random_bool(0.1).then(|| (random.random_range(2..5), random.random_range(1..=3)));
         Wish {
             partition: *Partition::ALL.choose(random).expect("there are partitions"),
-            nodes: if random.random_bool(0.15) { random.random_range(2..=site.nodes.len() as u32) } else { 1 },
-            on_node: None,
+            nodes: if random.random_bool(0.2) { random.random_range(2..=site.nodes.len() as u32) } else { 1 },
             cpus: random.random_range(1..=site::CPUS),
             memory: random.random_range(100..site::MEMORY / 2),
             gpus: if random.random_bool(0.25) { random.random_range(1..=site::GPUS) } else { 0 },
@@ -73,32 +80,77 @@ impl User {
             } else {
                 random.random_range(300..999)
             },
-            array: random.random_bool(0.1).then(|| (random.random_range(2..5), random.random_range(1..=3))),
+            array,
             after: after.filter(|_| random.random_bool(0.15)),
             may_requeue: random.random_bool(0.85),
+            survives_node_loss: random.random_bool(0.4),
+            mail_type: MAIL_TYPES.choose(random).copied().filter(|_| array.is_none() && random.random()),
             held: random.random_bool(0.08),
             work,
             lingers,
+            is_hog: random.random_bool(0.05),
+            ..Wish::default()
         }
     }
 
-    async fn submit(&mut self) -> Option<()> {
+    fn next_name(&mut self) -> String {
         self.submissions += 1;
-        let (name, mut wish) = (format!("u{}-{}", self.client.uid, self.submissions), self.wish());
+        format!("u{}-{}", self.client.uid, self.submissions)
+    }
+
+    async fn submit_script(&mut self) -> Option<()> {
+        let (name, mut wish) = (self.next_name(), self.wish());
         // Some outlast the faults, and are small enough to leave room for the rest.
         if self.submissions == 1 && self.client.random.random_bool(0.7) {
             let license = wish.license.map(|(name, _)| (name, 1));
             let work = self.client.millis(8000..60_000);
-            wish = Wish { partition: wish.partition, license, work, lingers: wish.lingers, ..Wish::default() };
+            let Wish { partition, lingers, survives_node_loss, mail_type, .. } = wish;
+            let nodes = if self.client.random.random_bool(0.4) { 2 } else { 1 };
+            wish = Wish { partition, nodes, license, work, lingers, survives_node_loss, mail_type, ..Wish::default() };
         }
-        let id = self.client.submit(&name, wish).await?;
-        self.jobs.push((name.clone(), id));
+        self.submit(&name, wish).await?;
         if self.client.look_up(&name).await.is_some_and(|records| records.is_empty()) {
             self.client
                 .ledger
                 .lock()
                 .fail(Check::Visible, format!("{name} was acknowledged, and the next read lacks it"));
         }
+        Some(())
+    }
+
+    async fn submit(&mut self, name: &str, wish: Wish) -> Option<u64> {
+        let id = self.client.submit(name, wish).await?;
+        self.jobs.push((name.to_owned(), id));
+        Some(id)
+    }
+
+    fn allocation(&mut self, kind: JobKind) -> Wish {
+        Wish { kind, array: None, held: false, ..self.wish() }
+    }
+
+    async fn srun(&mut self) -> Option<()> {
+        let (name, mut wish) = (self.next_name(), self.allocation(JobKind::Interactive));
+        wish.exit_code = if self.client.random.random_bool(0.3) { 3 } else { 0 };
+        let Some(id) = self.submit(&name, wish).await else {
+            self.client.ledger.lock().holder_died(&name, "without a job id");
+            return None;
+        };
+        let dies_waiting = Fate::DiesWaiting(self.client.millis(0..500));
+        let fate =
+            *[Fate::Releases, Fate::Releases, dies_waiting, Fate::DiesHolding].choose(&mut self.client.random)?;
+        tokio::spawn(self.client.as_user(self.client.uid).see_allocation_through(name, id, fate));
+        Some(())
+    }
+
+    /// One that its owner forgets, or fails to cancel, is left for the administrator.
+    async fn allocate_detached(&mut self) -> Option<()> {
+        let (name, wish) = (self.next_name(), self.allocation(JobKind::Detached));
+        let (wanted, id) = (2 * wish.work, self.submit(&name, wish).await?);
+        let mut client = self.client.as_user(self.client.uid);
+        tokio::spawn(async move {
+            sleep(wanted).await;
+            client.act(&name, id, Action::Cancel(pb::Empty {})).await
+        });
         Some(())
     }
 
