@@ -1,6 +1,7 @@
 //! The `muster-agent` command: its options, and putting the real parts together.
 
 use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
 use std::path::{PathBuf, absolute};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::local::{self, HostPaths, LocalHost};
-use crate::{Agent, socket, supervisor};
+use crate::{Agent, login, socket, supervisor};
 
 /// More than this would only take cores from jobs.
 const WORKER_THREADS: usize = 2;
@@ -48,7 +49,7 @@ struct Options {
     socket: PathBuf,
     /// Where a node takes connections for steps [default: every address, at the node's Port]
     #[arg(long, value_name = "ADDRESS:PORT")]
-    listen: Option<std::net::SocketAddr>,
+    listen: Option<SocketAddr>,
     /// A replica to dial, in place of the SlurmctldHost lines; may be repeated
     #[arg(long = "controller", value_name = "NAME=HOST:PORT", value_parser = parse_replica)]
     controllers: Vec<ReplicaAddress>,
@@ -59,6 +60,11 @@ enum Command {
     /// Kill every run of a spool, and wait until their processes have gone
     EndRuns {
         #[arg(long, value_name = "DIR")]
+        spool: PathBuf,
+    },
+    /// For pam_exec: admit a user who has a job here, and put the login in that job's cgroup
+    AdmitLogin {
+        #[arg(long, value_name = "DIR", default_value = conf::DEFAULT_SPOOL_DIR)]
         spool: PathBuf,
     },
     /// Own one run; the agent starts this itself
@@ -80,6 +86,7 @@ pub fn main() -> ExitCode {
     let Arguments { options, command } = Arguments::parse();
     let result = match command {
         Some(Command::Supervise { dir }) => supervisor::supervise(&dir),
+        Some(Command::AdmitLogin { spool }) => login::admit(&spool),
         Some(Command::EndRuns { spool }) => run(async {
             local::end_runs(&spool).await.with_context(|| format!("cannot read the spool {}", spool.display()))
         }),
@@ -128,6 +135,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         conf: absolute(&options.conf)?,
     };
     let host = (peer.role == Role::Node).then(|| LocalHost::open(paths)).transpose()?;
+    let host = host.map(|host| host.serving_steps(identity.clone(), options.listen));
     // Each command takes a file descriptor. On a node, jobs would inherit the raised limit.
     if host.is_none() {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;

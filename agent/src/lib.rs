@@ -8,16 +8,23 @@
 mod agent;
 mod boot_clock;
 mod daemon;
+mod forking;
 mod host;
+mod job;
 mod link;
 mod local;
+mod login;
 mod processes;
+mod programs;
 mod reconcile;
 mod run;
+mod session;
 mod socket;
 mod spool;
+mod steps;
 mod supervisor;
 mod users;
+mod wire;
 
 pub use agent::Agent;
 pub use daemon::main;

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use muster_proto::net::Pieces;
 use muster_proto::net::admission::{Capacity, Intake, Pass};
 use muster_proto::pb::muster_server::Muster;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{Caller, ChangeRequest, Outcome, QueryRequest};
+use muster_proto::pb::{Caller, ChangeRequest, Credential, CredentialRequest, Outcome, QueryReply, QueryRequest};
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
 use tokio::net::unix::UCred;
@@ -43,6 +43,7 @@ const CHANGES: Capacity = Capacity { requests: 1024, bytes: 48 << 20 };
 const QUERIES: Capacity = Capacity { requests: 512, bytes: 32 << 20 };
 /// How much of a request is taken in before its turn. A command makes one call on a connection.
 const WINDOW: u32 = 64 << 10;
+const PUBLIC_KEY_BYTES: usize = 128;
 const STREAMS_PER_CONNECTION: u32 = 16;
 
 /// Replaces a dead agent's socket, and nothing else.
@@ -102,6 +103,17 @@ impl Socket {
         caller.await.cloned().map_err(|error| Status::internal(format!("cannot look up uid {uid}: {error}")))
     }
 
+    /// It needs no replica, and says only who asked. The run's nodes judge what that user may do.
+    fn credential(&self, caller: Caller, wanted: &CredentialRequest) -> Result<Credential, Status> {
+        if wanted.public_key.len() > PUBLIC_KEY_BYTES {
+            return Err(Status::invalid_argument("that is no public key"));
+        }
+        let (identity, user) = (self.agent.identity(), caller.user);
+        let voucher = identity.vouch(wanted.run.unwrap_or_default(), wanted.public_key.clone(), user);
+        let voucher = voucher.map_err(|error| Status::internal(format!("cannot sign a credential: {error}")))?;
+        Ok(Credential { voucher: Some(voucher), authority: identity.authority() })
+    }
+
     fn cached(&self, uid: u32, gid: u32) -> Arc<OnceCell<Caller>> {
         let (now, mut callers) = (Instant::now(), self.callers.lock());
         callers.retain(|_, cached| now < cached.since + CACHE_LIFE);
@@ -120,9 +132,14 @@ impl Muster for Socket {
     }
 
     async fn query(&self, mut request: Request<QueryRequest>) -> Result<Response<Pieces>, Status> {
-        // Waiting for a job to end is no work, and any number of commands may do it.
-        let pass = Some(Pass::of(&mut request)?).filter(|_| !matches!(request.get_ref().query, Some(Query::End(_))));
+        // Waiting for a job to start or end is no work, and any number of commands may do it.
+        let pass = Some(Pass::of(&mut request)?)
+            .filter(|_| !matches!(request.get_ref().query, Some(Query::End(_) | Query::Allocation(_))));
         let caller = self.identify(request.extensions()).await?;
+        if let Some(Query::Credential(wanted)) = &request.get_ref().query {
+            let reply = QueryReply { credential: Some(self.credential(caller, wanted)?), ..QueryReply::default() };
+            return Ok(Response::new(stream::iter([Ok(reply)]).boxed()));
+        }
         let pieces = self.agent.query(caller, request.into_inner()).await?;
         Ok(Response::new(match pass {
             Some(pass) => pass.keep_for(pieces),

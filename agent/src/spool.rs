@@ -2,10 +2,15 @@
 //!
 //! ```text
 //! lock                   held by the agent
+//! turn                   held by a prolog or epilog under PrologFlags=Serial
+//! settings               the last that the replicas sent, for a start without them
+//! rebooted               the last request to reboot that was acted on
 //! runs/id                half of the incarnation
 //! runs/EPOCH.JOB.RUN/
 //!     spec               the launch, environment included; for the agent's user alone
 //!     control            the socket that the supervisor listens on
+//!     step-N             the socket of a step's process, for sattach and scancel
+//!     confinement        its CPUs and its cgroup, which outlast the spec
 //!     session            how to find the run's processes without their supervisor
 //!     slurm_script       for the job's owner alone
 //!     result             how the run ended
@@ -19,7 +24,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use muster_proto::pb::{RunDone, RunId};
+use muster_confine::Confinement;
+use muster_proto::pb::{NodeSettings, RunDone, RunId};
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::geteuid;
@@ -63,6 +69,23 @@ impl Spool {
         fs::read_to_string(path)
     }
 
+    pub fn settings(&self) -> io::Result<NodeSettings> {
+        read(&self.0.join("settings"))
+    }
+
+    pub fn write_settings(&self, settings: &NodeSettings) -> io::Result<()> {
+        replace(&self.0.join("settings"), &settings.encode_to_vec())
+    }
+
+    /// Says whether this request to reboot is a new one, and from then on that it is not.
+    pub fn note_reboot(&self, issued: i64) -> io::Result<bool> {
+        let (path, text) = (self.0.join("rebooted"), issued.to_string());
+        if fs::read_to_string(&path).is_ok_and(|last| last == text) {
+            return Ok(false);
+        }
+        replace(&path, text.as_bytes()).and_then(|()| sync(&self.0)).map(|()| true)
+    }
+
     pub fn runs(&self) -> io::Result<Vec<RunId>> {
         let mut runs = Vec::new();
         for entry in fs::read_dir(self.0.join("runs"))? {
@@ -79,6 +102,7 @@ impl Spool {
     pub fn record(&self, spec: &RunSpec) -> io::Result<()> {
         let dir = self.run(spec.id);
         DirBuilder::new().mode(0o700).create(&dir.0)?;
+        dir.write_confinement(spec.confinement())?;
         write_synced(&dir.0.join("spec"), &spec.encode_to_vec())?;
         sync(&dir.0)?;
         sync(&self.0.join("runs"))
@@ -119,6 +143,23 @@ impl RunDir {
         create(&self.0.join("session"), 0o600)?.write_all(&session.encode_to_vec())
     }
 
+    pub fn confinement(&self) -> io::Result<Confinement> {
+        self.read("confinement")
+    }
+
+    /// Not synced, since it means nothing after a reboot.
+    pub fn write_confinement(&self, confinement: &Confinement) -> io::Result<()> {
+        let draft = self.0.join("confinement.new");
+        create(&draft, 0o600)?.write_all(&confinement.encode_to_vec())?;
+        fs::rename(draft, self.0.join("confinement"))
+    }
+
+    /// Waits until no other run of the node has the turn.
+    pub fn take_turn(&self) -> io::Result<File> {
+        let turn = create(&self.0.join("../../turn"), 0o600)?;
+        turn.lock().map(|()| turn)
+    }
+
     pub fn result(&self) -> io::Result<RunDone> {
         self.read("result")
     }
@@ -132,29 +173,54 @@ impl RunDir {
 
     /// The socket lives exactly as long as whoever holds it, which no process id can promise.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        let listener = self.at_socket(UnixListener::bind)?;
-        fs::set_permissions(self.0.join("control"), Permissions::from_mode(0o600))?;
-        Ok(listener)
+        self.bind("control")
     }
 
     /// None if the run has no supervisor.
     pub fn connect(&self) -> io::Result<Option<UnixStream>> {
+        self.dial("control")
+    }
+
+    pub fn listen_as_step(&self, id: u32) -> io::Result<UnixListener> {
+        self.bind(&format!("step-{id}"))
+    }
+
+    /// None if the step has no tasks here.
+    pub fn connect_to_step(&self, id: u32) -> io::Result<Option<UnixStream>> {
+        self.dial(&format!("step-{id}"))
+    }
+
+    pub fn forget_step(&self, id: u32) {
+        let _ = fs::remove_file(self.0.join(format!("step-{id}")));
+    }
+
+    fn bind(&self, name: &str) -> io::Result<UnixListener> {
+        let listener = self.at_socket(name, UnixListener::bind)?;
+        fs::set_permissions(self.0.join(name), Permissions::from_mode(0o600))?;
+        Ok(listener)
+    }
+
+    fn dial(&self, name: &str) -> io::Result<Option<UnixStream>> {
         use io::ErrorKind::{ConnectionRefused, NotFound};
-        match self.at_socket(UnixStream::connect) {
+        match self.at_socket(name, UnixStream::connect) {
             Err(error) if matches!(error.kind(), ConnectionRefused | NotFound) => Ok(None),
             connected => connected.map(Some),
         }
     }
 
     /// A socket's address holds 107 bytes, so it is named through an open directory.
-    fn at_socket<T>(&self, open: fn(String) -> io::Result<T>) -> io::Result<T> {
+    fn at_socket<T>(&self, name: &str, open: fn(String) -> io::Result<T>) -> io::Result<T> {
         let dir = File::open(&self.0)?;
-        open(format!("/proc/self/fd/{}/control", dir.as_raw_fd()))
+        open(format!("/proc/self/fd/{}/{name}", dir.as_raw_fd()))
     }
 
     fn read<M: Message + Default>(&self, name: &str) -> io::Result<M> {
-        Ok(M::decode(bytes::Bytes::from(fs::read(self.0.join(name))?))?)
+        read(&self.0.join(name))
     }
+}
+
+fn read<M: Message + Default>(path: &Path) -> io::Result<M> {
+    Ok(M::decode(bytes::Bytes::from(fs::read(path)?))?)
 }
 
 /// Creates a directory and its missing parents so that all users can pass, whatever the umask.

@@ -1,25 +1,55 @@
 //! Users and groups as this host knows them. Each call may wait on a directory service.
 
 use std::ffi::CString;
+use std::os::unix::ffi::OsStringExt;
 
 use muster_proto::pb;
 use nix::unistd::{Gid, Group, User, getgrouplist};
 
-pub struct Account {
+struct Account {
     /// None for a uid without a passwd entry.
-    pub entry: Option<User>,
+    entry: Option<User>,
     /// Includes the group that the account was looked up with.
-    pub groups: Vec<Gid>,
+    groups: Vec<Gid>,
 }
 
 impl Account {
-    pub fn look_up(uid: u32, gid: u32) -> nix::Result<Self> {
+    fn look_up(uid: u32, gid: u32) -> nix::Result<Self> {
         let entry = User::from_uid(uid.into())?;
         let groups = match entry.as_ref().and_then(|user| CString::new(user.name.as_str()).ok()) {
             Some(name) => getgrouplist(&name, gid.into())?,
             None => vec![gid.into()],
         };
         Ok(Self { entry, groups })
+    }
+}
+
+/// A job's owner. The home and the shell are empty for a uid without a passwd entry.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Owner {
+    #[prost(uint32, repeated, tag = 1)]
+    pub groups: Vec<u32>,
+    #[prost(bytes = "vec", tag = 2)]
+    pub home: Vec<u8>,
+    #[prost(bytes = "vec", tag = 3)]
+    pub shell: Vec<u8>,
+}
+
+impl Owner {
+    /// A directory that is down often answers that there is no such user. So that is a failure too, if
+    /// the submitting host knew the user by name.
+    pub fn look_up(user: &pb::User) -> Result<Self, String> {
+        let account = Account::look_up(user.uid, user.gid).map_err(|errno| errno.desc())?;
+        let groups = account.groups.into_iter().map(Gid::as_raw).collect();
+        match account.entry {
+            Some(entry) => Ok(Self {
+                groups,
+                home: entry.dir.into_os_string().into_vec(),
+                shell: entry.shell.into_os_string().into_vec(),
+            }),
+            None if user.name == user.uid.to_string() => Ok(Self { groups, ..Self::default() }),
+            None => Err("this node knows no such user".into()),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod client;
 pub mod slurm;
+pub mod steps;
 
 use std::ffi::{OsStr, OsString, c_int};
 use std::os::fd::BorrowedFd;

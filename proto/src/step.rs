@@ -58,3 +58,9 @@ impl pb::Exit {
         std::cmp::max_by_key(self, other, |exit| (exit.signal, exit.code))
     }
 }
+
+impl pb::Launch {
+    pub fn placement(&self) -> Option<&pb::Placement> {
+        self.job.as_ref()?.record.as_ref()?.run.as_ref()?.placement.as_ref()
+    }
+}

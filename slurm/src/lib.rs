@@ -7,6 +7,7 @@ pub mod file_pattern;
 pub mod getopt;
 pub mod hostlist;
 pub mod job_env;
+pub mod label;
 pub mod multi_prog;
 pub mod options;
 pub mod output;

@@ -1,205 +1,182 @@
-//! The process that owns one run: `muster-agent supervise DIR`.
+//! The process that owns one run on one node: `muster-agent supervise DIR`.
 //!
-//! It needs neither its agent nor a replica to enforce the time limit and the lease. As a subreaper it
-//! inherits every process that the script orphans, so the run is over exactly when it has no children.
-//! It has one thread, and sleeps until a signal, a message or a deadline.
+//! It looks the owner up, runs the prolog, runs the job, and runs the epilog. It needs neither its
+//! agent nor a replica to start steps, or to enforce the time limit and the lease. It has one thread,
+//! sleeps until a signal, a message or a deadline, and leaves whatever might hang to a child.
 
 mod agents;
-mod inheritance;
+mod errand;
 mod lifecycle;
+mod login_shell;
+mod members;
+mod running;
 mod script;
+mod sessions;
+mod usage;
 
-use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use muster_proto::pb::{EndCause, Exit, RunDone};
-use nix::poll::{PollFd, PollFlags, ppoll};
+use muster_proto::pb::{EndCause, RunDone};
+use muster_slurm::job_env;
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::{libc, unistd};
+use nix::unistd;
 
 use self::agents::Agents;
-use self::lifecycle::{LEASE_OVER, Lifecycle, Step};
-use self::script::{Launched, Script};
-use crate::boot_clock::{self, Alarm};
-use crate::processes::{self, Process};
-use crate::run::{Control, done};
+use self::errand::Errand;
+use self::lifecycle::{ENDED_ON_NODE, LEASE_OVER};
+use self::running::Running;
+use crate::job::Job;
+use crate::processes::Session;
+use crate::run::done;
 use crate::spool::RunDir;
+use crate::users::Owner;
+use crate::{boot_clock, forking, programs};
 
 /// For the agent to say more, when the lease in a run's record is over.
 const RENEWAL_WAIT: Duration = Duration::from_secs(1);
+/// Before each look-up of the owner.
+const LOOKUP_PAUSES: [Duration; 4] =
+    [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Runs the script recorded in `dir` to its end, and leaves the result there.
+/// Takes the run recorded in `dir` to its end, and leaves the result there.
 pub fn supervise(dir: &Path) -> anyhow::Result<()> {
-    inheritance::close_descriptors(|_| true);
+    forking::close_descriptors(&[]);
     let mut agents = Agents::from_stdin().context("only an agent can start a supervisor")?;
     let dir = RunDir(dir.into());
-    let result = match Supervisor::start(&dir, &mut agents) {
-        Ok(Some(supervisor)) => supervisor.watch(&mut agents),
-        Ok(None) => done(EndCause::NodeFailure, LEASE_OVER),
+    let result = match prepare(&dir) {
+        Ok(mut job) => {
+            agents.control = job.spec.control.clone();
+            run(&mut job, &mut agents).unwrap_or_else(|result| result)
+        }
         Err(error) => done(EndCause::NodeCannotLaunch, format!("{error:#}")),
     };
     dir.write_result(&result).context("cannot write the run's result")
 }
 
-fn is_past_lease(control: &Control) -> bool {
-    control.lease_ends.is_some_and(|end| end <= boot_clock::now())
+fn prepare(dir: &RunDir) -> anyhow::Result<Job> {
+    unistd::setsid()?;
+    prctl::set_name(c"muster-run")?;
+    let job = Job::new(dir.clone(), dir.spec().context("cannot read the run's record")?)?;
+    dir.write_session(&Session::current(job.user.uid)?).context("cannot write to the spool")?;
+    Ok(job)
 }
 
-struct Supervisor {
-    script: Script,
-    launched: Launched,
-    lifecycle: Lifecycle,
-    signals: SignalFd,
-    lease_alarm: Alarm,
-    /// The process that is writing the notice.
-    announcer: Option<i32>,
-    /// Set when the script's own process has ended.
-    result: Option<RunDone>,
+fn run(job: &mut Job, agents: &mut Agents) -> Result<RunDone, RunDone> {
+    job.owner = look_up_owner(job, agents)?;
+    let ran = prolog(job, agents).and_then(|()| await_turn(agents)).and_then(|()| {
+        Running::start(job, agents).map(Running::watch).map_err(|e| done(EndCause::NodeCannotLaunch, format!("{e:#}")))
+    });
+    let mut result = ran.unwrap_or_else(|result| result);
+    if let Err(cause) = epilog(job, agents, &result) {
+        result.drain_reason = format!("Epilog error: {cause}");
+    }
+    Ok(result)
 }
 
-impl Supervisor {
-    /// None if the lease ran out before the script could start.
-    fn start(dir: &RunDir, agents: &mut Agents) -> anyhow::Result<Option<Self>> {
-        SigSet::all().thread_block()?;
-        inheritance::default_dispositions();
-        let watched = Signal::SIGCHLD | Signal::SIGTERM;
-        let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        unistd::setsid()?;
-        prctl::set_child_subreaper(true)?;
-        prctl::set_name(c"muster-run")?;
+/// Fails with the result of a run that is not to start after all.
+fn still_wanted(agents: &Agents) -> Result<(), RunDone> {
+    if agents.control.kill || agents.is_terminated {
+        return Err(done(EndCause::NodeFailure, ENDED_ON_NODE));
+    }
+    agents.control.order.stop.as_ref().map_or(Ok(()), |_| Err(RunDone::default()))
+}
 
-        let spec = dir.spec().context("cannot read the run's record")?;
-        let mut controls = vec![spec.control.clone()];
-        let script = Script::new(dir.clone(), spec)?;
-        let lease_alarm = Alarm::new()?;
-        script.prepare()?;
+/// Waits while nothing of the job runs, so that a suspension takes effect at once.
+fn idle(agents: &mut Agents, until: Option<Instant>) {
+    agents.news.suspended = agents.control.order.suspension;
+    agents.listen([], until);
+    agents.answer_logins(|_| false);
+}
+
+fn look_up_owner(job: &Job, agents: &mut Agents) -> Result<Owner, RunDone> {
+    let mut failure = String::new();
+    for pause in LOOKUP_PAUSES {
+        let start = Instant::now() + pause;
+        while Instant::now() < start {
+            idle(agents, Some(start));
+            still_wanted(agents)?;
+        }
+        let deadline = Instant::now() + LOOKUP_TIMEOUT;
+        let errand = Errand::start(|| Owner::look_up(&job.user));
+        match errand.and_then(|errand| {
+            errand.finish(agents, |agents| still_wanted(agents).map_or(Some(start), |()| Some(deadline)))
+        }) {
+            Ok(owner) => return Ok(owner),
+            Err(cause) => failure = cause,
+        }
+    }
+    still_wanted(agents)?;
+    Err(done(EndCause::UnknownUser, format!("cannot look up {} (uid {}): {failure}", job.user.name, job.user.uid)))
+}
+
+fn prolog(job: &Job, agents: &mut Agents) -> Result<(), RunDone> {
+    if agents.control.order.prolog {
+        let env = job_env::site_program(&job.spec.launch, &job.spec.cluster, &job.spec.node, "prolog_slurmd");
+        let errand = site_programs(job, &job.execution.prolog, env, job.execution.prolog_timeout);
+        // A run that is no longer wanted gives its prolog KillWait to finish.
+        let mut deadline = None;
+        let outcome = errand.and_then(|errand| {
+            errand.finish(agents, |agents| {
+                let wait = Duration::from_secs(agents.control.kill_wait.into());
+                still_wanted(agents).err().map(|_| *deadline.get_or_insert(Instant::now() + wait))
+            })
+        });
+        still_wanted(agents)?;
+        outcome.map_err(|cause| done(EndCause::PrologFailed, cause))?;
+        agents.news.ready = true;
+    }
+    Ok(())
+}
+
+fn epilog(job: &Job, agents: &mut Agents, result: &RunDone) -> Result<(), String> {
+    if job.execution.epilog.is_empty() {
+        return Ok(());
+    }
+    agents.lease_alarm.set(None);
+    let mut env = job_env::site_program(&job.spec.launch, &job.spec.cluster, &job.spec.node, "epilog_slurmd");
+    if let Some(exit) = result.exit {
+        env.set("SLURM_JOB_EXIT_CODE2", format!("{}:{}", exit.code, exit.signal));
+    }
+    site_programs(job, &job.execution.epilog, env, job.execution.epilog_timeout)?.finish(agents, |_| None)
+}
+
+fn site_programs(
+    job: &Job,
+    patterns: &[String],
+    mut env: job_env::Variables,
+    limit: u32,
+) -> Result<Errand<()>, String> {
+    env.set("MUSTER_SOCKET", job.spec.socket.as_slice());
+    env.set("SLURM_CONF", job.spec.conf.as_slice());
+    Errand::start(|| {
+        let turn = job.execution.serial_prologs.then(|| job.dir.take_turn());
+        let _turn = turn.transpose().map_err(|error| format!("cannot lock the spool: {error}"))?;
+        for program in programs::matching(patterns) {
+            programs::run(&mut programs::command(program, &env), limit)?;
+        }
+        Ok(())
+    })
+}
+
+/// Until every node's prolog has passed, and the run is under a lease if it needs one.
+fn await_turn(agents: &mut Agents) -> Result<(), RunDone> {
+    let mut lapsed = None;
+    loop {
+        still_wanted(agents)?;
+        let order = &agents.control.order;
         // The record has the lease of its own time, and the disk may have been slow.
-        while controls.iter().all(is_past_lease) {
-            let mut watched: Vec<_> = agents.descriptors().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-            if ppoll(&mut watched, Some(RENEWAL_WAIT.into()), None)? == 0 {
-                return Ok(None);
+        if agents.control.lease_ends.is_some_and(|end| end <= boot_clock::now()) {
+            if lapsed.get_or_insert_with(Instant::now).elapsed() >= RENEWAL_WAIT {
+                return Err(done(EndCause::NodeFailure, LEASE_OVER));
             }
-            controls.extend(agents.receive());
-            if controls.iter().any(|control| control.kill) {
-                return Ok(None);
-            }
+        } else if order.waiting || order.suspension != 0 {
+            lapsed = None;
+        } else {
+            return Ok(());
         }
-        let launched = script.launch()?;
-        let now = Instant::now();
-        let lifecycle = Lifecycle::new(now);
-        let mut supervisor = Self { script, launched, lifecycle, signals, lease_alarm, announcer: None, result: None };
-        supervisor.obey(controls);
-        Ok(Some(supervisor))
-    }
-
-    fn obey(&mut self, controls: Vec<Control>) {
-        for control in controls {
-            let steps = self.lifecycle.obey(&control, Instant::now());
-            self.perform(steps);
-        }
-    }
-
-    fn watch(mut self, agents: &mut Agents) -> RunDone {
-        loop {
-            self.sleep(agents);
-            while let Ok(Some(signal)) = self.signals.read_signal() {
-                if signal.ssi_signo == Signal::SIGTERM as u32 {
-                    self.lifecycle.abandon(Instant::now());
-                }
-            }
-            if !self.reap()
-                && let Some(result) = self.result.take()
-            {
-                return result;
-            }
-            self.obey(agents.receive());
-            let steps = self.lifecycle.check_lease(boot_clock::now(), Instant::now());
-            self.perform(steps);
-            let steps = self.lifecycle.advance(Instant::now());
-            self.perform(steps);
-            if let Some(sequence) = self.lifecycle.suspended() {
-                agents.tell_suspended(sequence);
-            }
-        }
-    }
-
-    fn sleep(&self, agents: &Agents) {
-        self.lease_alarm.set(self.lifecycle.lease_ends());
-        let descriptors = agents.descriptors().chain([self.signals.as_fd(), self.lease_alarm.as_fd()]);
-        let mut watched: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let timeout = self.lifecycle.wake_at().map(|at| at.saturating_duration_since(Instant::now()));
-        // Waking early is harmless.
-        let _ = ppoll(&mut watched, timeout.map(Into::into), None);
-    }
-
-    /// Collects the children that have ended, and says whether any is left.
-    fn reap(&mut self) -> bool {
-        loop {
-            let mut status = 0;
-            // SAFETY: `status` outlives the call. nix's wrapper loses a death by a real-time signal.
-            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
-                0 => return true,
-                -1 => return false,
-                pid if Some(pid) == self.script_pid() => self.script_ended(ExitStatus::from_raw(status)),
-                pid if Some(pid) == self.announcer => self.lifecycle.announced(Instant::now()),
-                _ => {}
-            }
-        }
-    }
-
-    /// None once the number may be another process's.
-    fn script_pid(&self) -> Option<i32> {
-        self.result.is_none().then_some(self.launched.pid.as_raw())
-    }
-
-    fn script_ended(&mut self, status: ExitStatus) {
-        let exit = Exit { code: status.code().unwrap_or(0), signal: status.signal().unwrap_or(0) };
-        let (cause, detail) = (self.lifecycle.cause(), self.lifecycle.detail());
-        self.result = Some(self.launched.failure().unwrap_or(RunDone { exit: Some(exit), ..done(cause, detail) }));
-        self.lifecycle.kill(Instant::now());
-    }
-
-    fn perform(&mut self, steps: Vec<Step>) {
-        for step in steps {
-            match step {
-                Step::SignalAll(number) => processes::signal_all(&processes::descendants(), number),
-                Step::SignalScript(number) => {
-                    if let Some(pid) = self.script_pid() {
-                        processes::signal(pid, number);
-                    }
-                }
-                Step::KillJob => {
-                    let mut job = processes::descendants();
-                    job.retain(|process| Some(process.pid) != self.announcer);
-                    processes::signal_all(&job, libc::SIGKILL);
-                }
-                Step::Announce(cause) => {
-                    let lease_over = self.lifecycle.is_fenced();
-                    self.announcer = self.script.announce(cause, lease_over).ok().map(Into::into);
-                }
-                Step::Freeze { force } => self.freeze(force),
-            }
-        }
-    }
-
-    fn freeze(&mut self, force: bool) {
-        let found = processes::descendants();
-        let all_in = |found: &[Process], states: &str| found.iter().all(|process| states.contains(process.state));
-        if force || all_in(&found, "Tt") {
-            processes::signal_all(&found, libc::SIGSTOP);
-            // One that waits in the kernel with SIGSTOP pending will run no more code of its own.
-            let after = processes::descendants();
-            if all_in(&after, "TtDZ")
-                && after.iter().map(|process| process.pid).eq(found.iter().map(|process| process.pid))
-            {
-                self.lifecycle.stopped();
-            }
-        }
+        idle(agents, Some(Instant::now() + RENEWAL_WAIT));
     }
 }

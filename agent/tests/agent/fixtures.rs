@@ -40,6 +40,7 @@ fn unstarted() -> RunSpec {
         control: Control { order, kill_wait: 30, kill: false, lease_ends: Some(99) },
         socket: "/a.sock".into(),
         conf: "/a.conf".into(),
+        ..RunSpec::default()
     }
 }
 

@@ -1,13 +1,16 @@
 //! Slurm's commands, and what they share.
 
+mod allocation;
 mod jobs;
 pub(crate) mod listing;
-pub mod sbatch;
+pub mod salloc;
+mod sbatch;
 pub mod scancel;
 pub mod scontrol;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
+mod srun;
 mod submission;
 
 use std::ffi::OsString;
@@ -26,12 +29,14 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// Every Slurm command, by the name that it is called and linked under.
 pub const COMMANDS: &[(&str, Main)] = &[
+    ("salloc", salloc::main),
     ("sbatch", sbatch::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
     ("sinfo", sinfo::main),
     ("sprio", sprio::main),
     ("squeue", squeue::main),
+    ("srun", srun::main),
 ];
 
 /// What `--version` prints. MPI launchers read the number after `slurm `.

@@ -1,10 +1,13 @@
 //! When a run's processes get which signal: its time limit, lease, suspension and ending. The time
 //! is passed in and the steps are returned, so nothing here touches a process.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::{Duration, Instant};
 
 use muster_proto::UNLIMITED;
-use muster_proto::pb::{EndCause, Ending, RunOrder, SignalScope};
+use muster_proto::pb::{EndCause, Ending, RunOrder, SignalScope, WarningSignal};
 use nix::libc::{SIGCONT, SIGKILL, SIGTERM, SIGTSTP};
 
 use crate::run::Control;
@@ -17,11 +20,13 @@ const NOTICE_WAIT: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_millis(50);
 
 pub const LEASE_OVER: &str = "the node's lease ran out";
+pub const ENDED_ON_NODE: &str = "the run was ended on its node";
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
     SignalAll(i32),
     SignalScript(i32),
+    SignalSteps(i32),
     /// SIGKILL for all but the process that is writing the notice.
     KillJob,
     /// Say in the job's output why it is ending, then call `announced`.
@@ -57,6 +62,10 @@ pub struct Lifecycle {
     /// Moves forward by the length of each suspension.
     started: Instant,
     time_limit: Option<Duration>,
+    /// OverTimeLimit, unless it is unlimited.
+    over_time: Option<Duration>,
+    /// Until it has been sent.
+    warning: Option<WarningSignal>,
     kill_wait: Duration,
     suspension: Option<Suspension>,
     /// The replicas count the run as suspended, so its CPUs may be another's and it must not be continued.
@@ -69,11 +78,13 @@ pub struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(now: Instant, warning: Option<WarningSignal>) -> Self {
         Self {
             stage: Stage::Running,
             started: now,
             time_limit: None,
+            over_time: None,
+            warning,
             kill_wait: Duration::ZERO,
             suspension: None,
             displaced: false,
@@ -93,9 +104,31 @@ impl Lifecycle {
     pub fn detail(&self) -> &'static str {
         match self.cause {
             EndCause::NodeFailure if self.fenced => LEASE_OVER,
-            EndCause::NodeFailure => "the run was ended on its node",
+            EndCause::NodeFailure => ENDED_ON_NODE,
             _ => "",
         }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.stage, Stage::Running)
+    }
+
+    /// A job may still use its grace time.
+    pub fn admits_steps(&self) -> bool {
+        matches!(self.stage, Stage::Running | Stage::Grace(..))
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        matches!(self.stage, Stage::Terminating(_))
+    }
+
+    pub fn is_killing(&self) -> bool {
+        matches!(self.stage, Stage::Killing(_) | Stage::Fencing(..))
+    }
+
+    /// Whether a suspension has been begun, and not lifted.
+    pub fn is_suspending(&self) -> bool {
+        self.suspension.is_some()
     }
 
     pub fn is_fenced(&self) -> bool {
@@ -104,7 +137,7 @@ impl Lifecycle {
 
     /// When to call `check_lease`, by the boot clock.
     pub fn lease_ends(&self) -> Option<u64> {
-        self.lease_ends.filter(|_| !matches!(self.stage, Stage::Killing(_) | Stage::Fencing(..)))
+        self.lease_ends.filter(|_| !self.is_killing())
     }
 
     /// Kills the run if its lease is over at `clock`, whether it is running, suspended or ending.
@@ -134,6 +167,7 @@ impl Lifecycle {
         self.kill_wait = seconds(control.kill_wait);
         self.lease_ends = control.lease_ends.map(|end| end.max(self.lease_ends.unwrap_or(0)));
         self.time_limit = (!matches!(order.time_limit, 0 | UNLIMITED)).then(|| seconds(order.time_limit));
+        self.over_time = (order.over_time != UNLIMITED).then(|| seconds(order.over_time));
         self.displaced = order.suspension != 0;
         self.deliver_signals(order, &mut steps);
         match (&order.stop, self.stage) {
@@ -153,9 +187,16 @@ impl Lifecycle {
         }
     }
 
+    /// Ends the steps of a run that is over of itself.
+    pub fn wind_up(&mut self, now: Instant) {
+        if let Stage::Running = self.stage {
+            self.stage = Stage::Grace(now, EndCause::Exited);
+        }
+    }
+
     pub fn kill(&mut self, now: Instant) {
         self.suspension = None;
-        if !matches!(self.stage, Stage::Fencing(..)) {
+        if !self.is_killing() {
             self.stage = Stage::Killing(now);
         }
     }
@@ -174,12 +215,16 @@ impl Lifecycle {
 
     /// When `advance` next has something to do.
     pub fn wake_at(&self) -> Option<Instant> {
-        let limit = self.time_limit.map(|limit| self.started + limit);
+        let limit = self.time_limit.zip(self.over_time).map(|(limit, over)| self.started + limit + over);
         match self.stage {
-            Stage::Running => self.suspension.as_ref().map_or(limit, |held| held.check_at),
+            Stage::Running => self.suspension.as_ref().map_or(self.warn_at().or(limit), |held| held.check_at),
             Stage::Grace(until, _) => Some(limit.map_or(until, |limit| limit.min(until))),
             Stage::Announcing(at) | Stage::Terminating(at) | Stage::Killing(at) | Stage::Fencing(at, _) => Some(at),
         }
+    }
+
+    fn warn_at(&self) -> Option<Instant> {
+        Some(self.started + self.time_limit?.saturating_sub(seconds(self.warning?.seconds)))
     }
 
     pub fn advance(&mut self, now: Instant) -> Vec<Step> {
@@ -192,6 +237,9 @@ impl Lifecycle {
                 vec![Step::Freeze { force: now >= suspension.since + SUSPEND_PAUSE }]
             }
             (Stage::Running, None) => {
+                if let Some(WarningSignal { number, batch, .. }) = self.warning.take() {
+                    return vec![if batch { Step::SignalScript(number) } else { Step::SignalSteps(number) }];
+                }
                 self.cause = EndCause::TimeLimit;
                 self.stage = Stage::Announcing(now + NOTICE_WAIT);
                 vec![Step::Announce(self.cause)]
@@ -221,8 +269,7 @@ impl Lifecycle {
                 self.last_signal = signal.sequence;
                 steps.extend(match signal.scope() {
                     _ if self.displaced && signal.number == SIGCONT => None,
-                    // The script is not a step, and it is all that a run has.
-                    SignalScope::Steps => None,
+                    SignalScope::Steps => Some(Step::SignalSteps(signal.number)),
                     SignalScope::Batch => Some(Step::SignalScript(signal.number)),
                     SignalScope::Full => Some(Step::SignalAll(signal.number)),
                 });
@@ -269,116 +316,4 @@ impl Lifecycle {
 
 fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use muster_proto::pb::Signal;
-
-    use super::Step::*;
-    use super::*;
-
-    fn control(order: RunOrder) -> Control {
-        Control { order, kill_wait: 30, ..Control::default() }
-    }
-
-    #[test]
-    fn suspended_time_does_not_count_and_the_limit_can_change() {
-        let start = Instant::now();
-        let at = |offset| start + seconds(offset);
-        let order = |time_limit, suspension| control(RunOrder { time_limit, suspension, ..Default::default() });
-        let mut run = Lifecycle::new(start);
-        assert_eq!(run.obey(&order(60, 1), at(10)), [SignalAll(SIGTSTP)]);
-        assert_eq!(run.advance(at(11)), [Freeze { force: true }]);
-        run.stopped();
-        assert_eq!((run.suspended(), run.wake_at()), (Some(1), None));
-        assert_eq!(run.obey(&order(60, 0), at(110)), [SignalAll(SIGCONT)]);
-        assert_eq!(run.wake_at(), Some(at(160)));
-        run.obey(&order(120, 0), at(111));
-        assert_eq!(run.advance(at(219)), []);
-        assert_eq!(run.advance(at(220)), [Announce(EndCause::TimeLimit)]);
-        assert_eq!(run.advance(at(221)), [SignalAll(SIGCONT), SignalAll(SIGTERM)]);
-        assert_eq!(run.advance(at(250)), []);
-        assert_eq!(run.advance(at(251)), [SignalAll(SIGKILL)]);
-        assert_eq!(run.cause(), EndCause::TimeLimit);
-    }
-
-    #[test]
-    fn a_grace_time_warns_once_and_only_shortens() {
-        let start = Instant::now();
-        let stop = |cause: EndCause, grace| {
-            let ending = Ending { cause: cause.into(), grace, ..Default::default() };
-            control(RunOrder { stop: Some(ending), ..Default::default() })
-        };
-        let mut run = Lifecycle::new(start);
-        assert_eq!(run.obey(&stop(EndCause::Preempted, 60), start), [SignalAll(SIGCONT), SignalAll(SIGTERM)]);
-        assert_eq!(run.obey(&stop(EndCause::Preempted, 60), start + seconds(5)), []);
-        assert_eq!(run.wake_at(), Some(start + seconds(60)));
-        run.obey(&stop(EndCause::Cancelled, 0), start + seconds(6));
-        assert_eq!(run.advance(start + seconds(6)), [Announce(EndCause::Cancelled)]);
-        assert_eq!(run.cause(), EndCause::Exited);
-    }
-
-    #[test]
-    fn a_suspended_run_is_killed_without_being_continued() {
-        let now = Instant::now();
-        let suspended = RunOrder { suspension: 1, ..Default::default() };
-        let ending = Ending { cause: EndCause::Cancelled.into(), grace: 60, ..Default::default() };
-        let signals = vec![Signal { sequence: 1, number: SIGCONT, scope: SignalScope::Full.into() }];
-        for cause in [EndCause::Cancelled, EndCause::NodeFailure] {
-            let mut run = Lifecycle::new(now);
-            run.obey(&control(suspended.clone()), now);
-            assert_eq!(run.obey(&control(RunOrder { signals: signals.clone(), ..suspended.clone() }), now), []);
-            if cause == EndCause::Cancelled {
-                assert_eq!(run.obey(&control(RunOrder { stop: Some(ending.clone()), ..suspended.clone() }), now), []);
-            } else {
-                run.abandon(now);
-            }
-            assert_eq!(run.advance(now), [Announce(cause)]);
-            run.announced(now);
-            assert_eq!(run.advance(now), [SignalAll(SIGKILL)]);
-        }
-    }
-
-    #[test]
-    fn a_run_that_is_suspended_after_its_time_limit_gets_no_more_time() {
-        let start = Instant::now();
-        let order = |suspension| control(RunOrder { time_limit: 60, suspension, ..Default::default() });
-        let mut run = Lifecycle::new(start);
-        run.obey(&order(0), start);
-        run.advance(start + seconds(60));
-        assert_eq!(run.advance(start + seconds(61)), [SignalAll(SIGCONT), SignalAll(SIGTERM)]);
-        run.obey(&order(1), start + seconds(62));
-        assert_eq!(run.advance(start + seconds(62)), [SignalAll(SIGKILL)]);
-        assert_eq!(run.cause(), EndCause::TimeLimit);
-    }
-
-    #[test]
-    fn a_lease_only_grows_and_its_end_kills_even_a_suspended_run() {
-        let now = Instant::now();
-        let until = |lease_ends| Control { lease_ends, ..control(RunOrder { suspension: 1, ..Default::default() }) };
-        let mut run = Lifecycle::new(now);
-        for (given, in_force) in [(Some(5), Some(5)), (None, None), (Some(9), Some(9)), (Some(0), Some(9))] {
-            run.obey(&until(given), now);
-            assert_eq!(run.lease_ends(), in_force);
-        }
-        assert_eq!(run.check_lease(8, now), []);
-        assert_eq!(run.check_lease(9, now), [SignalAll(SIGKILL), Announce(EndCause::NodeFailure)]);
-        assert_eq!(run.obey(&until(Some(99)), now), []);
-        assert_eq!(run.advance(now + RECHECK), [KillJob]);
-        assert_eq!(run.advance(now + NOTICE_WAIT), [SignalAll(SIGKILL)]);
-        assert_eq!((run.cause(), run.detail(), run.lease_ends()), (EndCause::NodeFailure, LEASE_OVER, None));
-    }
-
-    #[test]
-    fn each_signal_is_delivered_once() {
-        let now = Instant::now();
-        let signals = [(1, SignalScope::Batch), (2, SignalScope::Steps), (3, SignalScope::Full)]
-            .map(|(sequence, scope)| Signal { sequence, number: 10, scope: scope.into() });
-        let first = |count| control(RunOrder { signals: signals[..count].into(), ..Default::default() });
-        let mut run = Lifecycle::new(now);
-        assert_eq!(run.obey(&first(1), now), [SignalScript(10)]);
-        assert_eq!(run.obey(&first(3), now), [SignalAll(10)]);
-        assert_eq!(run.obey(&first(3), now), []);
-    }
 }

@@ -1,0 +1,74 @@
+//! What each step on this node has used: looks at `/proc` while it runs, and its summary afterwards.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use muster_proto::pb::{EndCause, Exit, StepSummary, TaskUsage};
+use nix::libc::SIGKILL;
+
+use crate::processes::Table;
+
+/// The kernel keeps each process's peak, but only a look finds that of a task of several processes.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
+const NAME_CHARS: usize = 64;
+
+#[derive(Default)]
+pub struct Meter {
+    live: BTreeMap<u32, (StepSummary, Vec<TaskUsage>)>,
+    pub ended: Vec<StepSummary>,
+    pub sample_at: Option<Instant>,
+}
+
+impl Meter {
+    /// Of `tasks`, only the ranks and process ids are set.
+    pub fn started(&mut self, id: u32, name: &str, cpus: u32, tasks: Vec<TaskUsage>) {
+        let (name, started) = (name.chars().take(NAME_CHARS).collect(), jiff::Timestamp::now().as_second());
+        let summary = StepSummary { id, name, started, tasks: tasks.len() as u32, cpus, ..StepSummary::default() };
+        self.live.insert(id, (summary, tasks));
+        self.sample_at.get_or_insert(Instant::now() + SAMPLE_INTERVAL);
+    }
+
+    /// `outcome` has the exit, the cause and the usage. It is None if the step's process was killed.
+    pub fn ended(&mut self, id: u32, outcome: Option<StepSummary>) {
+        let Some((summary, tasks)) = self.live.remove(&id) else { return };
+        let StepSummary { exit, cause, usage, .. } = outcome.unwrap_or(StepSummary {
+            exit: Some(Exit { code: 0, signal: SIGKILL }),
+            cause: EndCause::Cancelled.into(),
+            ..StepSummary::default()
+        });
+        let mut usage = usage.unwrap_or_default();
+        for task in tasks {
+            if task.peak_resident > usage.peak_memory {
+                (usage.peak_memory, usage.peak_task) = (task.peak_resident, task.rank);
+            }
+        }
+        let ended = jiff::Timestamp::now().as_second();
+        self.ended.push(StepSummary { ended, exit, cause, usage: Some(usage), ..summary });
+    }
+
+    pub fn count(&self) -> usize {
+        self.live.len() + self.ended.len()
+    }
+
+    pub fn live(&self, id: u32) -> Option<&(StepSummary, Vec<TaskUsage>)> {
+        self.live.get(&id)
+    }
+
+    pub fn sample(&mut self) {
+        let table = Table::read();
+        for task in self.live.values_mut().flat_map(|(_, tasks)| tasks) {
+            let tree = table.trees(&[task.pid as i32]);
+            // A task that has ended keeps its last figures, and its number may be another's later.
+            if tree.is_empty() {
+                task.pid = 0;
+                continue;
+            }
+            let mut now = TaskUsage { rank: task.rank, pid: task.pid, ..TaskUsage::default() };
+            tree.iter().for_each(|process| process.add_usage(&mut now));
+            now.peak_resident = now.peak_resident.max(now.resident).max(task.peak_resident);
+            now.peak_virtual_size = now.virtual_size.max(task.peak_virtual_size);
+            *task = now;
+        }
+        self.sample_at = (!self.live.is_empty()).then(|| Instant::now() + SAMPLE_INTERVAL);
+    }
+}
