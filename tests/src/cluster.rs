@@ -33,8 +33,14 @@ impl Cluster {
 
     /// Writes files, given by name and text, for `options` to refer to.
     pub fn with_files(options: &str, files: &[(&str, &str)]) -> Self {
-        let mut cluster = Self { shell: Shell::default() };
-        files.iter().for_each(|(name, text)| cluster.write(name, text));
+        let shell = Shell::default();
+        files.iter().for_each(|(name, text)| shell.write(name, text));
+        Self::within(shell, options)
+    }
+
+    /// In a directory that has been prepared.
+    pub fn within(shell: Shell, options: &str) -> Self {
+        let mut cluster = Self { shell };
         cluster.shell.preamble = cluster.ok(&format!("muster dev up c {options} && muster dev env c"));
         cluster
     }

@@ -145,7 +145,7 @@ impl Shell {
     }
 
     /// The environment is bare, so that no setting of the developer's reaches the commands.
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new("timeout");
         command.args(["--kill-after=15", &PATIENCE.as_secs().to_string(), "bash", "-c"]);
         command.arg(format!("{}\n{line}", self.preamble)).current_dir(self.dir()).env_clear();

@@ -13,4 +13,5 @@ mod overload;
 mod reconfigure;
 mod recovery;
 mod rights;
+mod steps;
 mod upgrade;
