@@ -8,7 +8,7 @@ SEED ?= 1
 ROUNDS ?= 20
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test chaos replay bench-failover lint
+.PHONY: help build demo test chaos replay bench-failover bench-srun lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -36,6 +36,9 @@ replay: ## Simulate SEED=N again, and print its timeline
 bench-failover: build ## Time failovers, a preemption and a fill, each ROUNDS=N times
 	MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(CARGO) run --locked --release -p muster-tests --bin bench-failover -- \
 		--rounds $(ROUNDS)
+
+bench-srun: build ## Time srun's start and its pipes
+	$(RELEASE)/muster dev run -- scripts/bench-srun
 
 lint: ## Check formatting, clippy's lints and the shell scripts
 	@scripts/prepare lint

@@ -57,7 +57,13 @@ fn sharing(cluster: &Cluster) {
     cluster.ok(": >order; sbatch -W -n2 -o shared share.sh");
     assert_eq!(cluster.ok("tail -n +3 order | xargs"), "overlap overlap end end whole whole");
     expect(cluster, "cat shared", 0, &["srun: error: Unable to create step for job *: Requested nodes are busy"], &[]);
-    expect(cluster, "cat waited", 0, &["srun: Job * step creation temporarily disabled, *", "srun: Step created *"], &[]);
+    expect(
+        cluster,
+        "cat waited",
+        0,
+        &["srun: Job * step creation temporarily disabled, *", "srun: Step created *"],
+        &[],
+    );
 }
 
 fn waiting(cluster: &Cluster) {
@@ -66,7 +72,10 @@ fn waiting(cluster: &Cluster) {
     expect(cluster, "srun -I true", 1, &[], &["srun: error: Unable to allocate resources: Requested nodes are busy"]);
     for (signal, status) in [("INT", 1), ("KILL", 137)] {
         let srun = Background::start(cluster, "srun true");
-        cluster.wait_for_output("cat errors; wc -w </proc/$(<background)/task/$(<background)/children", &queued(cluster, "\n1"));
+        cluster.wait_for_output(
+            "cat errors; wc -w </proc/$(<background)/task/$(<background)/children",
+            &queued(cluster, "\n1"),
+        );
         srun.signal(cluster, signal);
         assert_eq!(srun.status(), status);
         cluster.wait_for_state(latest(cluster), "CANCELLED");
@@ -87,7 +96,8 @@ fn queued(cluster: &Cluster, more: &str) -> String {
 fn abandoned(cluster: &Cluster) {
     for command in ["srun -N2", "salloc -N2 srun"] {
         cluster.ok("rm -f task0 task1");
-        let holder = Background::start(cluster, &format!("{command} sh -c 'echo $$ >task$SLURM_PROCID; exec sleep 600'"));
+        let holder =
+            Background::start(cluster, &format!("{command} sh -c 'echo $$ >task$SLURM_PROCID; exec sleep 600'"));
         ["task0", "task1"].into_iter().for_each(|file| cluster.wait_for_lines(file, 1));
         holder.signal(cluster, "KILL");
         holder.status();

@@ -18,7 +18,11 @@ NodeName=n1 CPUs=2 Sockets=1 CoresPerSocket=2 RealMemory=1000
 
 fn confined(version: &str) -> Cluster {
     let limits = format!("CgroupPlugin={version}\nConstrainCores=yes\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\n");
-    site(&[("slurm.conf", SITE), ("cgroup.conf", &limits), ("unkillable", "#!/bin/sh\necho $SLURM_JOB_ID >@/unkillable\n")])
+    site(&[
+        ("slurm.conf", SITE),
+        ("cgroup.conf", &limits),
+        ("unkillable", "#!/bin/sh\necho $SLURM_JOB_ID >@/unkillable\n"),
+    ])
 }
 
 /// Says that `what` was skipped if not.
@@ -54,7 +58,13 @@ fn cores(cluster: &Cluster) {
     assert_eq!(allowed("-n2 --cpu-bind=cores").lines().count(), 2);
     assert_eq!(allowed("-n2 --cpu-bind=none").lines().count(), 1);
     assert_eq!(allowed("-n2 --hint=nomultithread").lines().count(), 2);
-    expect(cluster, "srun -Q --cpu-bind=verbose,threads true", 0, &[], &["cpu-bind=* - n1, task  0  0 [*]: mask 0x* set"]);
+    expect(
+        cluster,
+        "srun -Q --cpu-bind=verbose,threads true",
+        0,
+        &[],
+        &["cpu-bind=* - n1, task  0  0 [*]: mask 0x* set"],
+    );
     if enforces(cluster, "ConstrainCores", "cpusets") {
         let escape = format!("taskset -p -c 0-1023 \\$\\$ >/dev/null; {ALLOWED}");
         cluster.submit(&format!("-o first --wrap \"{escape}; sleep 600\""));
@@ -70,7 +80,13 @@ fn memory(cluster: &Cluster) {
     let use_up = |mebibytes: u32| format!("dd if=/dev/zero of=/dev/null bs={mebibytes}M count=1 status=none");
     cluster.ok(&format!("srun --mem=100 {}", use_up(60)));
     let notice = "slurmstepd-n1: error: Detected 1 oom-kill event(s) in StepId=*";
-    expect(cluster, &format!("srun -Q --mem=50 {}", use_up(100)), 1, &[], &[notice, "srun: error: n1: task 0: Out Of Memory"]);
+    expect(
+        cluster,
+        &format!("srun -Q --mem=50 {}", use_up(100)),
+        1,
+        &[],
+        &[notice, "srun: error: n1: task 0: Out Of Memory"],
+    );
     cluster.wait_for_state(latest(cluster), "OUT_OF_MEMORY");
     for line in [use_up(300), format!("srun --mem=50 {}", use_up(100))] {
         let job = cluster.submit(&format!("--mem=200 -o hungry --wrap '{line}'"));
@@ -127,7 +143,10 @@ fn login(cluster: &Cluster) {
     cluster.wait_for_lines("started", 1);
     assert_eq!(["daemon", "nobody"].map(admits), [Some(0), Some(1)]);
     if enforces(cluster, "proctrack", "adopting SSH logins") {
-        let session = Background::start(cluster, "./sshd daemon sh -c 'grep -m1 -o job_.* /proc/self/cgroup >inside; exec sleep 600'");
+        let session = Background::start(
+            cluster,
+            "./sshd daemon sh -c 'grep -m1 -o job_.* /proc/self/cgroup >inside; exec sleep 600'",
+        );
         cluster.wait_for_lines("inside", 1);
         expect(cluster, "cat inside", 0, &[&format!("job_{job}.*/step_extern")], &[]);
         cluster.ok(&format!("scancel {job}"));
@@ -143,7 +162,9 @@ struct Freezer<'a>(&'a Shell, String);
 impl Drop for Freezer<'_> {
     fn drop(&mut self) {
         let dir = &self.1;
-        self.0.run(&format!("echo THAWED >{dir}/freezer.state; for i in $(seq 50); do rmdir {dir} && break; sleep 0.1; done"));
+        self.0.run(&format!(
+            "echo THAWED >{dir}/freezer.state; for i in $(seq 50); do rmdir {dir} && break; sleep 0.1; done"
+        ));
     }
 }
 

@@ -28,14 +28,20 @@ fn sharing(cluster: &Cluster) {
     cluster.wait_for_output("squeue -h | wc -l", "1");
     expect(cluster, &format!("srun -Q -l -n3 --gpus-per-task=1 {visible}"), 0, &["0: 1/1", "1: 2/2", "2: 3/3"], &[]);
     let step = "srun -n1 --exact --gres=gpu:1 sh -c 'echo $CUDA_VISIBLE_DEVICES >>steps; until [ $(wc -l <steps) = 3 ]; do sleep 0.05; done'";
-    cluster.write("three.sh", &format!("#!/bin/sh\nfor i in 1 2 3; do {step} & done; wait; srun -n1 --gres=none {visible}"));
+    cluster.write(
+        "three.sh",
+        &format!("#!/bin/sh\nfor i in 1 2 3; do {step} & done; wait; srun -n1 --gres=none {visible}"),
+    );
     cluster.ok("sbatch -W -n3 --gres=gpu:3 -o none three.sh");
     assert_eq!(cluster.ok("sort steps | xargs; cat none"), "1 2 3\n/");
 }
 
 fn vanishing(cluster: &Cluster) {
     cluster.ok("rm gpu2");
-    cluster.wait_for_output("sinfo -h -o '%T %E' | cut -d: -f1", "drained gres/gpu count reported lower than configured (3 < 4)");
+    cluster.wait_for_output(
+        "sinfo -h -o '%T %E' | cut -d: -f1",
+        "drained gres/gpu count reported lower than configured (3 < 4)",
+    );
     cluster.ok("touch gpu2");
     cluster.wait_for_output("sinfo -h -o %T", "idle");
 }
@@ -50,7 +56,10 @@ fn a_job_can_open_only_its_own_gpus() {
     if cluster.read("c/log/agent-n1.log").contains("not enforcing") {
         return println!("skipped: device confinement (needs a devices cgroup)");
     }
-    cluster.write("try", "for i in 0 1 2 3; do cat gpu$i 2>&1 | grep -q 'not permitted' || printf $i; done; echo /$CUDA_VISIBLE_DEVICES");
+    cluster.write(
+        "try",
+        "for i in 0 1 2 3; do cat gpu$i 2>&1 | grep -q 'not permitted' || printf $i; done; echo /$CUDA_VISIBLE_DEVICES",
+    );
     cluster.submit("--gres=gpu:1 -o first --wrap 'sh try; sleep 600'");
     cluster.wait_for_output("cat first", "0/0");
     cluster.ok("sbatch -W --gres=gpu:2 -o second --wrap 'sh try; srun --gres=gpu:1 sh try'");

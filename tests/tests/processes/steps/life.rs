@@ -7,7 +7,8 @@ use super::{expect, latest, read_through, wait_for_death};
 
 #[test]
 fn a_job_is_signalled_limited_and_accounted_for() {
-    let cluster = Cluster::with_conf("KillWait=2\nPropagateResourceLimitsExcept=CORE\nSchedulerParameters=requeue_delay=0");
+    let cluster =
+        Cluster::with_conf("KillWait=2\nPropagateResourceLimitsExcept=CORE\nSchedulerParameters=requeue_delay=0");
     read_through(&cluster, &[scopes, kill_wait, warning, limits, requeue, missing_directory, usage, lost_node]);
 }
 
@@ -65,7 +66,10 @@ fn warning(cluster: &Cluster) {
 fn limits(cluster: &Cluster) {
     let lowered = "ulimit -S -n 200 -s 4000 -t 500";
     let show = "sh -c 'echo $(ulimit -n) $(ulimit -s) $(ulimit -t)'";
-    assert_eq!(cluster.ok(&format!("{lowered}; sbatch -Q -W -o limits --wrap \"{}\"; cat limits", show.replace('$', "\\$"))), "200 4000 500");
+    assert_eq!(
+        cluster.ok(&format!("{lowered}; sbatch -Q -W -o limits --wrap \"{}\"; cat limits", show.replace('$', "\\$"))),
+        "200 4000 500"
+    );
     assert_eq!(cluster.ok(&format!("{lowered}; srun -Q {show}")), "200 4000 500");
     let agents = cluster.ok("echo $(ulimit -n) 4000 $(ulimit -t)");
     assert_eq!(cluster.ok(&format!("{lowered}; srun -Q --propagate=STACK {show}")), agents);
@@ -76,7 +80,8 @@ fn limits(cluster: &Cluster) {
 }
 
 fn requeue(cluster: &Cluster) {
-    let script = "srun sh -c 'echo run ${SLURM_RESTART_COUNT:-0} step $SLURM_STEP_ID'; [ $SLURM_RESTART_COUNT ] || sleep 600";
+    let script =
+        "srun sh -c 'echo run ${SLURM_RESTART_COUNT:-0} step $SLURM_STEP_ID'; [ $SLURM_RESTART_COUNT ] || sleep 600";
     cluster.write("again.sh", &format!("#!/bin/sh\n{script}\n"));
     let job = cluster.submit("--requeue --open-mode=append -o again again.sh");
     cluster.wait_for_lines("again", 1);
@@ -96,7 +101,8 @@ fn missing_directory(cluster: &Cluster) {
 fn usage(cluster: &Cluster) {
     let hungry = "dd if=/dev/zero of=/dev/null bs=64M count=4";
     cluster.ok(&format!("sbatch -W -N2 -o /dev/null --wrap 'srun {hungry}; srun true'"));
-    let why: serde_json::Value = serde_json::from_str(&cluster.ok(&format!("muster why --json {}", latest(cluster)))).unwrap();
+    let why: serde_json::Value =
+        serde_json::from_str(&cluster.ok(&format!("muster why --json {}", latest(cluster)))).unwrap();
     panic!("{why:#}");
 }
 
@@ -110,7 +116,13 @@ fn lost_node(cluster: &Cluster) {
     cluster.wait_for_state(frail, "NODE_FAIL");
     cluster.ok("touch lost");
     cluster.wait_for_state(tough, "FAILED");
-    expect(cluster, "cat tough", 0, &["up", "n1", "*Requested node configuration is not available", "*\"n2\" is not one*"], &[]);
+    expect(
+        cluster,
+        "cat tough",
+        0,
+        &["up", "n1", "*Requested node configuration is not available", "*\"n2\" is not one*"],
+        &[],
+    );
 }
 
 /// The cluster sees a passwd file of the test's own.
@@ -127,16 +139,23 @@ fn the_owners_profile_is_read_and_an_unknown_owner_holds_the_job() {
         return println!("skipped: login shells and a failing directory (needs a mount namespace)");
     }
     cluster.ok("unshare --mount sh -c 'mount --bind passwd /etc/passwd && muster dev start c agent-n1'");
-    let submit = |options: &str| cluster.submit_as("daemon", &format!("-w n1 -o %j.out {options} --wrap 'echo $FROM_PROFILE,$HOME'"));
+    let submit = |options: &str| {
+        cluster.submit_as("daemon", &format!("-w n1 -o %j.out {options} --wrap 'echo $FROM_PROFILE,$HOME'"))
+    };
     let (home, own) = (format!("{}/home", cluster.dir().display()), cluster.dir().display().to_string());
-    for (options, expected) in [("", format!(",{own}")), ("--get-user-env", format!("yes,{own}")), ("--export=NONE", format!("yes,{home}"))] {
+    for (options, expected) in
+        [("", format!(",{own}")), ("--get-user-env", format!("yes,{own}")), ("--export=NONE", format!("yes,{home}"))]
+    {
         let job = submit(options);
         cluster.wait_for_state(job, "COMPLETED");
         assert_eq!(cluster.ok(&format!("cat {job}.out")), expected, "{options}");
     }
 
     let is_held = |job: u64, cause: &str| {
-        cluster.wait_for_output(&format!("squeue -h -j {job} -o '%T %r'"), "PENDING user env retrieval failed requeued held");
+        cluster.wait_for_output(
+            &format!("squeue -h -j {job} -o '%T %r'"),
+            "PENDING user env retrieval failed requeued held",
+        );
         assert!(cluster.ok(&format!("muster why {job}")).contains(cause));
     };
     cluster.ok("touch home/slow");

@@ -79,7 +79,10 @@ impl Background {
 /// Waits until the process whose id is in this file has gone.
 #[track_caller]
 fn wait_for_death(shell: &Shell, file: &str) {
-    shell.wait_for_output(&format!("pid=$(<{file}) && ! grep -qs '^State:.[^Z]' /proc/$pid/status && echo gone"), "gone");
+    shell.wait_for_output(
+        &format!("pid=$(<{file}) && ! grep -qs '^State:.[^Z]' /proc/$pid/status && echo gone"),
+        "gone",
+    );
 }
 
 /// The id of the latest job.

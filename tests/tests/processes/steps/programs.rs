@@ -32,7 +32,10 @@ fn cluster() -> Cluster {
     site(&[
         ("slurm.conf", SITE),
         ("hook", HOOK),
-        ("task", "#!/bin/sh\necho export FROM_PROLOG=$SLURM_PROCID; echo unset DOOMED; [ ! -e @/bad-task ] || exit 1\n"),
+        (
+            "task",
+            "#!/bin/sh\necho export FROM_PROLOG=$SLURM_PROCID; echo unset DOOMED; [ ! -e @/bad-task ] || exit 1\n",
+        ),
         ("srun", "#!/bin/sh\necho \"$@\" >@/srun-ran\n"),
         ("mail", "#!/bin/sh\necho \"$3: $2\" >>@/mailbox\n"),
         ("health", "#!/bin/sh\n[ ! -e @/sick.$SLURMD_NODENAME ] || { echo disk full; exit 1; }\n"),
@@ -81,7 +84,9 @@ fn tasks(cluster: &Cluster) {
 
 fn failures(cluster: &Cluster) {
     let resume = || cluster.ok("scontrol update NodeName=n1 State=RESUME");
-    for (fault, reason) in [("echo no scratch; exit 3", "failed (exit status: 3): no scratch"), ("sleep 600", "did not end within 2 s")] {
+    for (fault, reason) in
+        [("echo no scratch; exit 3", "failed (exit status: 3): no scratch"), ("sleep 600", "did not end within 2 s")]
+    {
         cluster.write("prolog_slurmd.n1", fault);
         let job = cluster.submit("-w n1 -o %j.out --wrap 'echo ran'");
         node(cluster, "n1", &format!("drained Prolog error: hook {reason}"));
@@ -108,7 +113,8 @@ fn failures(cluster: &Cluster) {
 
 fn mail(cluster: &Cluster) {
     cluster.run("sbatch -W -J '$(boom)' --mail-type=BEGIN,FAIL --mail-user=me@example.org -o /dev/null --wrap false");
-    cluster.ok("sbatch -W --mail-type=FAIL -o /dev/null --wrap true; srun -J shell --mail-type=END --mail-user=me true");
+    cluster
+        .ok("sbatch -W --mail-type=FAIL -o /dev/null --wrap true; srun -J shell --mail-type=END --mail-user=me true");
     cluster.wait_for_lines("mailbox", 3);
     let mails = [
         "me@example.org: Slurm Job_id=1 Name=$(boom) Began, *",

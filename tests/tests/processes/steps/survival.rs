@@ -12,7 +12,9 @@ fn steps_outlive_the_controllers_and_the_agents() {
     let cluster = Cluster::up("");
     let mut terminal = Terminal::open(&cluster, "salloc -N2 --ntasks-per-node=1 srun -N1 -n1 --overlap --pty sh");
     let mut check_shell = |round: u32| {
-        terminal.press(&format!("echo round $(({round})) $(srun --overlap -N2 -n2 printenv SLURMD_NODENAME </dev/null | sort)\r"));
+        terminal.press(&format!(
+            "echo round $(({round})) $(srun --overlap -N2 -n2 printenv SLURMD_NODENAME </dev/null | sort)\r"
+        ));
         terminal.see(&format!("round {round} n1 n2"));
     };
     check_shell(1);

@@ -12,7 +12,8 @@ fn srun_runs_tasks() {
 }
 
 fn layout(cluster: &Cluster) {
-    let nodes = |options: &str| cluster.ok(&format!("srun -Q -l {options} printenv SLURMD_NODENAME | sort | cut -c4- | xargs"));
+    let nodes =
+        |options: &str| cluster.ok(&format!("srun -Q -l {options} printenv SLURMD_NODENAME | sort | cut -c4- | xargs"));
     assert_eq!(nodes("-n6"), "n1 n1 n1 n1 n2 n2");
     assert_eq!(nodes("-N2 --ntasks-per-node=2"), "n1 n1 n2 n2");
     assert_eq!(nodes("-N2 --ntasks-per-node=2 -m cyclic"), "n1 n2 n1 n2");
@@ -31,10 +32,17 @@ fn streams(cluster: &Cluster) {
     expect(cluster, "echo in | { srun -Q -i none cat; cat; }", 0, &["in"], &[]);
     expect(cluster, "srun -Q -n2 -o 1 printenv SLURM_PROCID", 0, &["1"], &[]);
     // Lines that are written in pieces stay whole.
-    let pieces = "srun -Q -n8 sh -c 'for i in 1 2 3; do printf a; sleep 0.01; printf \"b\\n\"; done' | sort | uniq -c | xargs";
+    let pieces =
+        "srun -Q -n8 sh -c 'for i in 1 2 3; do printf a; sleep 0.01; printf \"b\\n\"; done' | sort | uniq -c | xargs";
     assert_eq!(cluster.ok(pieces), "24 ab");
     expect(cluster, "srun -Q yes | head -1", 0, &["y"], &[]);
-    expect(cluster, "srun -Q echo lost >/dev/full", 1, &[], &["srun: error: cannot write the tasks' output: No space*"]);
+    expect(
+        cluster,
+        "srun -Q echo lost >/dev/full",
+        1,
+        &[],
+        &["srun: error: cannot write the tasks' output: No space*"],
+    );
 }
 
 fn exact_bytes(cluster: &Cluster) {
@@ -61,7 +69,8 @@ fn back_pressure(cluster: &Cluster) {
 fn files(cluster: &Cluster) {
     cluster.ok("echo old >task-1; srun -Q -N2 -o task-%t sh -c 'echo out $SLURM_PROCID; echo err >&2'");
     assert_eq!(cluster.ok("cat task-0 task-1"), "out 0\nerr\nout 1\nerr");
-    cluster.ok("srun -Q -N2 -l --open-mode=append -i task-%t -o copy-%t cat; srun -Q -n2 -o all -e errors-%j.%s echo x");
+    cluster
+        .ok("srun -Q -N2 -l --open-mode=append -i task-%t -o copy-%t cat; srun -Q -n2 -o all -e errors-%j.%s echo x");
     assert_eq!(cluster.ok(&format!("cat copy-1 all errors-{}.0", latest(cluster))), "1: out 1\n1: err\nx\nx");
     expect(cluster, "srun -Q -o no/file true", 1, &[], &["srun: error: Could not open stdout file: No such file*"]);
     expect(cluster, "srun -Q -o no/%t true", 1, &[], &["srun: error: n*: task 0 launch failed: cannot open \"no/0\"*"]);
@@ -70,13 +79,15 @@ fn files(cluster: &Cluster) {
 }
 
 fn exits(cluster: &Cluster) {
-    let errors = ["srun: error: n1: task 1: Exited with exit code 1", "srun: error: n1: task 2: Exited with exit code 2"];
+    let errors =
+        ["srun: error: n1: task 1: Exited with exit code 1", "srun: error: n1: task 2: Exited with exit code 2"];
     expect(cluster, "srun -Q -w n1 -n3 sh -c 'exit $SLURM_PROCID'", 2, &[], &errors);
     cluster.wait_for_state(latest(cluster), "FAILED");
     assert!(cluster.ok(&format!("scontrol show job {}", latest(cluster))).contains("ExitCode=2:0"));
     let errors = ["srun: error: n1: task 0: Killed", "srun: Force Terminated StepId=*.0"];
     expect(cluster, "srun -w n1 sh -c 'kill -KILL $$'", 137, &[], &errors);
-    let errors = ["slurmstepd-n2: error: execve(): absent: No such file or directory", "srun: error: n2: task 0: *code 2"];
+    let errors =
+        ["slurmstepd-n2: error: execve(): absent: No such file or directory", "srun: error: n2: task 0: *code 2"];
     expect(cluster, "srun -Q -w n2 absent", 2, &[], &errors);
 
     let one_fails = "sh -c '[ $SLURM_PROCID = 1 ] && exit 3; sleep $0; echo survived'";
@@ -90,7 +101,8 @@ fn exits(cluster: &Cluster) {
     wait_for_death(cluster, "daemon");
 }
 
-const TRAPS: &str = "bash -c 'trap \"echo USR1\" USR1; trap \"echo INT\" INT; echo up; while :; do read -t 1 <>idle; done' >heard";
+const TRAPS: &str =
+    "bash -c 'trap \"echo USR1\" USR1; trap \"echo INT\" INT; echo up; while :; do read -t 1 <>idle; done' >heard";
 
 fn signals(cluster: &Cluster) {
     cluster.ok("mkfifo idle");
@@ -123,7 +135,13 @@ fn interrupts(cluster: &Cluster) {
     cluster.wait_for_lines("heard", 1);
     srun.signal(cluster, "INT");
     cluster.wait_for_lines("errors", 2);
-    expect(cluster, "cat errors heard", 0, &["*interrupt (one more within 1 sec to abort)", "*task 0: running", "up"], &[]);
+    expect(
+        cluster,
+        "cat errors heard",
+        0,
+        &["*interrupt (one more within 1 sec to abort)", "*task 0: running", "up"],
+        &[],
+    );
     wait_for("two interrupts within a second", || {
         srun.signal(cluster, "INT");
         cluster.read("errors").contains("srun: sending Ctrl-C to StepId=")

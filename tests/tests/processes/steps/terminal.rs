@@ -25,8 +25,14 @@ impl Terminal {
     pub fn open(shell: &Shell, line: &str) -> Self {
         let pair = openpty(None, None).unwrap();
         let name = nix::unistd::ttyname(&pair.slave).unwrap().display().to_string();
-        shell.write("session", &format!("stty rows 30 cols 100; before=$(stty -g); {line}; echo status=$?; [ $before = $(stty -g) ]"));
-        let session = shell.command(&format!("PS1='prompt> ' setsid --wait --ctty bash session <>{name} >&0 2>&0")).spawn().unwrap();
+        shell.write(
+            "session",
+            &format!("stty rows 30 cols 100; before=$(stty -g); {line}; echo status=$?; [ $before = $(stty -g) ]"),
+        );
+        let session = shell
+            .command(&format!("PS1='prompt> ' setsid --wait --ctty bash session <>{name} >&0 2>&0"))
+            .spawn()
+            .unwrap();
         let (mut output, screen) = (File::from(pair.master.try_clone().unwrap()), Arc::<Mutex<String>>::default());
         let shown = screen.clone();
         std::thread::spawn(move || {
