@@ -10,6 +10,7 @@ use super::{Context, Error, NO_RESERVATIONS, UidOf, values};
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::output::format::Format;
 use crate::output::queue::{self, Expansion};
+use crate::output::step::{self, Step};
 
 #[derive(Debug, Default)]
 pub struct Queue {
@@ -20,6 +21,8 @@ pub struct Queue {
     jobs: Option<String>,
     nodes: Option<String>,
     states: Option<String>,
+    steps: Option<String>,
+    step_targets: Vec<step::Target>,
     /// `None` is the caller.
     users: Vec<Option<String>>,
     all: bool,
@@ -49,7 +52,7 @@ fn options() -> Table<Queue> {
         Opt::value('R', "reservation", "NAME", Err(NO_RESERVATIONS), ""),
         Opt::flag(__, "start", Ok(|l, _| l.own.start = true), "show when waiting jobs should start"),
         Opt::value('t', "states", "LIST", Ok(|l, names| l.own.states = Some(names)), "only jobs in these states, or all"),
-        Opt::optional('s', "steps", "LIST", Err("Muster has no job steps"), ""),
+        Opt::optional('s', "steps", "LIST", Ok(|l, ids| l.own.steps = Some(ids)), "list steps rather than jobs; all, or these JOB.STEP"),
         Opt::value('u', "users", "LIST", Ok(users), "only these users' jobs"),
         Opt::value('U', "user", "LIST", Ok(users), ""),
     ]
@@ -72,15 +75,25 @@ const VARIABLES: &[(&str, &str)] = &[
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listing<Queue>, Error> {
     let mut listing = Listing::parse("squeue", options().into_iter().chain(watching()), VARIABLES, args, context)?;
     let queue = &mut listing.own;
-    // The list of `-j` is optional, so it arrives as an operand unless it is glued on.
+    // These lists are optional, so one arrives as an operand unless it is glued on.
     if queue.jobs.as_deref() == Some("") {
         queue.jobs = (!listing.operands.is_empty()).then(|| listing.operands.remove(0));
     }
+    if queue.steps.as_deref() == Some("") && !listing.operands.is_empty() {
+        queue.steps = Some(listing.operands.remove(0));
+    }
+    let step_ids = queue.steps.iter().flat_map(|ids| ids.split_terminator(','));
+    let invalid_step = |id| Error::Failed(format!("Invalid job_step id: {id}"));
+    queue.step_targets = step_ids.map(|id| step::Target::parse(id).ok_or_else(|| invalid_step(id))).try_collect()?;
     let filter = &mut queue.filter;
-    filter.targets = queue.jobs.as_deref().map(values::job_ids).transpose()?.unwrap_or_default();
+    filter.targets = match queue.jobs.as_deref() {
+        Some(ids) => values::job_ids(ids)?,
+        None => queue.step_targets.iter().map(|target| target.job.clone()).collect(),
+    };
     filter.nodes = queue.nodes.as_deref().map(values::node_names).transpose()?.unwrap_or_default();
     let states = match queue.states.as_deref() {
         Some(names) => queue::parse_states(names).map_err(invalid_state)?,
+        None if queue.steps.is_some() => queue::STARTED.to_vec(),
         None if queue.start => vec![JobState::Pending],
         None => queue::ACTIVE.to_vec(),
     };
@@ -104,6 +117,18 @@ fn invalid_state(name: &str) -> Error {
     ))
 }
 
+impl Queue {
+    pub fn lists_steps(&self) -> bool {
+        self.steps.is_some()
+    }
+
+    /// Of the steps of the jobs that the filter picked.
+    pub fn wants(&self, step: &Step) -> bool {
+        (self.step_targets.is_empty() || self.step_targets.iter().any(|target| target.matches(step)))
+            && (self.filter.nodes.is_empty() || step.uses_any(&self.filter.nodes))
+    }
+}
+
 impl Listing<Queue> {
     /// What to ask for, unless no job can match.
     pub fn filter(&self) -> Option<JobFilter> {
@@ -113,6 +138,7 @@ impl Listing<Queue> {
 
     pub fn format(&self) -> Format {
         let default = match self.own {
+            Queue { steps: Some(_), .. } => step::FORMAT,
             Queue { only_state: true, .. } => queue::STATE_FORMAT,
             Queue { start: true, .. } => queue::START_FORMAT,
             _ if self.long => queue::LONG_FORMAT,
@@ -122,6 +148,10 @@ impl Listing<Queue> {
     }
 
     pub fn sort(&self) -> &str {
-        self.sort.as_deref().unwrap_or(if self.own.start { "S" } else { queue::SORT })
+        self.sort.as_deref().unwrap_or(match self.own {
+            Queue { steps: Some(_), .. } => step::SORT,
+            Queue { start: true, .. } => "S",
+            _ => queue::SORT,
+        })
     }
 }

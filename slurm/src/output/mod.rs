@@ -10,6 +10,7 @@ pub mod priority;
 pub mod queue;
 mod reason;
 pub mod show;
+pub mod step;
 pub mod summary;
 #[cfg(test)]
 mod tests;

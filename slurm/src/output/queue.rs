@@ -16,6 +16,8 @@ pub const SORT: &str = "P,t,-p";
 
 /// The states that are listed unless others are asked for.
 pub const ACTIVE: [JobState; 4] = [JobState::Pending, JobState::Running, JobState::Suspended, JobState::Completing];
+/// Those in which a job may have steps.
+pub const STARTED: [JobState; 2] = [JobState::Running, JobState::Suspended];
 
 pub const VALID_STATES: &str = "PENDING,RUNNING,SUSPENDED,COMPLETED,CANCELLED,FAILED,TIMEOUT,NODE_FAIL,PREEMPTED,\
     BOOT_FAIL,DEADLINE,OUT_OF_MEMORY,COMPLETING,CONFIGURING,RESIZING,RESV_DEL_HOLD,REQUEUED,REQUEUE_FED,REQUEUE_HOLD,\

@@ -10,17 +10,19 @@ use muster_slurm::options::Error;
 use muster_slurm::options::scontrol::{Entity, Flags};
 use muster_slurm::output::node::{Base, Node};
 use muster_slurm::output::queue::{self, Expansion};
-use muster_slurm::output::show;
+use muster_slurm::output::{show, step};
 use muster_slurm::{conf, errors, hostlist, request};
 
 use crate::slurm::jobs::name as job_name;
 use crate::slurm::listing::{self, Reader};
 use crate::slurm::print_error;
 use crate::slurm::sbatch::expand_node_file;
+use crate::slurm::squeue::steps::Gathered;
 
 pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -> Result<ExitCode, Error> {
     match entity {
         Entity::Jobs => jobs(reader, flags, name),
+        Entity::Steps => steps(reader, flags, name),
         Entity::Nodes => nodes(reader, flags, name),
         Entity::Partitions => partitions(reader, flags, name),
         Entity::Licenses => {
@@ -103,6 +105,30 @@ fn jobs(reader: &Reader, flags: &Flags, ids: Option<&str>) -> Result<ExitCode, E
         status = missing("Job", &job_name(unknown))?;
     }
     Ok(status)
+}
+
+fn steps(reader: &Reader, flags: &Flags, id: Option<&str>) -> Result<ExitCode, Error> {
+    let parse = |id| step::Target::parse(id).ok_or_else(|| Error::Failed(format!("Invalid job_step id: {id}")));
+    let target = id.map(parse).transpose()?;
+    let filter = pb::JobFilter {
+        targets: target.iter().map(|target| target.job.clone()).collect(),
+        states: queue::STARTED.map(Into::into).into(),
+        skip_hidden: !flags.all && target.is_none(),
+        skip_outlooks: true,
+        ..Default::default()
+    };
+    let reply = reader.ask(Query::Jobs(filter.clone()))?;
+    let style = listing::style(reply.now);
+    let jobs = queue::rows(&reply.jobs, &filter, Expansion::default(), &style);
+    let gathered = Gathered::ask(reader, jobs, target.is_some())?;
+    let shown = gathered.steps().filter(|step| target.as_ref().is_none_or(|target| target.matches(step))).collect_vec();
+    print(shown.iter().map(|step| step.record().text(flags.oneliner)))?;
+    gathered.require_all()?;
+    match id {
+        _ if !shown.is_empty() => Ok(ExitCode::SUCCESS),
+        Some(id) => missing("Job step", id),
+        None => print(["No job steps in the system\n"]),
+    }
 }
 
 fn nodes(reader: &Reader, flags: &Flags, list: Option<&str>) -> Result<ExitCode, Error> {

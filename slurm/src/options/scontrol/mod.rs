@@ -50,6 +50,7 @@ pub enum Entity {
     Nodes,
     Partitions,
     Reservations,
+    Steps,
     Topology,
 }
 
@@ -128,11 +129,11 @@ const ENTITIES: &[(&str, usize, Entity)] = &[
     ("partitions", 2, Entity::Partitions),
     ("reservationname", 1, Entity::Reservations),
     ("reservations", 1, Entity::Reservations),
+    ("steps", 2, Entity::Steps),
     ("topology", 1, Entity::Topology),
 ];
 
-const UNSUPPORTED_ENTITIES: &str =
-    "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd steps";
+const UNSUPPORTED_ENTITIES: &str = "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd";
 
 pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Error> {
     let (flags, words) = context.read(OPTIONS, &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")], args)?;
@@ -214,7 +215,7 @@ fn write(words: &[String]) -> Result<Command, Error> {
 }
 
 pub fn help() -> String {
-    let commands = "  show ENTITY [NAME]                job, node, partition, licenses, config or topology
+    let commands = "  show ENTITY [NAME]                job, step, node, partition, licenses, config or topology
   show hostnames|hostlist NODES     expand or fold a list of nodes
   hold|uhold|release JOBS           keep jobs from starting, or let them
   requeue|requeuehold JOBS          stop jobs and queue them again

@@ -1,4 +1,5 @@
 mod execution;
+mod steps;
 
 use std::ffi::OsString;
 

@@ -7,7 +7,7 @@ use super::{occupy, read_through};
 
 #[test]
 fn the_cluster_is_shown_and_explained() {
-    read_through(&[queue, sharing, nodes, records, explanations, shortages, closed_pipe]);
+    read_through(&[queue, sharing, nodes, records, steps, endings, explanations, shortages, closed_pipe]);
 }
 
 fn queue(cluster: &Cluster) {
@@ -65,6 +65,35 @@ fn records(cluster: &Cluster) {
     assert_eq!(cluster.ok("scontrol ping"), "Slurmctld(primary) at controller-1 is UP");
 }
 
+fn steps(cluster: &Cluster) {
+    assert_eq!(cluster.ok("scontrol show steps"), "No job steps in the system");
+    let job = cluster.submit("-N2 --wrap 'srun -J both sleep 600'");
+    cluster.wait_for_output("squeue -s -h -o '%i %j %A %N'", &format!("{job}.0 both 2 n[1-2]\n{job}.batch batch 1 n1"));
+    assert_eq!(cluster.ok("squeue -s -h -w n2 --me -o %i"), format!("{job}.0"));
+    let shown = cluster.ok(&format!("scontrol -o show step {job}.0"));
+    assert!(shown.contains(" NodeList=n[1-2] Nodes=2 CPUs=2 Tasks=2 Name=both "), "{shown}");
+    cluster.fails(&format!("scontrol show step {job}.7 >&2"), &format!("Job step {job}.7 not found"));
+}
+
+fn endings(cluster: &Cluster) {
+    let job = cluster.submit("--wrap 'srun -J bad sh -c \"exit 3\"'");
+    cluster.wait_for_state(job, "FAILED");
+    let told = cluster.ok(&format!("muster why {job}"));
+    assert!(
+        told.contains("step 0 (bad, 1 task) failed with exit code 3 after ") && told.contains("CPU time"),
+        "{told}"
+    );
+    let why: Value = serde_json::from_str(&cluster.ok(&format!("muster why --json {job}"))).unwrap();
+    assert_eq!((&why[0]["steps"][0]["exit_code"], &why[0]["steps"][1]["id"]), (&json!(3), &json!("batch")));
+
+    for (options, state) in [("-o /no/such/place", "FAILED"), ("-o /dev/null -D /no/such/place", "COMPLETED")] {
+        let job = cluster.submit(&format!("{options} --wrap true"));
+        cluster.wait_for_state(job, state);
+        cluster.ok(&format!("scontrol show job {job} | grep 'SystemComment=.*/no/such/place'"));
+        cluster.ok(&format!("muster why {job} | grep /no/such/place"));
+    }
+}
+
 fn explanations(cluster: &Cluster) {
     let holder = occupy(cluster, "-L sim:2");
     let job = cluster.submit("-L sim --wrap true");
@@ -96,4 +125,18 @@ fn closed_pipe(cluster: &Cluster) {
     cluster.submit("-H -a 1-1000 --wrap true");
     let ran = cluster.run("squeue -r -o '%i %1000j' | head -1; exit ${PIPESTATUS[0]}");
     assert_eq!((ran.code, ran.stdout.trim_end(), &*ran.stderr), (Some(141), "JOBID NAME", ""));
+}
+
+#[test]
+fn a_busy_node_shows_the_reboot_that_it_waits_for() {
+    let cluster = Cluster::with_conf("RebootProgram=/bin/true");
+    occupy(&cluster, "-w n1");
+    occupy(&cluster, "-w n2");
+    cluster.ok("scontrol reboot n1 && scontrol reboot asap nextstate=resume reason=kernel n2");
+    assert_eq!(cluster.ok("sinfo -hN -t reboot -o '%N %t %E'"), "n1 mix@ reboot requested\nn2 drng@ kernel");
+    let shown = cluster.ok("scontrol show node n2");
+    assert!(shown.contains("State=MIXED+DRAIN+REBOOT_REQUESTED ") && shown.contains("NextState=RESUME"), "{shown}");
+    cluster.fails("scontrol reboot n3", "scontrol_reboot_nodes error: Invalid node name specified");
+    cluster.ok("scontrol cancel_reboot ALL");
+    assert_eq!(cluster.ok("sinfo -h -o '%N %t %E'"), "n[1-2] mix none");
 }

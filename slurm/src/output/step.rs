@@ -1,0 +1,121 @@
+//! A running step in Slurm's terms: the rows of `squeue --steps` and the records of `scontrol show step`.
+
+use itertools::Itertools;
+use muster_proto::{pb, step};
+
+use super::format::{Field, NO_LETTER};
+use super::job::{Job, state_names};
+use super::show::Record;
+use super::text::{self, elapsed, long_duration, memory, or_null, short_duration};
+use crate::{hostlist, request};
+
+pub const FORMAT: &str = "%.15i %.8j %.9P %.8u %.9M %N";
+pub const SORT: &str = "P,i";
+
+/// `JOB[_TASK][.STEP]`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub job: pb::JobTarget,
+    /// `None` is all of the job's steps.
+    pub step: Option<u32>,
+}
+
+impl Target {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (job, step) = match text.split_once('.') {
+            Some((job, name)) => (job, Some(step::parse(name)?)),
+            None => (text, None),
+        };
+        Some(Self { job: request::parse_targets(job).ok()?.into_iter().exactly_one().ok()?, step })
+    }
+
+    pub fn matches(&self, Step { job, plan }: &Step) -> bool {
+        let is_its_job = match (&self.job.tasks, job.tasks.as_deref()) {
+            (None, _) => [job.record.id, job.array_id()].contains(&self.job.id),
+            (Some(wanted), Some(own)) => job.array_id() == self.job.id && !wanted.intersection(own).is_empty(),
+            (Some(_), None) => false,
+        };
+        is_its_job && self.step.is_none_or(|id| id == plan.id)
+    }
+}
+
+pub struct Step<'a> {
+    pub job: Job<'a>,
+    pub plan: &'a pb::StepPlan,
+}
+
+impl Step<'_> {
+    pub fn uses_any(&self, nodes: &[String]) -> bool {
+        self.plan.shares.iter().any(|share| nodes.contains(&share.node))
+    }
+
+    fn id_text(&self) -> String {
+        format!("{}.{}", self.job.id_text(), step::Name(self.plan.id))
+    }
+
+    fn nodes(&self) -> String {
+        hostlist::compress(self.plan.shares.iter().map(|share| &share.node))
+    }
+
+    fn tasks(&self) -> usize {
+        self.plan.shares.iter().map(|share| share.ranks.len()).sum()
+    }
+
+    fn cpus(&self) -> usize {
+        self.plan.shares.iter().map(|share| share.cpus.len()).sum()
+    }
+
+    fn time_used(&self) -> u32 {
+        let suspended = self.job.run().and_then(|run| run.suspension.as_ref());
+        elapsed(self.plan.started, suspended.map_or(self.job.style.now, |suspension| suspension.since))
+    }
+
+    fn tres(&self) -> String {
+        let shares = &self.plan.shares;
+        let booked = shares.iter().fold(0, |sum: u64, share| sum.saturating_add(share.memory));
+        let booked = if booked == 0 { String::new() } else { format!(",mem={}", memory(booked)) };
+        let gres = shares.iter().flat_map(|share| &share.gres).map(|gres| (gres.name.as_str(), gres.count));
+        format!("cpu={}{booked},node={}{}", self.cpus(), shares.len(), text::gres_tres(gres))
+    }
+
+    /// Only the nodes of a step know of a time limit of its own, so the job's is shown.
+    #[rustfmt::skip]
+    pub fn record(&self) -> Record {
+        let (job, plan) = (&self.job, self.plan);
+        Record::from(vec![
+            format!("StepId={} UserId={} StartTime={} TimeLimit={}", self.id_text(), job.owner().uid, job.style.instant(plan.started, "Unknown"), long_duration(job.time_limit())),
+            format!("State={} Partition={} NodeList={}", state_names(job.state()).0, job.partition(), self.nodes()),
+            format!("Nodes={} CPUs={} Tasks={} Name={} Network=(null)", plan.shares.len(), self.cpus(), self.tasks(), plan.name),
+            format!("TRES={}", self.tres()),
+            "ResvPorts=(null)".to_owned(),
+            "CPUFreqReq=Default".to_owned(),
+        ])
+    }
+}
+
+#[rustfmt::skip]
+pub fn fields<'a>() -> Vec<Field<Step<'a>>> {
+    let field = Field::<Step<'a>>::new;
+    let named = |name, header, text| field(NO_LETTER, name, header, text);
+    vec![
+        field('A', "NumTasks", "TASKS", |s| s.tasks().to_string()).natural(),
+        field('i', "StepId", "STEPID", Step::id_text).by(|s| (s.job.id_rank() << 32) + i128::from(s.plan.id)),
+        field('j', "StepName", "NAME", |s| s.plan.name.clone()),
+        field('l', "TimeLimit", "TIME_LIMIT", |s| short_duration(s.job.time_limit())).by(|s| s.job.time_limit().into()).uncut(),
+        field('M', "TimeUsed", "TIME", |s| short_duration(s.time_used())).by(|s| s.time_used().into()).uncut(),
+        field('N', "Nodes", "NODELIST", Step::nodes).natural().uncut_header(),
+        field('P', "Partition", "PARTITION", |s| s.job.partition()),
+        field('S', "StartTime", "START_TIME", |s| s.job.style.instant(s.plan.started, "N/A")).by(|s| s.plan.started.into()),
+        field('u', "UserName", "USER", |s| s.job.user()),
+        field('U', "UserId", "UID", |s| s.job.owner().uid.to_string()).natural(),
+        named("ArrayJobId", "ARRAY_JOB_ID", |s| s.job.record.array_id.to_string()).natural(),
+        named("ArrayTaskId", "ARRAY_TASK_ID", |s| s.job.task_text().unwrap_or("N/A".into())).natural(),
+        named("JobId", "JOB_ID", |s| s.job.record.id.to_string()).natural(),
+        named("NumCPUs", "NUM_CPUS", |s| s.cpus().to_string()).natural(),
+        named("StepState", "STATE", |s| state_names(s.job.state()).0.into()),
+        // Features that Muster lacks, with the value that Slurm shows when they are not used.
+        named("Container", "CONTAINER", |_| or_null("")),
+        named("Network", "NETWORK", |_| or_null("")),
+        named("ResvPorts", "RESERVED_PORTS", |_| or_null("")),
+    ]
+}
