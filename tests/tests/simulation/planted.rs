@@ -13,8 +13,11 @@ fn first_trial(flaw: Flaw) -> Trial {
         // In most random runs a replica finds that it was rolled back, and stops, before a job is lost.
         Flaw::ReplyBeforeSync => (1, Some(Scenario::PowerLoss)),
         // Earlier seeds have no long outage.
-        Flaw::NoGraceAfterElection => (11, None),
-        // A scenario takes a fraction of a random run's time.
+        Flaw::NoGraceAfterElection => (15, None),
+        // A scenario catches each of these at once, where random runs may take ten seeds or more.
+        Flaw::LicenseFreedEarly => (1, Some(Scenario::CompletingHolder)),
+        Flaw::LeaseNotEnforced | Flaw::LeaseNotWaitedOut => (1, Some(Scenario::FencedNode)),
+        Flaw::NoBrake => (1, Some(Scenario::MassFailure)),
         Flaw::PrologsNotAwaited | Flaw::EpilogIgnored => (1, Some(Scenario::FailedProlog)),
         Flaw::MailNotRepeated => (1, Some(Scenario::OwedPrograms)),
         Flaw::RequeuedAllocation | Flaw::HolderNotWatched | Flaw::LostSummaries => (1, Some(Scenario::DeadHolder)),
