@@ -83,7 +83,7 @@ pub const PROLOG_FLAGS: Table = Table {
         lacking("NoHold", "salloc waits for the prologs all the same"),
         lacking("X11", "X11 is not forwarded; it implies Contain, as in Slurm"),
         lacking("RunInJob", "prologs and epilogs run outside the job's cgroup"),
-        lacking("ForceRequeueOnFail", "a failed prolog requeues only a job that may be requeued"),
+        needless("ForceRequeueOnFail", "a batch job whose prolog fails is requeued even under --no-requeue"),
     ],
 };
 
