@@ -74,7 +74,7 @@ impl Spool {
     }
 
     pub fn write_settings(&self, settings: &NodeSettings) -> io::Result<()> {
-        replace(&self.0.join("settings"), &settings.encode_to_vec())
+        replace_for_this_boot(&self.0.join("settings"), &settings.encode_to_vec())
     }
 
     /// Says whether this request to reboot is a new one, and from then on that it is not.
@@ -147,11 +147,8 @@ impl RunDir {
         self.read("confinement")
     }
 
-    /// Not synced, since it means nothing after a reboot.
     pub fn write_confinement(&self, confinement: &Confinement) -> io::Result<()> {
-        let draft = self.0.join("confinement.new");
-        create(&draft, 0o600)?.write_all(&confinement.encode_to_vec())?;
-        fs::rename(draft, self.0.join("confinement"))
+        replace_for_this_boot(&self.0.join("confinement"), &confinement.encode_to_vec())
     }
 
     /// Waits until no other run of the node has the turn.
@@ -243,6 +240,13 @@ fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     write_synced(&draft, content)?;
+    fs::rename(draft, path)
+}
+
+/// Without a sync, for what matters only while a run's processes may be alive.
+fn replace_for_this_boot(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    create(&draft, 0o600)?.write_all(content)?;
     fs::rename(draft, path)
 }
 

@@ -100,7 +100,7 @@ async fn an_agent_leaves_a_frozen_replica_for_one_that_the_settings_name() {
     let settings = NodeSettings {
         controllers: vec![cluster.replica.config.clone(), other.config.clone()],
         node: Some(pb::NodeConfig { gres, ..Default::default() }),
-        heartbeat_ms: 20,
+        heartbeat_ms: 250,
         ..Default::default()
     };
     // So short a heartbeat calls for quicker pings, and so for a new connection.

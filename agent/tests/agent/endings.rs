@@ -71,11 +71,21 @@ async fn the_time_limit_holds_without_an_agent() {
 }
 
 #[tokio::test]
+async fn a_job_may_run_over_its_limit_by_the_time_allowed() {
+    let site = Site::new();
+    let mut node = site.start("sleep 1.5; echo over; sleep 100").await;
+    node.order(RunOrder { over_time: 3, ..limit(1) }, 100);
+    assert_eq!(outcome(&node.done().await), (TimeLimit, 0, 15));
+    assert!(site.output().starts_with("over\n"));
+}
+
+#[tokio::test]
 async fn an_output_that_hangs_does_not_hold_up_the_end() {
     for (order, cause) in [(stop(Cancelled, 0), Exited), (limit(1), TimeLimit)] {
         let site = Site::new();
         nix::unistd::mkfifo(&site.path("slurm-7.out"), Mode::S_IRWXU).unwrap();
         let mut node = site.start("true").await;
+        until(|| site.spool().join(format!("runs/{RUN}/slurm_script")).exists()).await;
         node.order(order, 100);
         assert_eq!(outcome(&node.done().await), (cause, 0, 15));
     }

@@ -102,7 +102,10 @@ async fn a_job_has_only_its_owners_rights() {
     for uid in [NOBODY, 54_321] {
         let site = Site::new();
         let body = "id -u; id -G; stat -c '%a %u' $0; cat ${0%/*}/spec 2>/dev/null || echo private";
-        site.start_with(body, |_, owner| (owner.uid, owner.gid) = (uid, uid)).await.done().await;
+        site.start_with(body, |_, owner| (owner.uid, owner.gid, owner.name) = (uid, uid, uid.to_string()))
+            .await
+            .done()
+            .await;
         assert_eq!(site.output(), format!("{uid}\n{uid}\n500 {uid}\nprivate\n"));
         assert_eq!(site.path("slurm-7.out").metadata().unwrap().uid(), uid);
     }

@@ -70,12 +70,13 @@ impl Wish<'_> {
             let allocation = match self.wait(id, wait, &signals, deadline.filter(|_| is_pending))? {
                 Waited::Answer(allocation) => *allocation,
                 waited => {
-                    drop(signals);
-                    shepherd.into_iter().for_each(Shepherd::dismiss);
-                    cancel(client, id).map_err(|error| self.failed(error))?;
                     if self.program == "salloc" || matches!(waited, Waited::Interrupted) {
                         self.tell_revoked(id);
                     }
+                    // A second signal now ends this process, and leaves the cancelling to the shepherd.
+                    drop(signals);
+                    cancel(client, id).map_err(|error| self.failed(error))?;
+                    shepherd.into_iter().for_each(Shepherd::dismiss);
                     let busy = self.failed(obstacle.unwrap_or("Requested nodes are busy"));
                     return if matches!(waited, Waited::Interrupted) { Ok(None) } else { Err(busy) };
                 }

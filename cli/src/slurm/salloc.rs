@@ -117,12 +117,12 @@ impl Holding<'_> {
             Ok(child) => self.attend(child, &signals, first).await?,
             Err(error) => {
                 let name = command.get_program().display();
-                match error.kind() {
-                    io::ErrorKind::NotFound if command.get_current_dir().is_none_or(|dir| dir.is_dir()) => {
-                        print_error(PROGRAM, format!("_fork_command: Unable to find command \"{name}\""))
-                    }
-                    _ => print_error(PROGRAM, format!("_fork_command: Unable to run \"{name}\": {error}")),
-                }
+                let cause = match command.get_current_dir().filter(|dir| !dir.is_dir()) {
+                    Some(dir) => format!("\ncannot enter {}", dir.display()),
+                    None if error.kind() == io::ErrorKind::NotFound => String::new(),
+                    None => format!("\n{error}"),
+                };
+                print_error(PROGRAM, format!("_fork_command: Unable to find command \"{name}\"{cause}"));
                 (pb::Exit { code: 1, signal: 0 }, true)
             }
         };

@@ -198,6 +198,9 @@ fn an_agent_without_root_says_once_what_it_does_not_enforce() {
     shell.write("site/cgroup.conf", "ConstrainRAMSpace=yes");
     let line = "muster dev run --replicas 1 --nodes 1 --conf site/slurm.conf -- \
         sh -c 'srun -Q echo ran; srun -Q echo ran; grep -h \"not enforcing\" ${SLURM_CONF%/*/*}/log/agent-n1.log'";
-    let ran = if nix::unistd::geteuid().is_root() { shell.run_as("nobody", line) } else { shell.run(line) };
+    // It may still read anything, since the build may lie in root's home.
+    let demoted = "setpriv --reuid=nobody --regid=$(id -g nobody) --clear-groups \
+        --inh-caps=+dac_read_search --ambient-caps=+dac_read_search";
+    let ran = shell.run(&format!("{} {line}", if nix::unistd::geteuid().is_root() { demoted } else { "" }));
     assert!(super::has_lines(&ran.stdout, &["ran", "ran", "*not enforcing *ConstrainRAMSpace*root*"]), "{ran:#?}");
 }

@@ -32,8 +32,8 @@ fn sharing(cluster: &Cluster) {
         "three.sh",
         &format!("#!/bin/sh\nfor i in 1 2 3; do {step} & done; wait; srun -n1 --gres=none {visible}"),
     );
-    cluster.ok("sbatch -W -n3 --gres=gpu:3 -o none three.sh");
-    assert_eq!(cluster.ok("sort steps | xargs; cat none"), "1 2 3\n/");
+    cluster.ok("sbatch -W -n3 --gres=gpu:3 -o last three.sh");
+    assert_eq!(cluster.ok("sort steps | xargs; cat last"), "1 2 3\n/");
 }
 
 fn vanishing(cluster: &Cluster) {

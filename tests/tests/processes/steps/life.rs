@@ -103,7 +103,10 @@ fn usage(cluster: &Cluster) {
     cluster.ok(&format!("sbatch -W -N2 -o /dev/null --wrap 'srun {hungry}; srun true'"));
     let why: serde_json::Value =
         serde_json::from_str(&cluster.ok(&format!("muster why --json {}", latest(cluster)))).unwrap();
-    panic!("{why:#}");
+    let figure = |step: usize, name: &str| why[0]["steps"][step][name].as_u64().unwrap();
+    assert_eq!([0, 1, 2].map(|step| why[0]["steps"][step]["id"].clone()), ["0", "1", "batch"]);
+    assert!(figure(0, "peak_memory_bytes") > 64 << 20 && figure(1, "peak_memory_bytes") < 32 << 20, "{why:#}");
+    assert!(figure(0, "system_cpu_ms") > figure(1, "system_cpu_ms") && figure(0, "tasks") == 2, "{why:#}");
 }
 
 fn lost_node(cluster: &Cluster) {

@@ -46,7 +46,7 @@ fn reduce(implementation: &str, mpi: &str, launcher: &str) {
 
 #[test]
 fn mpich_runs_by_mpiexec_and_by_pmi2() {
-    reduce("mpich", "pmi2", "mpiexec.mpich -localhost 127.0.0.1");
+    reduce("mpich", "pmi2", "mpiexec.mpich -genvnone -localhost 127.0.0.1");
 }
 
 #[test]

@@ -70,8 +70,8 @@ fn files(cluster: &Cluster) {
     cluster.ok("echo old >task-1; srun -Q -N2 -o task-%t sh -c 'echo out $SLURM_PROCID; echo err >&2'");
     assert_eq!(cluster.ok("cat task-0 task-1"), "out 0\nerr\nout 1\nerr");
     cluster
-        .ok("srun -Q -N2 -l --open-mode=append -i task-%t -o copy-%t cat; srun -Q -n2 -o all -e errors-%j.%s echo x");
-    assert_eq!(cluster.ok(&format!("cat copy-1 all errors-{}.0", latest(cluster))), "1: out 1\n1: err\nx\nx");
+        .ok("srun -Q -N2 -l --open-mode=append -i task-%t -o copy-%t cat; srun -Q -n2 -o both -e errors-%j.%s echo x");
+    assert_eq!(cluster.ok(&format!("cat copy-1 both errors-{}.0", latest(cluster))), "1: out 1\n1: err\nx\nx");
     expect(cluster, "srun -Q -o no/file true", 1, &[], &["srun: error: Could not open stdout file: No such file*"]);
     expect(cluster, "srun -Q -o no/%t true", 1, &[], &["srun: error: n*: task 0 launch failed: cannot open \"no/0\"*"]);
     expect(cluster, "srun -Q -D /nowhere pwd", 0, &["/tmp"], &["slurmstepd-*: error: couldn't chdir to `/nowhere'*"]);
