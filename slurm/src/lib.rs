@@ -13,6 +13,7 @@ pub mod options;
 pub mod output;
 pub mod request;
 pub mod size;
+pub mod sstat;
 pub mod time;
 
 /// The release of Slurm whose dialect this is.

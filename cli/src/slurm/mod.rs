@@ -1,16 +1,20 @@
 //! Slurm's commands, and what they share.
 
 mod allocation;
+mod array_task;
 mod jobs;
 pub(crate) mod listing;
 pub mod salloc;
+mod sattach;
 mod sbatch;
+mod sbcast;
 pub mod scancel;
 pub mod scontrol;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
 mod srun;
+mod sstat;
 mod submission;
 
 use std::ffi::OsString;
@@ -30,13 +34,16 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 /// Every Slurm command, by the name that it is called and linked under.
 pub const COMMANDS: &[(&str, Main)] = &[
     ("salloc", salloc::main),
+    ("sattach", sattach::main),
     ("sbatch", sbatch::main),
+    ("sbcast", sbcast::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
     ("sinfo", sinfo::main),
     ("sprio", sprio::main),
     ("squeue", squeue::main),
     ("srun", srun::main),
+    ("sstat", sstat::main),
 ];
 
 /// What `--version` prints. MPI launchers read the number after `slurm `.

@@ -1,8 +1,11 @@
 use muster_proto::pb::{
-    ArrayRecord, Footprint, GresShare, JobRecord, JobRequest, JobSpec, MemoryAmount, Placement, Run, Share, TaskSet,
+    ArrayRecord, Footprint, GresShare, JobRecord, JobRequest, JobSpec, MemoryAmount, Placement, Run, Share, StepLaunch,
+    StepPlan, StepShare, TaskSet,
 };
 
 use super::*;
+use crate::options::srun;
+use crate::options::tests::{context, variables, words};
 
 fn share(node: &str, cpus: u32) -> Share {
     Share { node: node.into(), cpus, tasks: cpus, ..Default::default() }
@@ -19,13 +22,31 @@ fn job(request: JobRequest, shares: Vec<Share>) -> JobView {
 }
 
 /// `expected` lists `NAME=VALUE` for what is set, and a bare `NAME` for what is not.
-fn check(job: &JobView, submitted: &'static str, expected: &str) {
-    let submitted: Vec<Bytes> = submitted.split_whitespace().map(Bytes::from).collect();
-    let env = batch(job, &submitted, &Place { cluster: "demo", node: "n1", pid: 9 });
+fn has(env: &Variables, expected: &str) {
     for entry in expected.split_whitespace() {
         let (name, value) = entry.split_once('=').map_or((entry, None), |(n, v)| (n, Some(v)));
         assert_eq!(env.get(name).map(|value| str::from_utf8(value).unwrap()), value, "{name}");
     }
+}
+
+fn entries(line: &'static str) -> Vec<Bytes> {
+    line.split_whitespace().map(Bytes::from).collect()
+}
+
+fn check(job: &JobView, submitted: &'static str, expected: &str) {
+    has(&batch(job, &entries(submitted), &Place { cluster: "demo", node: "n1", pid: 9 }), expected);
+}
+
+/// For a step with ranks 0 and 1 on the second of its job's two nodes.
+fn step_of(own: &'static str, line: &str) -> Variables {
+    let request = JobRequest { name: Some("job".into()), tasks: Some(4), ..Default::default() };
+    let job = job(request, vec![share("n1", 2), share("n2", 2)]);
+    let share = StepShare { node: "n2".into(), ranks: vec![0, 1], cpus: vec![0, 1], ..Default::default() };
+    let plan = StepPlan { id: 3, shares: vec![share.clone()], ..Default::default() };
+    let srun = srun::parse(&words(line), context(&variables(own))).unwrap();
+    let mut env = step(&job, "demo", &plan, &srun, srun.job_id.is_none(), &entries(own));
+    task(&mut env, &StepLaunch { share: Some(share), ..Default::default() }, 1, 9);
+    env
 }
 
 #[test]
@@ -57,4 +78,40 @@ fn the_submitting_job_does_not_leak_in() {
     let expected = "SLURM_JOB_ID=5 SLURM_NTASKS SLURM_ARRAY_TASK_ID SLURM_MEM_PER_NODE \
         CUDA_VISIBLE_DEVICES SLURM_STEP_ID SLURM_CPU_BIND_LIST SLURM_EXPORT_ENV=ALL";
     check(&job(JobRequest::default(), vec![share("n1", 1)]), submitted, expected);
+}
+
+#[test]
+fn a_task_knows_its_job_though_the_caller_removed_the_variables() {
+    let expected = "SLURM_JOBID=5 SLURM_JOB_NAME=job SLURM_NODELIST=n[1-2] SLURM_JOB_NUM_NODES=2 SLURM_NNODES=1 \
+        SLURM_NTASKS=2 SLURM_TASKS_PER_NODE=2 SLURM_STEP_ID=3 SLURM_STEP_NODELIST=n2 SLURM_DISTRIBUTION=block \
+        SLURM_PROCID=1 SLURM_LOCALID=1 SLURM_NODEID=0 SLURM_GTIDS=0,1 SLURMD_NODENAME=n2 SLURM_CPUS_PER_TASK=1";
+    has(&step_of("SLURM_JOB_ID=5", "-c1 true"), expected);
+    let preserved = "SLURM_NNODES=2 SLURM_NTASKS=4 SLURM_TASKS_PER_NODE=2(x2) SLURM_STEP_NUM_TASKS=2";
+    has(&step_of("SLURM_JOB_ID=5", "--preserve-env true"), preserved);
+}
+
+#[test]
+fn an_outer_step_or_job_does_not_leak_in() {
+    let outer = "SLURM_JOB_ID=5 SLURM_STEP_ID=0 SLURM_STEP_GPUS=1 SLURM_PTY_PORT=9 PMI_FD=7 SLURM_MEM_PER_CPU=100";
+    has(&step_of(outer, "true"), "SLURM_STEP_GPUS SLURM_PTY_PORT PMI_FD SLURM_MEM_PER_CPU=100");
+    has(&step_of("SLURM_JOB_ID=4 SLURM_ARRAY_TASK_ID=1", "--jobid=5 true"), "SLURM_JOB_ID=5 SLURM_ARRAY_TASK_ID");
+}
+
+#[test]
+fn gpus_are_numbered_for_the_node_and_for_the_process() {
+    let mut env = Variables::from_entries(&entries("SLURM_JOB_GPUS=2,3"));
+    gpus(&mut env, GpuScope::Step, 1, &[3], &[0]);
+    has(&env, "SLURM_JOB_GPUS=2,3 SLURM_STEP_GPUS=3 SLURM_GPUS_ON_NODE=1 ROCR_VISIBLE_DEVICES=0");
+    gpus(&mut env, GpuScope::Step, 0, &[], &[]);
+    assert_eq!(env.into_entries(), entries("SLURM_JOB_GPUS=2,3"));
+}
+
+#[test]
+fn a_prolog_sees_the_whole_job_and_nothing_of_the_submitters() {
+    let environment = Some(muster_proto::pb::Environment { variables: entries("A=1"), ..Default::default() });
+    let job = Some(job(JobRequest::default(), vec![share("n2", 1)]));
+    let launch = Launch { job, environment, nodes: "n[1-3]".into(), ..Default::default() };
+    let expected =
+        "SLURM_JOB_ID=5 SLURM_JOB_NODELIST=n[1-3] SLURM_JOB_NUM_NODES=3 SLURM_SCRIPT_CONTEXT=prolog_slurmd A";
+    has(&site_program(&launch, "demo", "n2", "prolog_slurmd"), expected);
 }

@@ -8,7 +8,9 @@ mod layout;
 mod listing;
 pub mod node_file;
 pub mod salloc;
+pub mod sattach;
 pub mod sbatch;
+pub mod sbcast;
 pub mod scancel;
 pub mod scontrol;
 pub mod script;
@@ -16,9 +18,11 @@ pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
 pub mod srun;
+pub mod sstat;
+mod step_target;
 mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod update;
 mod values;
 
@@ -27,6 +31,7 @@ use std::ffi::OsString;
 pub use error::Error;
 pub use job::JobOptions;
 pub use listing::Listing;
+pub use step_target::StepTarget;
 
 use crate::getopt::{self, Given, Opt, Order, Value};
 

@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use itertools::Itertools;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{self, Cause, JobFilter, JobState, JobTarget, JobView, Refusal, SignalScope};
+use muster_proto::step;
 use nix::sys::signal::Signal::SIGKILL;
 
 use super::values::{node_names, parse_signal};
-use super::{Context, Error, FEDERATION, NO_RESERVATIONS, UidOf};
+use super::{Context, Error, FEDERATION, NO_RESERVATIONS, StepTarget, UidOf};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
 use crate::{errors, request};
 
@@ -89,16 +90,19 @@ const STATES: [(&str, &str, JobState); 3] = [
 #[derive(Debug, Default)]
 pub struct Cancel {
     pub targets: Vec<JobTarget>,
+    pub steps: Vec<StepTarget>,
+    /// For `steps`. Unset to cancel them.
+    pub step_signal: Option<i32>,
     /// Unset to cancel.
     pub signal: Option<pb::Signal>,
     pub clusters: Option<String>,
     pub interactive: bool,
+    pub quiet: bool,
     pub verbose: bool,
     pub help: bool,
     pub version: bool,
     filter: JobFilter,
     wckey: Option<String>,
-    quiet: bool,
 }
 
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cancel, Error> {
@@ -137,22 +141,12 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cance
     }
     let signal = number.filter(|&number| number != SIGKILL as i32 || scope == SignalScope::Batch);
     cancel.signal = signal.map(|number| pb::Signal { number, scope: scope.into(), ..Default::default() });
-    for operand in &parsed.operands {
-        cancel.targets.extend(targets(&operand.to_string_lossy())?);
-    }
-    if cancel.targets.is_empty() && !cancel.has_filter() && !cancel.help && !cancel.version {
+    cancel.step_signal = number;
+    parsed.operands.iter().try_for_each(|operand| cancel.add(&operand.to_string_lossy()))?;
+    if cancel.targets.is_empty() && cancel.steps.is_empty() && !cancel.has_filter() && !cancel.help && !cancel.version {
         return Err(Error::Failed("No job identification provided".into()));
     }
     Ok(cancel)
-}
-
-fn targets(text: &str) -> Result<Vec<JobTarget>, Error> {
-    request::parse_targets(text).map_err(|refusal| match text.split_once('.') {
-        Some((job, _)) if request::parse_targets(job).is_ok() => {
-            Error::Failed(format!("Invalid job id {text}\njob steps are not supported"))
-        }
-        _ => Error::Failed(refusal.details.join("\n")),
-    })
 }
 
 fn state(text: &str) -> Result<i32, Error> {
@@ -165,13 +159,39 @@ fn state(text: &str) -> Result<i32, Error> {
 }
 
 impl Cancel {
+    fn add(&mut self, ids: &str) -> Result<(), Error> {
+        let jobs = |text| request::parse_targets(text).map_err(|refusal| Error::Failed(refusal.details.join("\n")));
+        if !ids.contains('.') {
+            self.targets.extend(jobs(ids)?);
+            return Ok(());
+        }
+        for word in ids.split([',', ' ']).filter(|word| !word.is_empty()) {
+            // The script is no step here: `--batch` reaches it.
+            match StepTarget::parse(word).filter(|target| target.step.is_some_and(|id| id != step::BATCH)) {
+                Some(target) => self.steps.push(target),
+                None => self.targets.extend(jobs(word)?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Filters pick among the jobs that are named, and so pick none if only steps are.
+    pub fn is_for_steps_alone(&self) -> bool {
+        self.targets.is_empty() && !self.steps.is_empty()
+    }
+
     fn has_filter(&self) -> bool {
         self.filter != JobFilter::default() || self.wckey.is_some()
     }
 
     /// What to ask the queue, unless the ids can be sent as they are.
     pub fn query(&self) -> Option<JobFilter> {
-        let mut filter = JobFilter { targets: self.targets.clone(), ..self.filter.clone() };
+        self.query_among(self.targets.clone())
+    }
+
+    /// The same for other jobs than those named, such as a step's.
+    pub fn query_among(&self, targets: Vec<JobTarget>) -> Option<JobFilter> {
+        let mut filter = JobFilter { targets, ..self.filter.clone() };
         if filter.states.is_empty() {
             let states = STATES.iter().map(|&(_, _, state)| state);
             filter.states = states.filter(|state| state.has_run() || self.signal.is_none()).map(Into::into).collect();
@@ -222,5 +242,8 @@ pub fn targets_of<'a>(job: &pb::JobRecord, asked: impl IntoIterator<Item = &'a J
 }
 
 pub fn help() -> String {
-    format!("Usage: scancel [OPTION...] [JOB[_TASKS]...]\nCancels or signals jobs.\n\n{}", getopt::help(OPTIONS))
+    format!(
+        "Usage: scancel [OPTION...] [JOB[_TASKS][.STEP]...]\nCancels or signals jobs or steps.\n\n{}",
+        getopt::help(OPTIONS)
+    )
 }

@@ -13,5 +13,6 @@ mod overload;
 mod reconfigure;
 mod recovery;
 mod rights;
+mod step_tools;
 mod steps;
 mod upgrade;

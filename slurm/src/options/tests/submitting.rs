@@ -1,43 +1,14 @@
-use std::ffi::OsString;
+//! sbatch's options, its script and its environment.
 
-use itertools::Itertools;
-use muster_proto::pb::change_request::Change;
-use muster_proto::pb::job_change::Action;
-use muster_proto::pb::{self, Cause, JobRequest, JobTarget, MemoryAmount, MemoryScope, Sharing, TaskSet};
+use muster_proto::pb::{MemoryAmount, MemoryScope, Sharing};
 use muster_proto::{UNLIMITED, limits};
-use proptest::prelude::*;
 
-use super::scontrol::{Command, Jobs};
 use super::*;
-
-pub(super) fn words(line: &str) -> Vec<OsString> {
-    line.split_whitespace().map(Into::into).collect()
-}
-
-pub(super) fn variables(line: &str) -> Vec<(OsString, OsString)> {
-    line.split_whitespace().filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect()
-}
-
-pub(super) fn context(variables: &[(OsString, OsString)]) -> Context<'_> {
-    Context { variables, now: || jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC) }
-}
 
 fn submit(header: &str, environment: &str, line: &str) -> Result<JobOptions, Error> {
     let variables = variables(environment);
     let script = format!("#!/bin/sh\n{header}\ntrue\n");
     sbatch::CommandLine::parse(&words(line), context(&variables))?.with_script(script.as_bytes())
-}
-
-fn cancel(line: &str) -> Result<scancel::Cancel, Error> {
-    scancel::parse(&words(line), context(&[]), |name| name.map_or(Some(7), |name| name.parse().ok()))
-}
-
-fn control(line: &str) -> Result<Command, Error> {
-    scontrol::parse(&words(line), context(&[])).map(|(_, command)| command)
-}
-
-fn target(id: u64, tasks: &[u32]) -> JobTarget {
-    JobTarget { id, tasks: (!tasks.is_empty()).then(|| TaskSet::from_ascending(tasks.iter().copied())) }
 }
 
 #[test]
@@ -208,87 +179,6 @@ fn options_for_the_life_of_a_job() {
     assert!(!submit("", "SBATCH_NO_KILL=", "--no-kill=off").unwrap().request.survives_node_loss());
 }
 
-#[test]
-fn scancel_queries_only_with_a_filter() {
-    let plain = cancel("3 4_2 -s kill").unwrap();
-    assert_eq!((plain.query(), plain.signal, plain.targets), (None, None, vec![target(3, &[]), target(4, &[2])]));
-    let signal = cancel("--me -b --signal SIGusr1").unwrap();
-    assert_eq!(signal.signal, Some(pb::Signal { sequence: 0, number: 10, scope: pb::SignalScope::Batch.into() }));
-    let filter = signal.query().unwrap();
-    assert_eq!(
-        (&filter.uids, filter.states().collect_vec()),
-        (&vec![7], vec![pb::JobState::Running, pb::JobState::Suspended])
-    );
-    assert_eq!(cancel("--partition=").unwrap().query().unwrap().partitions, [""]);
-    for line in ["", "-v", "0", "3.0", "-u nobody", "-t done", "-s NOPE 1", "--nodelist= --me"] {
-        assert!(cancel(line).is_err(), "{line}");
-    }
-}
-
-#[test]
-fn scancel_forgives_jobs_that_are_over() {
-    for (line, cause, expected) in [
-        ("1", Cause::InvalidJobId, (None, 0)),
-        ("-v 1", Cause::JobFinished, (Some("Job/step already completing or completed"), 0)),
-        ("-s USR1 1", Cause::JobFinished, (Some("Invalid job id specified"), 1)),
-        ("1", Cause::NotOwner, (Some("Access/permission denied"), 210)),
-    ] {
-        assert_eq!(cancel(line).unwrap().verdict(&cause.into()), expected, "{line}");
-    }
-}
-
-#[test]
-fn only_the_tasks_asked_for_are_named() {
-    let job = pb::JobRecord { id: 5, array_id: 5, tasks: target(5, &[3, 4, 5]).tasks, ..Default::default() };
-    assert_eq!(scancel::targets_of(&job, []), [target(5, &[3, 4, 5])]);
-    assert_eq!(scancel::targets_of(&job, &[target(5, &[1, 4]), target(5, &[9])]), [target(5, &[4])]);
-    assert_eq!(scancel::targets_of(&pb::JobRecord { id: 6, ..Default::default() }, []), [target(6, &[])]);
-}
-
-#[test]
-fn scontrol_reads_abbreviated_commands() {
-    let jobs = |action| Command::Jobs(Jobs::Ids(vec![target(7, &[])]), Box::new(action));
-    let update = |change| Command::Update(Box::new(change));
-    let request =
-        JobRequest { partitions: Some("a".into()), nice: Some(-5), dependency: Some("".into()), ..Default::default() };
-    let job_update = pb::JobUpdate { request: Some(request), time_limit_change: Some(-900), ..Default::default() };
-    let nodes = vec!["n1".into(), "n2".into()];
-    for (line, expected) in [
-        ("SHO job -o 3", Command::Show(scontrol::Entity::Jobs, Some("3".into()))),
-        ("requeueh JobId=7", jobs(Action::Requeue(pb::Requeue { hold: true }))),
-        ("req 7", jobs(Action::Requeue(pb::Requeue { hold: false }))),
-        ("update part=a job 7 nice=-5 dep= TimeLimit-=15", jobs(Action::Update(job_update))),
-        (
-            "up node=n[1-2] state=dra reason=x",
-            update(Change::Nodes(pb::NodeChange {
-                nodes,
-                action: pb::NodeAction::Drain.into(),
-                reason: "x".into(),
-                ..Default::default()
-            })),
-        ),
-        (
-            "update PartitionName=p Nodes=n1",
-            update(Change::Partition(pb::PartitionChange { name: "p".into(), settings: vec!["Nodes=n1".into()] })),
-        ),
-        ("update LicenseName=a Count=3", update(Change::License(pb::LicenseCount { name: "a".into(), count: 3 }))),
-        ("write batch_script 7 -", Command::WriteScript(target(7, &[]), Some("-".into()))),
-    ] {
-        assert_eq!(control(line), Ok(expected), "{line}");
-    }
-    for (line, start) in [
-        ("nosuch", "invalid keyword: nosuch"),
-        ("top 7", "scontrol: error: top is not supported"),
-        ("hold", "too few arguments for keyword:hold"),
-        ("update JobId=7", "No changes specified"),
-        ("update JobId=7 Bogus=1", "Update of this parameter is not supported: Bogus=1\nRequest aborted"),
-        ("update JobId=7 TimeLimit=soon", "scontrol: error: Invalid TimeLimit value"),
-        ("update NodeName=n1 State=DOWN", "You must specify a reason"),
-    ] {
-        assert!(control(line).unwrap_err().report("scontrol").starts_with(start), "{line}");
-    }
-}
-
 proptest! {
     #[test]
     fn no_option_value_panics(opt in 0..sbatch::OPTIONS.len(), value in "([0-9]{1,11}|[-+:,@=%KGé\"'\\\\# ]|now){0,6}") {
@@ -296,10 +186,5 @@ proptest! {
         let _ = submit(&format!("#SBATCH {word}"), "", "");
         let _ = submit("", "", &word);
         let _ = export::select(&mut exporting(Some(&value)), None, &[]);
-    }
-
-    #[test]
-    fn no_command_panics(line in "(update |hold |write |job=1 |node|lic|TimeL|State|-s|-t|[-+=_é1. ]){0,8}") {
-        let _ = (control(&line), cancel(&line));
     }
 }
