@@ -13,6 +13,8 @@ pub enum HostEvent {
     Ready(RunId),
     /// Some process will not die, so the node should be drained with this reason. Repeated after an adoption.
     Stuck(RunId, String),
+    /// The job has ended here, but `Done` must wait, as for an epilog. Repeated after an adoption.
+    Ending(RunId, RunDone),
     /// `report` would now say something else.
     ReportChanged,
     /// Every process has stopped, for the suspension with this sequence number.

@@ -120,6 +120,9 @@ pub(crate) struct News {
     /// The answer to a `login`.
     #[prost(bool, optional, tag = 4)]
     pub admitted: Option<bool>,
+    /// How the job has ended, if the supervisor cannot exit yet. Without its steps.
+    #[prost(message, optional, tag = 5)]
+    pub ending: Option<pb::RunDone>,
 }
 
 /// The end of a run that has no exit status.

@@ -64,3 +64,11 @@ impl pb::Launch {
         self.job.as_ref()?.record.as_ref()?.run.as_ref()?.placement.as_ref()
     }
 }
+
+impl pb::RunDone {
+    /// Whether the job itself brought the run to an end, rather than a fault of the node's.
+    pub fn is_jobs_own(&self) -> bool {
+        use pb::EndCause::{Cancelled, Exited, LaunchFailed, OutOfMemory, TimeLimit};
+        matches!(self.cause(), Exited | Cancelled | TimeLimit | OutOfMemory | LaunchFailed)
+    }
+}

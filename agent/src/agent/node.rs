@@ -120,7 +120,7 @@ impl<H: Host> Node<H> {
         match &event {
             HostEvent::ReportChanged => self.refresh_report(),
             HostEvent::Stuck(run, reason) => tracing::warn!(%run, reason, "a run will not end"),
-            HostEvent::Done(run, done) if !done.detail.is_empty() => {
+            HostEvent::Done(run, done) if !done.detail.is_empty() && done.cause() != pb::EndCause::Exited => {
                 tracing::warn!(%run, cause = ?done.cause(), detail = done.detail, "a run failed");
             }
             _ => {}

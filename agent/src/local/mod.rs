@@ -111,7 +111,8 @@ impl LocalHost {
         let on_news = move |news: News| {
             let suspended = (news.suspended != 0).then_some(HostEvent::Suspended(run, news.suspended));
             let stuck = (!news.stuck.is_empty()).then_some(HostEvent::Stuck(run, news.stuck));
-            let all = [news.ready.then_some(HostEvent::Ready(run)), suspended, stuck];
+            let ending = news.ending.map(|done| HostEvent::Ending(run, done));
+            let all = [news.ready.then_some(HostEvent::Ready(run)), suspended, stuck, ending];
             all.into_iter().flatten().for_each(|event| drop(events.send(event)));
         };
         let open_door = self.door.as_ref().map(|door| door.opener(run));

@@ -134,9 +134,9 @@ impl Reconciler {
     }
 
     pub fn observed(&mut self, event: HostEvent) -> Vec<Action> {
-        use HostEvent::{Done, Ready, Recorded, ReportChanged, Stuck, Suspended};
+        use HostEvent::{Done, Ending, Ready, Recorded, ReportChanged, Stuck, Suspended};
         let id = match event {
-            Recorded(id) | Ready(id) | Stuck(id, _) | Suspended(id, _) | Done(id, _) => id,
+            Recorded(id) | Ready(id) | Stuck(id, _) | Suspended(id, _) | Ending(id, _) | Done(id, _) => id,
             ReportChanged => return Vec::new(),
         };
         if let Some(phase) = self.runs.get_mut(&id) {
@@ -145,6 +145,7 @@ impl Reconciler {
                 (Ready(_), Phase::Live(live)) => live.is_ready = true,
                 (Stuck(_, reason), Phase::Live(live)) => live.stuck = Some(reason),
                 (Suspended(_, sequence), Phase::Live(live)) => live.suspended = sequence,
+                (Ending(_, done), Phase::Live(live)) => live.ending = Some(done),
                 (Done(_, done), _) => *phase = Phase::Done(done),
                 _ => {}
             }

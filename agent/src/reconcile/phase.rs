@@ -30,6 +30,7 @@ pub struct Live {
     pub is_ready: bool,
     /// The latest suspension that took effect.
     pub suspended: u32,
+    pub ending: Option<RunDone>,
     pub stuck: Option<String>,
     /// On the present stream.
     pub is_stuck_reported: bool,
@@ -44,7 +45,9 @@ impl Live {
     pub fn news(&self, order: &RunOrder) -> Vec<Kind> {
         let ready = (self.is_ready && order.prolog).then_some(Kind::Ready(Empty {}));
         let suspended = unconfirmed_suspension(order).filter(|&sequence| sequence == self.suspended);
-        ready.into_iter().chain(suspended.map(Kind::Suspended)).collect()
+        let is_unknown = order.batch && order.stop.as_ref().is_none_or(|stop| stop.grace > 0);
+        let ending = self.ending.clone().filter(|done| is_unknown && done.is_jobs_own());
+        ready.into_iter().chain(suspended.map(Kind::Suspended)).chain(ending.map(Kind::Ending)).collect()
     }
 
     pub fn take_stuck_report(&mut self) -> Option<String> {

@@ -37,6 +37,7 @@ fn expect(actions: Vec<Action>, expected: &str) {
     let show_report = |report: &RunReport| match report.kind.as_ref().unwrap() {
         Kind::Done(done) => format!("report {} {:?}", report.run.unwrap().job, done.cause()),
         Kind::Ready(_) => format!("report {} ready", report.run.unwrap().job),
+        Kind::Ending(done) => format!("report {} ending {:?}", report.run.unwrap().job, done.cause()),
         Kind::Stuck(_) => format!("report {} stuck", report.run.unwrap().job),
         Kind::Suspended(sequence) => {
             format!("report {} suspension {sequence}", report.run.unwrap().job)
@@ -189,6 +190,18 @@ fn a_stuck_run_is_reported_once_on_each_stream_even_if_it_is_a_stray() {
     agent.lost_touch();
     expect(agent.resend(), "");
     expect(agent.assigned(set(2, [])), "kill 7, report 7 stuck");
+}
+
+#[test]
+fn an_end_that_waits_for_an_epilog_is_reported_until_the_run_is_stopped() {
+    let ending = |cause| HostEvent::Ending(id(7), done(cause, ""));
+    let mut agent = agent(&[7]);
+    expect(agent.assigned(set(1, [known(7)])), "control 7");
+    expect(agent.observed(ending(EndCause::NodeFailure)), "");
+    expect(agent.observed(ending(EndCause::Exited)), "report 7 ending Exited");
+    expect(agent.resend(), "report 7 ending Exited");
+    expect(agent.assigned(set(2, [stopped(known(7))])), "control 7");
+    expect(agent.resend(), "");
 }
 
 #[test]

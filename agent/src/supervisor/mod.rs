@@ -135,7 +135,7 @@ fn epilog(job: &Job, agents: &mut Agents, result: &RunDone) -> Result<(), String
     if job.execution.epilog.is_empty() {
         return Ok(());
     }
-    agents.lease_alarm.set(None);
+    agents.news.ending = Some(RunDone { steps: Vec::new(), ..result.clone() });
     let mut env = job_env::site_program(&job.spec.launch, &job.spec.cluster, &job.spec.node, "epilog_slurmd");
     if let Some(exit) = result.exit {
         env.set("SLURM_JOB_EXIT_CODE2", format!("{}:{}", exit.code, exit.signal));

@@ -271,6 +271,10 @@ impl<'a> Running<'a> {
             return;
         }
         self.agents.news.stuck = format!("Kill task failed: {what} outlived SIGKILL");
+        if self.lifecycle.is_killing() {
+            let so_far = || done(self.lifecycle.cause(), self.lifecycle.detail());
+            self.agents.news.ending = Some(self.result.clone().unwrap_or_else(so_far));
+        }
         let job = &*self.job;
         if !job.execution.unkillable_program.is_empty() {
             let mut env = Variables::default();

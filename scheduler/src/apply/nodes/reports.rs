@@ -24,7 +24,10 @@ impl Machine {
             Some(Kind::Ready(_)) => self.pass_node_prolog(id, share),
             Some(Kind::Stuck(reason)) if reason.trim().is_empty() => self.blame(node, "Kill task failed"),
             Some(Kind::Stuck(reason)) => self.blame(node, &reason),
-            None => {}
+            Some(Kind::Ending(done)) if share == 0 && done.is_jobs_own() => {
+                self.end_on_node(id, share, node, pb::RunDone { detail: clip(&done.detail), ..done });
+            }
+            Some(Kind::Ending(_)) | None => {}
         }
     }
 

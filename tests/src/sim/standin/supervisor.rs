@@ -116,7 +116,13 @@ impl Supervisor {
             _ => Some(self.order.suspension).filter(|&sequence| sequence != 0 && self.is_before_work()),
         };
         let is_stuck = matches!(self.stage, Stage::Remains(_)) && self.spent >= self.unkillable_timeout;
+        let ending = match &self.stage {
+            Stage::Remains(done) if is_stuck => Some(done),
+            Stage::Epilog(done) if self.epilog.is_some() => Some(done),
+            _ => None,
+        };
         let facts = [
+            ending.map(|done| HostEvent::Ending(run, RunDone { steps: Vec::new(), ..done.clone() })),
             self.has_passed_prolog.then_some(HostEvent::Ready(run)),
             suspended.map(|sequence| HostEvent::Suspended(run, sequence)),
             is_stuck.then(|| HostEvent::Stuck(run, "Kill task failed".into())),

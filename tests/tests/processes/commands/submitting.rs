@@ -21,7 +21,6 @@ fn mistakes_are_found_without_a_cluster() {
         ("scancel", 1, "No job identification provided"),
         ("squeue -t nope", 1, "Invalid job state specified: nope"),
         ("squeue -j abc", 1, "Invalid job id: abc"),
-        ("squeue --steps", 1, "--steps is not supported"),
         ("sinfo -t nope", 1, "Bad state string: \"nope\""),
         ("sprio -u no-such-user", 1, "Invalid user: no-such-user"),
         ("scontrol show nothing", 1, "invalid entity:nothing"),

@@ -12,7 +12,7 @@ EpilogSlurmctld=@/site/hook
 TaskProlog=@/site/task
 TaskEpilog=@/site/hook
 SrunProlog=@/site/srun
-PrologEpilogTimeout=2
+PrologTimeout=2
 PrologFlags=Alloc,Serial
 MailProg=@/site/mail
 HealthCheckProgram=@/site/health
@@ -69,6 +69,12 @@ fn order(cluster: &Cluster) {
     cluster.wait_for_state(job, "COMPLETED");
     cluster.ok("touch over");
     cluster.wait_for_lines("outlived", 1);
+
+    cluster.write("epilog_slurmd.n1", "until [ -e clean ]; do sleep 0.05; done");
+    let job = cluster.submit("-N2 -o /dev/null --wrap 'exit 4'");
+    cluster.wait_for_state(job, "COMPLETING");
+    cluster.ok("touch clean");
+    cluster.wait_for_state(job, "FAILED");
 }
 
 fn tasks(cluster: &Cluster) {
