@@ -1,6 +1,5 @@
 //! Forking without `exec`, and shedding what a process inherits. Only for a process with one thread.
 
-use std::fs;
 use std::os::fd::RawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -36,12 +35,11 @@ pub fn unblock_signals() {
 
 /// Closes the descriptors past standard error. The caller must never use or drop their owners again.
 pub fn close_descriptors(kept: &[RawFd]) {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| *fd > libc::STDERR_FILENO && !kept.contains(fd)) {
-        // SAFETY: the caller has given the descriptor up. The listing's own is closed already, which is harmless.
-        unsafe { libc::close(fd) };
-    }
+    // The crate closes whole ranges at once only if these are in order.
+    let mut kept = kept.to_vec();
+    kept.sort_unstable();
+    // SAFETY: the caller has given the descriptors up.
+    unsafe { close_fds::close_open_fds(libc::STDERR_FILENO + 1, &kept) };
 }
 
 /// An ignored signal stays ignored across `exec`. The system call is made directly since glibc's

@@ -49,7 +49,7 @@ impl Ears {
                     let room = window.clone().try_acquire_many_owned((bytes.len() as u32).max(1)).ok()?;
                     self.input.send(Chunk { bytes, room, from: answers.clone() }).ok()?;
                 }
-                call => self.events.send(Event::Call(call)).ok()?,
+                call => self.events.send(Event::Call(call.into())).ok()?,
             }
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use muster_confine::LeafCgroup;
 use muster_pmi::Server;
-use muster_proto::net::direct::Receiver;
+
 use muster_proto::pb::{self, EndCause, EndedTasks, StepLaunch};
 use muster_proto::{UNLIMITED, step};
 use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::step::After;
 use super::task::Gate;
-use super::{Call, Notice, Order, Request, streams};
+use super::{Call, Notice, Order, Request, Supervisor, streams};
 use crate::forking::{self, Reaped};
 use crate::job::Job;
 use crate::processes;
@@ -29,9 +29,10 @@ use crate::processes;
 const GATHER: Duration = Duration::from_millis(100);
 /// Between sweeps, since a process may fork between being listed and being killed.
 const RECHECK: Duration = Duration::from_millis(50);
+const LONGEST_RECHECK: Duration = Duration::from_secs(2);
 
 pub enum Event {
-    Call(Call),
+    Call(Box<Call>),
     CallerGone,
 }
 
@@ -66,6 +67,7 @@ pub struct Life<'a> {
     timers: BTreeMap<Timer, Instant>,
     suspended_since: Option<Instant>,
     killing_since: Option<Instant>,
+    is_kill_due: bool,
     /// Set once the step is ending for a cause other than its tasks' exits.
     cause: Option<EndCause>,
     exit: pb::Exit,
@@ -107,6 +109,7 @@ impl<'a> Life<'a> {
             timers,
             suspended_since: None,
             killing_since: None,
+            is_kill_due: false,
             cause: None,
             exit: pb::Exit::default(),
             usage: pb::Usage::default(),
@@ -120,18 +123,25 @@ impl<'a> Life<'a> {
     }
 
     /// Returns when no process of the step is left, or one has outlived SIGKILL for too long.
-    pub async fn live(mut self, mut events: UnboundedReceiver<Event>, supervisor: &mut Receiver<Order>) -> End {
+    pub async fn live(mut self, mut events: UnboundedReceiver<Event>, supervisor: &mut Supervisor) -> End {
         let patience = Duration::from_secs(self.job.execution.unkillable_timeout.into());
         let mut has_supervisor = true;
         loop {
             let (reaped, has_children) = forking::reap();
             reaped.into_iter().for_each(|child| self.child_ended(child));
-            let is_stuck = !patience.is_zero() && self.killing_since.is_some_and(|since| since.elapsed() > patience);
-            if !has_children || is_stuck {
-                return self.conclude(has_children);
+            let has_waited = |time| self.killing_since.is_some_and(|since| since.elapsed() > time);
+            // What a frozen cgroup holds may not die until it thaws, which says nothing against the node.
+            let is_frozen = self.suspended_since.is_some() && has_waited(RECHECK);
+            if !has_children || is_frozen || !patience.is_zero() && has_waited(patience) {
+                return self.conclude(has_children && !is_frozen);
             }
             if self.tasks.is_empty() && self.epilogs.is_empty() && self.killing_since.is_none() {
                 self.kill();
+            }
+            if std::mem::take(&mut self.is_kill_due)
+                && supervisor.sender.send(Request { kill: true, ..Request::default() }).await.is_err()
+            {
+                processes::signal_all(&processes::descendants(), SIGKILL);
             }
             let timers =
                 self.timers.iter().filter(|(timer, _)| self.suspended_since.is_none() || **timer >= Timer::Kill);
@@ -139,7 +149,7 @@ impl<'a> Life<'a> {
             let (at, timer) = next.unwrap_or((Instant::now(), Timer::Report));
             tokio::select! {
                 biased;
-                order = supervisor.receive(), if has_supervisor => {
+                order = supervisor.receiver.receive(), if has_supervisor => {
                     has_supervisor = order.is_ok();
                     self.obey(order.unwrap_or(Order { over: true, ..Order::default() }));
                 }
@@ -179,7 +189,13 @@ impl<'a> Life<'a> {
             // If the job is ending, its script may have gone before its steps have used their KillWait.
             Event::CallerGone if self.cause.is_some() => {}
             Event::CallerGone => self.end(EndCause::Cancelled, SIGKILL),
-            Event::Call(Call::Signal(pb::StepSignal { number, .. })) => match number {
+            Event::Call(call) => self.answer(*call),
+        }
+    }
+
+    fn answer(&mut self, call: Call) {
+        match call {
+            Call::Signal(pb::StepSignal { number, .. }) => match number {
                 0 if self.cause.is_some() => {}
                 0 => self.end(EndCause::Cancelled, SIGTERM),
                 SIGKILL => self.end(EndCause::Cancelled, SIGKILL),
@@ -187,13 +203,9 @@ impl<'a> Life<'a> {
                 SIGCONT if self.suspended_since.is_some() => {}
                 _ => processes::signal_all(&processes::descendants(), number),
             },
-            Event::Call(Call::Resize(size)) => {
-                self.terminal.iter().for_each(|terminal| streams::resize(terminal, size))
-            }
-            Event::Call(Call::Mpi(message)) => {
-                self.pmi.iter().for_each(|pmi| pmi.deliver(message.from, message.body.to_vec()))
-            }
-            Event::Call(_) => {}
+            Call::Resize(size) => self.terminal.iter().for_each(|terminal| streams::resize(terminal, size)),
+            Call::Mpi(message) => self.pmi.iter().for_each(|pmi| pmi.deliver(message.from, message.body.to_vec())),
+            _ => {}
         }
     }
 
@@ -241,10 +253,9 @@ impl<'a> Life<'a> {
     }
 
     fn kill(&mut self) {
-        // What a frozen cgroup holds may not die until it thaws, which says nothing against the node.
-        self.killing_since = self.killing_since.or(Some(Instant::now())).filter(|_| self.suspended_since.is_none());
-        processes::signal_all(&processes::descendants(), SIGKILL);
-        self.timers.insert(Timer::Kill, Instant::now() + RECHECK);
+        let waited = self.killing_since.get_or_insert_with(Instant::now).elapsed();
+        self.is_kill_due = true;
+        self.timers.insert(Timer::Kill, Instant::now() + (waited / 4).clamp(RECHECK, LONGEST_RECHECK));
     }
 
     fn child_ended(&mut self, child: Reaped) {

@@ -13,6 +13,7 @@ mod task;
 mod viewers;
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use muster_confine::Confinement;
@@ -53,6 +54,9 @@ pub struct Request {
     /// With `ended`: some process would not die.
     #[prost(bool, tag = 5)]
     pub is_stuck: bool,
+    /// Send SIGKILL to all of this step's processes.
+    #[prost(bool, tag = 6)]
+    pub kill: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -125,9 +129,10 @@ pub fn serve(
         stream.set_nonblocking(true)?;
         supervisor.set_nonblocking(true)?;
         let mut supervisor = Line::new(UnixStream::from_std(supervisor)?);
+        let socket = stream.try_clone()?;
         let Visit { grant, key, voucher, .. } = visit;
         let mut caller = direct::answer(TcpStream::from_std(stream)?, &key, voucher, grant.public_key).await?;
-        let conversation = converse(job, rights, &mut caller, &mut supervisor);
+        let conversation = converse(job, rights, &mut caller, socket.as_fd(), &mut supervisor);
         if rights == Rights::Owner { conversation.await } else { timeout(GUEST_TIME, conversation).await? }
     };
     // It has one thread, so that it can fork. A failure is a broken connection, with nobody to tell.
@@ -135,7 +140,13 @@ pub fn serve(
     let _ = runtime.and_then(|runtime| runtime.block_on(serving));
 }
 
-async fn converse(job: &Job, rights: Rights, caller: &mut Caller, supervisor: &mut Supervisor) -> io::Result<()> {
+async fn converse(
+    job: &Job,
+    rights: Rights,
+    caller: &mut Caller,
+    socket: BorrowedFd<'_>,
+    supervisor: &mut Supervisor,
+) -> io::Result<()> {
     let mut has_launched = false;
     loop {
         let call = tokio::select! {
@@ -163,7 +174,7 @@ async fn converse(job: &Job, rights: Rights, caller: &mut Caller, supervisor: &m
             }
             Some(Call::Launch(launch)) => {
                 has_launched = true;
-                if step::run(job, &launch, caller, supervisor).await? == step::After::Exit {
+                if step::run(job, &launch, caller, socket, supervisor).await? == step::After::Exit {
                     return Ok(());
                 }
             }

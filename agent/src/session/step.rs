@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::{io, thread};
 
 use anyhow::{Context, ensure};
 use muster_confine::{Confinement, Leaf, LeafCgroup};
@@ -12,6 +13,7 @@ use muster_pmi::{Flavour, Layout, Server};
 use muster_proto::pb::{self, Mpi, StepLaunch};
 use muster_slurm::label::Labeller;
 use muster_slurm::{hostlist, multi_prog};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::stat::{Mode, umask};
 use tokio::net::UnixListener;
@@ -26,6 +28,7 @@ use super::streams::{Route, open_output};
 use super::task::{Forked, Task};
 use super::viewers::Audience;
 use super::{Caller, Notice, Request, Supervisor};
+use crate::forking;
 use crate::job::Job;
 
 /// Chunks of output that may wait for the connection.
@@ -43,6 +46,7 @@ pub async fn run(
     job: &Job,
     launch: &StepLaunch,
     caller: &mut Caller,
+    socket: BorrowedFd<'_>,
     supervisor: &mut Supervisor,
 ) -> io::Result<After> {
     supervisor.sender.send(Request { begin: Some(launch.id), ..Request::default() }).await?;
@@ -67,7 +71,9 @@ pub async fn run(
         let forked = super::Forked { name: launch.name.clone(), cpus, tasks: tasks.iter().map(pid).collect() };
         supervisor.sender.send(Request { forked: Some(forked), ..Request::default() }).await?;
         job.become_owner().context("cannot become the job's owner")?;
-        anyhow::Ok((Step::prepare(job, launch, tasks, &urgent)?, leaf, listener))
+        // SAFETY: this process has one thread. Without it, libpmix would load plugins from the owner's home.
+        unsafe { std::env::set_var("HOME", "/") };
+        anyhow::Ok((unless_closed(socket, || Step::prepare(job, launch, tasks, &urgent))??, leaf, listener))
     };
     let (step, leaf, listener) = match prepared.await {
         Ok(prepared) => prepared,
@@ -111,7 +117,7 @@ pub async fn run(
     let ears = Ears { events: events.clone(), input };
     let audience = Audience { listener, ears: ears.clone(), started, urgent: urgent_notices, ordered: ordered_notices };
     let living = async {
-        let end = life.live(heard, &mut supervisor.receiver).await;
+        let end = life.live(heard, supervisor).await;
         over.cancel();
         pumps.join_all().await;
         for notice in end.notices {
@@ -131,6 +137,22 @@ pub async fn run(
     };
     supervisor.sender.send(request).await?;
     caller.sender.send(Notice::Finished(pb::Empty {})).await.map(|()| after)
+}
+
+/// Does `work`, which may hang on a file, and ends the process if the caller goes meanwhile.
+fn unless_closed<T>(socket: BorrowedFd, work: impl FnOnce() -> T) -> io::Result<T> {
+    let (done, working) = io::pipe()?;
+    let watch = || {
+        let closed = PollFd::new(socket, PollFlags::from_bits_retain(nix::libc::POLLRDHUP));
+        let mut watched = [PollFd::new(done.as_fd(), PollFlags::POLLIN), closed];
+        if poll(&mut watched, PollTimeout::NONE).is_ok() && watched[0].any() != Some(true) {
+            forking::exit(1);
+        }
+    };
+    thread::scope(|scope| {
+        let _working = working;
+        thread::Builder::new().spawn_scoped(scope, watch).map(|_| work())
+    })
 }
 
 /// All that needs root.

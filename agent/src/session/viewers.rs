@@ -62,14 +62,16 @@ impl Audience {
         let (mut tasks, mut viewers) = (JoinSet::new(), Vec::<mpsc::Sender<Notice>>::new());
         let (mut recent, mut recent_bytes) = (VecDeque::new(), 0);
         let mut has_srun = true;
+        let (arrivals, mut attaching) = mpsc::unbounded_channel();
+        let accepting = tokio::spawn(accept(self.listener, self.ears.clone(), arrivals));
         loop {
             let notice = tokio::select! {
                 biased;
                 Some(notice) = self.urgent.recv() => notice,
-                Ok((stream, _)) = self.listener.accept() => {
+                Some(line) = attaching.recv() => {
                     let (viewer, notices) = mpsc::channel(QUEUED_NOTICES);
                     let opening = [Notice::Started(self.started.clone())].into_iter().chain(recent.iter().cloned().map(Notice::Output));
-                    tasks.spawn(attend(Line::new(stream), self.ears.clone(), opening.collect(), notices));
+                    tasks.spawn(attend(line, self.ears.clone(), opening.collect(), notices));
                     viewers.push(viewer);
                     continue;
                 }
@@ -90,7 +92,8 @@ impl Audience {
                 }
             }
             if matches!(notice, Notice::Finished(_)) {
-                drop((viewers, self.listener));
+                drop(viewers);
+                accepting.abort();
                 timeout(PATIENCE, tasks.join_all()).await.ok();
                 return;
             }
@@ -99,11 +102,21 @@ impl Audience {
     }
 }
 
-async fn attend(mut line: Caller, ears: Ears, opening: Vec<Notice>, mut notices: mpsc::Receiver<Notice>) -> Option<()> {
-    if let signal @ Call::Signal(_) = line.receiver.receive().await.ok()?.kind? {
-        ears.events.send(Event::Call(signal)).ok()?;
-        return line.sender.send(Notice::Finished(Empty {})).await.ok();
+/// Apart from the output, so that a signal reaches a step whose `srun` reads nothing.
+async fn accept(listener: UnixListener, ears: Ears, attaching: mpsc::UnboundedSender<Caller>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let (mut line, ears, attaching) = (Caller::new(stream), ears.clone(), attaching.clone());
+        tokio::spawn(async move {
+            let signal @ Call::Signal(_) = line.receiver.receive().await.ok()?.kind? else {
+                return attaching.send(line).ok();
+            };
+            ears.events.send(Event::Call(signal.into())).ok()?;
+            line.sender.send(Notice::Finished(Empty {})).await.ok()
+        });
     }
+}
+
+async fn attend(mut line: Caller, ears: Ears, opening: Vec<Notice>, mut notices: mpsc::Receiver<Notice>) -> Option<()> {
     let (answers, mut taken) = mpsc::unbounded_channel();
     let telling = async {
         for notice in opening {

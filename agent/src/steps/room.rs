@@ -59,7 +59,8 @@ pub struct Need {
     overcommit: bool,
     tasks_per_node: u32,
     memory: pb::MemoryAmount,
-    /// The step names no GRES, and so has all of the job's.
+    /// The step names no GRES, and so has all of the job's. An exact step leaves those that only came with
+    /// an exclusive node.
     all_gres: bool,
     per_node: Vec<GresCount>,
     per_task: Vec<GresCount>,
@@ -71,6 +72,9 @@ impl Need {
         let cpus = request.cpus_per_task.unwrap_or(1).max(1);
         // The threads that a task leaves idle are still its own.
         let threads = request.threads_per_core.or(job.threads_per_core).filter(|n| (1..cpus_per_core).contains(n));
+        let job_names_gres = [job.gres_per_node(), job.gres_per_job(), job.gres_per_task(), job.gres_per_socket()]
+            .iter()
+            .any(|text| !text.is_empty());
         let lists = [&request.gres_per_node, &request.gres_per_task, &request.gres_per_step];
         let [per_node, per_task, per_step] = lists.map(|list| {
             let all = list.iter().flat_map(|list| &list.gres);
@@ -82,7 +86,7 @@ impl Need {
             overcommit: request.overcommit || job.overcommit(),
             tasks_per_node: request.tasks_per_node.unwrap_or(TASKS_PER_NODE).min(TASKS_PER_NODE),
             memory: request.memory.unwrap_or_default(),
-            all_gres: lists.iter().all(|list| list.is_none()),
+            all_gres: lists.iter().all(|list| list.is_none()) && (job_names_gres || !request.exact),
             per_node,
             per_task,
             per_step,

@@ -9,7 +9,14 @@ fn ledger(cpus: &[u32]) -> Ledger {
         let node = format!("n{number}");
         pb::Share { node, cpus, tasks: cpus, memory: 400, gres: vec![gpus.clone()], ..Default::default() }
     };
-    Ledger::new(&pb::JobSpec::default(), &cpus.iter().zip(1..).map(share).collect::<Vec<_>>(), &[], 2, 40)
+    let request = Some(pb::JobRequest { gres_per_node: Some("gpu:2".into()), ..Default::default() });
+    Ledger::new(
+        &pb::JobSpec { request, ..Default::default() },
+        &cpus.iter().zip(1..).map(share).collect::<Vec<_>>(),
+        &[],
+        2,
+        40,
+    )
 }
 
 fn tasks(count: u32) -> StepRequest {
@@ -112,6 +119,14 @@ fn no_two_steps_have_one_gpu_or_more_memory_than_the_job() {
     assert_eq!(place(&memory(300)), Ok(Vec::new()));
     assert_eq!(place(&memory(200)), Err(Unplaced::Busy));
     assert_eq!(place(&memory(400)), Ok(Vec::new()));
+}
+
+#[test]
+fn gpus_that_only_came_with_the_node_keep_no_steps_apart() {
+    let mut ledger = Ledger { job: pb::JobRequest::default(), ..ledger(&[2]) };
+    let small = StepRequest { exact: true, ..tasks(1) };
+    (0..2).for_each(|_| assert_eq!(ledger.place(&small, 0).unwrap().shares[0].gres, []));
+    assert_eq!(ledger.place(&StepRequest { overlap: true, ..tasks(1) }, 0).unwrap().shares[0].gres[0].count, 2);
 }
 
 #[test]

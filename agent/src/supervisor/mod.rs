@@ -86,6 +86,9 @@ fn still_wanted(agents: &Agents) -> Result<(), RunDone> {
 
 /// Waits while nothing of the job runs, so that a suspension takes effect at once.
 fn idle(agents: &mut Agents, until: Option<Instant>) {
+    if agents.news.ending.is_some() {
+        agents.visits.clear();
+    }
     agents.news.suspended = agents.control.order.suspension;
     agents.listen([], until);
     agents.answer_logins(|_| false);
@@ -135,6 +138,8 @@ fn epilog(job: &Job, agents: &mut Agents, result: &RunDone) -> Result<(), String
     if job.execution.epilog.is_empty() {
         return Ok(());
     }
+    // If this process dies in the epilog, the job must not be taken for lost and run again.
+    let _ = job.dir.write_result(result);
     agents.news.ending = Some(RunDone { steps: Vec::new(), ..result.clone() });
     let mut env = job_env::site_program(&job.spec.launch, &job.spec.cluster, &job.spec.node, "epilog_slurmd");
     if let Some(exit) = result.exit {

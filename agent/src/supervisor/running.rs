@@ -45,6 +45,8 @@ pub struct Running<'a> {
     script: Option<Launched>,
     /// The process that is writing the notice.
     announcer: Option<i32>,
+    /// The process that is running the script's TaskEpilog.
+    task_epilog: Option<i32>,
     started: Instant,
     killing_since: Option<Instant>,
     is_suspended: bool,
@@ -79,6 +81,7 @@ impl<'a> Running<'a> {
             sessions,
             script,
             announcer,
+            task_epilog: None,
             started,
             killing_since,
             is_suspended: false,
@@ -95,10 +98,7 @@ impl<'a> Running<'a> {
             if is_gone && self.lifecycle.is_killing() && is_cgroup_empty(self.job.spec.confinement()) {
                 return self.finish();
             }
-            // A signal sent now would miss the tasks that are being forked.
-            if !self.sessions.is_forking() || self.agents.control.kill || self.lifecycle.is_killing() {
-                self.obey();
-            }
+            self.obey();
             self.keep_time();
             self.agents.news.suspended = self.lifecycle.suspended().unwrap_or(0);
             self.agents.lease_alarm.set(self.lifecycle.lease_ends());
@@ -170,7 +170,7 @@ impl<'a> Running<'a> {
         self.perform(steps);
         // Steps get their KillWait even if the script has not waited for them.
         let is_done = self.lifecycle.is_terminating() && self.script.is_none() || self.result.is_some();
-        if is_done && !self.sessions.has_steps() && !self.lifecycle.is_killing() {
+        if is_done && self.task_epilog.is_none() && !self.sessions.has_steps() && !self.lifecycle.is_killing() {
             self.lifecycle.kill(now + EXIT_WAIT);
         }
         if self.sessions.meter.sample_at.is_some_and(|at| at <= now) {
@@ -197,6 +197,9 @@ impl<'a> Running<'a> {
         if self.announcer.take_if(|pid| *pid == child.pid).is_some() {
             self.lifecycle.announced(now);
         }
+        if self.task_epilog.take_if(|pid| *pid == child.pid).is_some() {
+            self.script_over();
+        }
         let Some(mut script) = self.script.take_if(|script| script.pid == child.pid) else { return };
         let mut result = script.report();
         if result.cause() == EndCause::Exited {
@@ -217,9 +220,18 @@ impl<'a> Running<'a> {
             ..Default::default()
         };
         self.sessions.meter.ended(step::BATCH, Some(outcome));
+        let has_epilog =
+            !self.job.execution.task_epilog.is_empty() && result.is_jobs_own() && !self.lifecycle.is_killing();
         self.result = Some(result);
+        self.task_epilog = has_epilog.then(|| Script(self.job).start_epilog().ok()).flatten();
+        if self.task_epilog.is_none() {
+            self.script_over();
+        }
+    }
+
+    fn script_over(&mut self) {
         if self.lifecycle.is_running() || !self.sessions.has_steps() {
-            self.lifecycle.kill(now);
+            self.lifecycle.kill(Instant::now());
         }
     }
 
@@ -244,7 +256,10 @@ impl<'a> Running<'a> {
                 }
                 Step::KillJob => self.kill(true),
                 Step::Announce(cause) => self.announce(cause),
-                Step::Freeze { force } if self.members().freeze(force) => self.lifecycle.stopped(),
+                // Tasks that are still being forked would be missed.
+                Step::Freeze { force } if self.members().freeze(force) && !self.sessions.is_forking() => {
+                    self.lifecycle.stopped()
+                }
                 Step::Freeze { .. } => {}
             }
         }
@@ -259,10 +274,12 @@ impl<'a> Running<'a> {
         members.helpers.retain(|&pid| waited < LINGER && (spares_notice || Some(pid) != self.announcer));
         members.signal(SIGKILL);
         let patience = Duration::from_secs(self.job.execution.unkillable_timeout.into());
-        if !patience.is_zero() && waited > patience && self.agents.news.stuck.is_empty() {
-            if let Some(process) = self.members().list().first() {
-                self.report_stuck(&format!("process {} of job {}", process.pid, self.job.spec.id.job));
-            }
+        if !patience.is_zero()
+            && waited > patience
+            && self.agents.news.stuck.is_empty()
+            && let Some(process) = self.members().list().first()
+        {
+            self.report_stuck(&format!("process {} of job {}", process.pid, self.job.spec.id.job));
         }
     }
 
@@ -318,18 +335,15 @@ impl<'a> Running<'a> {
             // The agent tries again when it forgets the run.
             let _ = cgroup.remove();
         }
-        let mut run = |work: &dyn Fn(), until: Option<Instant>| {
-            let errand = Errand::start(|| Ok(()).map(|()| work()));
-            let _ = errand.and_then(|errand| errand.finish(self.agents, |_| until));
-        };
         if kills > 0 {
-            run(&|| Script(job).append(&job.oom_notice(step::BATCH, kills)), Some(Instant::now() + NOTICE_WAIT));
+            let notice = Errand::start(|| {
+                Script(job).append(&job.oom_notice(step::BATCH, kills));
+                Ok(())
+            });
+            let until = Instant::now() + NOTICE_WAIT;
+            let _ = notice.and_then(|errand| errand.finish(self.agents, |_| Some(until)));
         }
         result.steps = std::mem::take(&mut self.sessions.meter.ended);
-        let had_script = result.steps.iter().any(|summary| summary.id == step::BATCH);
-        if had_script && !job.execution.task_epilog.is_empty() && !self.lifecycle.is_fenced() {
-            run(&|| Script(job).run_epilog(), None);
-        }
         if let Some(stuck) = Some(&self.agents.news.stuck).filter(|reason| !reason.is_empty()) {
             result.drain_reason.clone_from(stuck);
         }

@@ -73,13 +73,17 @@ impl Script<'_> {
         }
     }
 
-    /// For a forked child.
-    pub fn run_epilog(&self) {
+    /// Starts TaskEpilog as one of the job's processes, since the owner's variables can make it run anything.
+    pub fn start_epilog(&self) -> io::Result<i32> {
         let job = self.0;
-        if job.become_owner().is_ok() {
-            let env = self.environment(&job.spec.confinement().bind_whole(), job.enter(job.request.work_dir()).0);
-            job.run_task_epilog(&job.execution.task_epilog, &env);
-        }
+        let (leaf, bound) =
+            (job.spec.confinement().create_leaf(Leaf::Step(step::BATCH), None)?, job.spec.confinement().bind_whole());
+        Ok(forking::fork(&[], || {
+            if bound.enter(leaf.as_ref()).is_ok() && job.become_owner().is_ok() {
+                let env = self.environment(&bound, job.enter(job.request.work_dir()).0);
+                job.run_task_epilog(&job.execution.task_epilog, &env);
+            }
+        })?)
     }
 
     fn exec(&self, leaf: Option<&LeafCgroup>, remarks: &mut PipeWriter) -> Result<Infallible, RunDone> {

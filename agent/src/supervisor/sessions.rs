@@ -1,5 +1,6 @@
 //! The supervisor's side of its sessions: a forked process for each command that has called.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -9,10 +10,12 @@ use muster_proto::pb::node_call::Kind as Call;
 use muster_proto::pb::node_notice::Kind as Notice;
 use muster_proto::pb::{self, EndCause, JobKind};
 use muster_proto::step;
+use nix::libc::SIGKILL;
 
 use super::usage::Meter;
 use crate::forking;
 use crate::job::Job;
+use crate::processes::{self, Table};
 use crate::run::Visit;
 use crate::session::{self, Order, Request, Rights};
 use crate::steps::{Ledger, Unplaced};
@@ -49,6 +52,18 @@ struct Session {
 }
 
 impl Session {
+    /// The session itself cannot kill a process that has become another user.
+    fn kill_tasks(&self, job: &Job) {
+        if let (Some(Tasks::Forking(id) | Tasks::Running(id)), Some(cgroup)) =
+            (self.tasks, job.spec.confinement().cgroup())
+        {
+            let _ = cgroup.leaf(Leaf::Step(id)).kill();
+        }
+        let mut tasks = Table::read().trees(&[self.pid]);
+        tasks.retain(|process| process.pid != self.pid);
+        processes::signal_all(&tasks, SIGKILL);
+    }
+
     fn tell(&mut self, notice: Notice) {
         self.wire.send(&Order { notice: Some(notice.into()), ..Order::default() });
     }
@@ -188,6 +203,10 @@ impl Sessions {
         if let Some(answer) = answer {
             session.tell(answer);
         }
+        // Tasks that were forked after the job was told to end have missed its signal.
+        if request.kill || request.forked.is_some() && gate == Gate::Closed {
+            session.kill_tasks(job);
+        }
         if let (Some(forked), Some(Tasks::Forking(id))) = (request.forked, session.tasks) {
             session.tasks = Some(Tasks::Running(id));
             self.meter.started(id, &forked.name, forked.cpus, forked.tasks);
@@ -248,6 +267,13 @@ impl Sessions {
 
     fn close(&mut self, job: &Job, session: Session) {
         if let Some(Tasks::Forking(id) | Tasks::Running(id)) = session.tasks {
+            // Its tasks are this process's children by now, unless they have ended.
+            let ours: BTreeSet<i32> = processes::descendants().iter().map(|process| process.pid).collect();
+            let tasks = self.meter.live(id).into_iter().flat_map(|(_, tasks)| tasks).map(|task| task.pid as i32);
+            processes::signal_all(
+                &Table::read().trees(&tasks.filter(|pid| ours.contains(pid)).collect::<Vec<_>>()),
+                SIGKILL,
+            );
             self.end_step(job, id, None);
         }
         if let Some((ledger, id)) = self.ledger.as_mut().zip(session.booking) {

@@ -19,8 +19,6 @@ use super::submission::{refusal_lines, tell};
 use crate::client::{self, Client};
 use crate::steps::{self, Signals};
 
-/// For an agent to restart, here or on a node.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Wish<'a> {

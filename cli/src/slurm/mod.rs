@@ -53,7 +53,12 @@ fn version() -> String {
 
 /// Prints each line of `message` on stderr as `PROGRAM: error: LINE`.
 pub fn print_error(program: &str, message: impl Display) {
-    message.to_string().lines().for_each(|line| eprintln!("{program}: error: {line}"));
+    print_whole(message.to_string().lines().map(|line| format!("{program}: error: {line}\n")).collect());
+}
+
+/// In one write, since a job's commands often share a standard error.
+fn print_whole(text: String) {
+    eprint!("{text}");
 }
 
 /// Slurm's line for a refusal, then a line for each detail.
@@ -95,7 +100,7 @@ fn run_with_status(
 ) -> ExitCode {
     let variables: Vec<_> = std::env::vars_os().collect();
     run(Context { variables: &variables, now: jiff::ZonedDateTime::now }).unwrap_or_else(|error| {
-        eprintln!("{}", error.report(program));
+        print_whole(error.report(program) + "\n");
         status(&error).into()
     })
 }

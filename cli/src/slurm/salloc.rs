@@ -16,11 +16,11 @@ use muster_slurm::options::{Context, Error};
 use nix::libc;
 use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-use super::allocation::{Granted, PATIENCE, Shepherd, Wish};
+use super::allocation::{Granted, Shepherd, Wish};
 use super::submission::{prepare, tell};
 use super::{check_cluster, print_error, run_with_status, version};
 use crate::client::Client;
-use crate::steps::{self, Access, NodeLine, Signals};
+use crate::steps::{self, Access, NodeLine, PATIENCE, Signals};
 
 const PROGRAM: &str = "salloc";
 
@@ -167,6 +167,10 @@ impl Holding<'_> {
             if let Some(number) = number {
                 // SAFETY: `kill` touches no memory, and the child has not been waited for.
                 unsafe { libc::kill(child.id() as i32, number) };
+                // A command that ignores these must not keep the job.
+                if is_held && matches!(number, libc::SIGHUP | libc::SIGTERM) {
+                    return Ok((pb::Exit { code: 0, signal: number }, true));
+                }
             }
         }
     }

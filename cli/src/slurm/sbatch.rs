@@ -9,7 +9,6 @@ use itertools::Itertools;
 use muster_proto::limits;
 use muster_proto::pb::{self, change_request::Change, query_request::Query};
 use muster_slurm::errors;
-pub(super) use muster_slurm::options::node_file::expand as expand_node_file;
 use muster_slurm::options::sbatch::{CommandLine, help};
 use muster_slurm::options::{Context, Error, JobOptions, script};
 

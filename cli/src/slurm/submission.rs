@@ -86,7 +86,7 @@ fn locate(request: &mut pb::JobRequest, script: Option<&Path>) -> io::Result<()>
 /// Prints each line as `PROGRAM: LINE` on stderr, unless `--quiet`.
 pub(super) fn tell(program: &str, options: &JobOptions, messages: impl IntoIterator<Item = impl AsRef<str>>) {
     for message in messages.into_iter().filter(|_| !options.quiet) {
-        message.as_ref().lines().for_each(|line| eprintln!("{program}: {line}"));
+        message.as_ref().lines().for_each(|line| super::print_whole(format!("{program}: {line}\n")));
     }
 }
 

@@ -16,6 +16,8 @@ use tokio::time::{sleep, timeout};
 use super::Error;
 use crate::client::{self, Client};
 
+/// That of a command that starts steps: enough for an agent to restart, here or on a node.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(100);
 const CONCURRENT_DIALS: usize = 256;
 
@@ -72,10 +74,22 @@ pub fn contact(allocation: &pb::Allocation) -> Result<Contact, Error> {
     }
 }
 
-fn locate(client: &Client, job: u64) -> Result<Contact, Error> {
-    let query = pb::AllocationQuery { job, wait: AllocationWait::None.into() };
+/// A job counts as pending until its prologs have passed. With `waits`, they are waited for.
+fn locate(client: &Client, job: u64, waits: bool) -> Result<Contact, Error> {
+    let mut wait = AllocationWait::None;
+    loop {
+        let allocation = ask(client, pb::AllocationQuery { job, wait: wait.into() })?;
+        match contact(&allocation)? {
+            contact if allocation.ready => return Ok(contact),
+            _ if waits => wait = AllocationWait::Ready,
+            _ => return Err(Error::Pending),
+        }
+    }
+}
+
+fn ask(client: &Client, query: pb::AllocationQuery) -> Result<pb::Allocation, Error> {
     match client.query(Query::Allocation(query), false)? {
-        pb::QueryReply { allocation: Some(allocation), .. } => contact(&allocation),
+        pb::QueryReply { allocation: Some(allocation), .. } => Ok(allocation),
         pb::QueryReply { refusal: Some(refusal), .. } if refusal.cause() != pb::Cause::InvalidJobId => {
             Err(Error::Refused(crate::slurm::refusal_text(&refusal)))
         }
@@ -105,7 +119,8 @@ impl<'a> Access<'a> {
         let own = std::env::var(Contact::VARIABLE).ok().and_then(|text| Contact::parse(&text));
         Self::new(
             client,
-            own.filter(|contact| contact.run.job == job).map_or_else(|| locate(client, job), Ok)?,
+            own.filter(|contact| contact.run.job == job)
+                .map_or_else(|| locate(client, job, patience >= PATIENCE), Ok)?,
             patience,
         )
     }
@@ -135,7 +150,7 @@ impl<'a> Access<'a> {
             match self.runtime.block_on(self.dial(self.contact.clone(), &credential, false)) {
                 // Either the node has yet to hear of the run, or the run is over.
                 Err(Error::Pending) if started.elapsed() < self.patience => {
-                    let contact = locate(self.client, self.contact.run.job)?;
+                    let contact = locate(self.client, self.contact.run.job, false)?;
                     self.credential.take_if(|_| contact.run != self.contact.run);
                     self.contact = contact;
                     std::thread::sleep(PAUSE);

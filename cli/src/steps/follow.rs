@@ -63,6 +63,8 @@ pub struct Following {
     interrupted: Option<Instant>,
     /// This command has told the tasks to end.
     is_ending: bool,
+    /// It has been told to end itself.
+    is_forced: bool,
     /// The nodes have said that they are ending them.
     is_aborted: bool,
     /// What a task gave to MPI_Abort.
@@ -100,7 +102,20 @@ impl Following {
         };
         let nodes = lines.into_iter().enumerate().map(connect).collect();
         let (input, timers, interrupted, is_ending, is_aborted, abort_code) = Default::default();
-        Self { progress, conduct, printer, nodes, news, input, timers, interrupted, is_ending, is_aborted, abort_code }
+        Self {
+            progress,
+            conduct,
+            printer,
+            nodes,
+            news,
+            input,
+            timers,
+            interrupted,
+            is_ending,
+            is_forced: false,
+            is_aborted,
+            abort_code,
+        }
     }
 
     pub fn send(&self, node: usize, call: Call) {
@@ -276,6 +291,7 @@ impl Following {
     }
 
     fn force(&mut self) {
+        self.is_forced = true;
         self.say("forcing job termination");
         self.abort();
         self.end(SIGKILL as i32);
@@ -293,9 +309,13 @@ impl Following {
                 self.terminate(SIGKILL as i32);
             }
             Timer::Force => self.force(),
+            // It is the reader that is slow, and not the nodes.
+            Timer::GiveUp if !self.is_forced && self.printer.is_busy() => self.give_up_after(ABORT_SLACK),
             Timer::GiveUp => {
                 // The printer may be what is stuck.
-                eprintln!("{}: error: Timed out waiting for job step to complete", self.conduct.program);
+                if !self.conduct.is_viewer {
+                    eprintln!("{}: error: Timed out waiting for job step to complete", self.conduct.program);
+                }
                 return false;
             }
         }
@@ -310,6 +330,10 @@ impl Following {
                     .for_each(|size| self.progress.awaited().for_each(|node| self.send(node, Call::Resize(size))));
             }
             SIGCONT => self.say("got SIGCONT"),
+            _ if self.conduct.is_viewer => {
+                self.is_forced = true;
+                self.give_up_after(Duration::ZERO);
+            }
             // The tasks have it too, and KillWait to act on it.
             SIGTERM if is_for_all => self.say("forcing job termination"),
             _ if is_for_all => {}

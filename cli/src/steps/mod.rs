@@ -10,7 +10,7 @@ mod signals;
 mod terminal;
 mod tools;
 
-pub use access::{Access, NodeLine, contact};
+pub use access::{Access, NodeLine, PATIENCE, contact};
 pub use follow::{Conduct, Following};
 pub use printer::Printer;
 pub use progress::Progress;

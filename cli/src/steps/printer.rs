@@ -71,6 +71,11 @@ impl Printer {
         self.items.send(Item::Output(output, room)).ok();
     }
 
+    /// Whether some output is still to be written.
+    pub fn is_busy(&self) -> bool {
+        self.room.available_permits() < HELD_BYTES as usize
+    }
+
     pub fn remark(&self, line: String) {
         self.items.send(Item::Remark(line + "\n")).ok();
     }

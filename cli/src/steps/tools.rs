@@ -9,7 +9,7 @@ use futures_util::future::{join_all, try_join_all};
 use muster_proto::pb::node_call::Kind as Call;
 use muster_proto::pb::node_notice::Kind as Notice;
 use muster_proto::pb::{self, Empty, StepPlan};
-use nix::sys::signal::Signal::SIGWINCH;
+use nix::sys::signal::Signal::{SIGHUP, SIGTERM, SIGWINCH};
 use tokio::time::timeout;
 
 use super::{Access, Conduct, Error, Following, NodeLine, Printer, Progress, Signals, Terminal, window_size};
@@ -21,7 +21,10 @@ const CHUNK_BYTES: u64 = 256 << 10;
 
 /// The steps that a running job has now. Its script comes last.
 pub fn list(client: &Client, job: u64) -> Result<Vec<StepPlan>, Error> {
-    plans(&mut Access::to_job(client, job, PATIENCE)?)
+    match Access::to_job(client, job, PATIENCE).and_then(|mut access| plans(&mut access)) {
+        Err(Error::Pending | Error::Ended(_)) => Ok(Vec::new()),
+        listed => listed,
+    }
 }
 
 fn plans(access: &mut Access) -> Result<Vec<StepPlan>, Error> {
@@ -145,7 +148,7 @@ pub fn attach(client: &Client, job: u64, step: u32, how: &Attachment) -> Result<
     let offers_terminal =
         answers.iter().any(|answer| matches!(answer, Some(Notice::Started(tasks)) if tasks.has_terminal));
     let size = window_size().ok().filter(|_| how.pty && offers_terminal);
-    let signals = Signals::catch(&[SIGWINCH])?;
+    let signals = Signals::catch(if size.is_some() { &[SIGWINCH, SIGTERM, SIGHUP] } else { &[] })?;
     let _terminal = size.map(|_| Terminal::raw()).transpose()?;
     let tasks = plan.shares.iter().map(|share| share.ranks.len() as u32).sum();
     let printer = Printer::start([None, None], how.label.then_some(tasks), size.is_some())?;

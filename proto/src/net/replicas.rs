@@ -137,6 +137,7 @@ impl Replicas {
     pub async fn query(&self, request: pb::QueryRequest) -> Result<Pieces, Status> {
         let wait = match request.query {
             Some(pb::query_request::Query::End(_)) => END_WAIT,
+            Some(pb::query_request::Query::Allocation(query)) if query.wait() == pb::AllocationWait::Ready => END_WAIT,
             _ => Duration::ZERO,
         };
         let needs_quorum =

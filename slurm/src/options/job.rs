@@ -103,6 +103,14 @@ impl JobOptions {
 
     /// Completes the request once every option is in.
     pub(super) fn finish(&mut self) -> Result<(), Error> {
+        let layout = self
+            .given
+            .get("distribution")
+            .filter(|_| self.is_explicit("distribution"))
+            .map(|text| text.to_ascii_lowercase());
+        if layout.is_some_and(|text| text.split(',').any(|part| part == "pack") || text.split(':').count() > 2) {
+            self.warnings.push("--distribution's Pack and its third part have no effect".into());
+        }
         self.finish_memory()?;
         let request = &mut self.request;
         if request.cpus_per_gpu.is_some() && request.cpus_per_task.is_some() {

@@ -16,8 +16,8 @@ use muster_slurm::{conf, errors, hostlist, request};
 use crate::slurm::jobs::name as job_name;
 use crate::slurm::listing::{self, Reader};
 use crate::slurm::print_error;
-use crate::slurm::sbatch::expand_node_file;
 use crate::slurm::squeue::steps::Gathered;
+use muster_slurm::options::node_file;
 
 pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -> Result<ExitCode, Error> {
     match entity {
@@ -49,7 +49,7 @@ pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -
         }
         Entity::Hostlist { sorted } => {
             let mut list = name.ok_or(Error::Plain("too few arguments for keyword:show".into()))?.to_owned();
-            expand_node_file(&mut list)?;
+            node_file::expand(&mut list)?;
             let mut hosts = hosts(Some(&list))?;
             if sorted {
                 hostlist::sort(&mut hosts);

@@ -16,11 +16,11 @@ use tokio::time::{Instant, timeout_at};
 
 use self::launch::Launch;
 use self::streams::Streams;
-use super::allocation::{Granted, PATIENCE, Shepherd, Wish};
+use super::allocation::{Granted, Shepherd, Wish};
 use super::submission::{prepare, tell, try_out};
 use super::{check_cluster, print_error, run_with_status, version};
 use crate::client::Client;
-use crate::steps::{self, Access, Conduct, Following, NodeLine, Printer, Progress, Signals, Terminal};
+use crate::steps::{self, Access, Conduct, Following, NodeLine, PATIENCE, Printer, Progress, Signals, Terminal};
 
 const PROGRAM: &str = "srun";
 

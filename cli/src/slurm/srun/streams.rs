@@ -1,10 +1,9 @@
 //! Where srun's options send the tasks' streams, and the files that srun itself opens for them.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use muster_proto::pb::stream::Kind;
 use muster_proto::pb::{Empty, JobView, StepPlan, StepShare, Stream, WindowSize};
@@ -36,7 +35,8 @@ impl Streams {
             Error::Failed(format!("Could not open {name} file: {cause}"))
         };
         let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from).map_err(|error| failed("stdin", error));
-        match srun.pty.then(window_size) {
+        let size = || if io::stdout().is_terminal() { window_size() } else { Err(nix::Error::ENOTTY) };
+        match srun.pty.then(size) {
             Some(Ok(size)) => {
                 let (routes, input_file) = ([route(Kind::Rank(0)), None, None], Some(stdin()?));
                 return Ok(Self { routes, terminal: Some(size), input_file, output_files: [None, None] });
@@ -52,7 +52,15 @@ impl Streams {
         }
 
         let place = StepPlace { step: plan.id, rank: 0, node: 0, host: "" };
-        let path = |pattern: &str| Path::new(srun.job.request.work_dir()).join(step_path(pattern, job, &place));
+        let path = |pattern: &str| step_path(pattern, job, &place);
+        let tasks = plan.shares.iter().map(|share| share.ranks.len() as u32).sum();
+        // A number that is no task's is a file's name.
+        let destination = |option: Option<&str>| match destination(option) {
+            Destination::Srun(Stream { kind: Some(Kind::Rank(rank)) }) if rank >= tasks => {
+                Destination::SharedFile(option.unwrap_or_default().into())
+            }
+            other => other,
+        };
         let mut writing = OpenOptions::new();
         writing.append(true).create(true).custom_flags(if srun.launch.append_output { 0 } else { O_TRUNC });
         let open = |name: &str, option: Option<&str>, how: &OpenOptions| match destination(option) {

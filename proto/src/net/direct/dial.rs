@@ -20,6 +20,8 @@ use crate::net::Role;
 use crate::pb::{Credential, Greeting, NodeCall, NodeNotice, PortRange, Voucher, greeting};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Short, since a caller that says nothing takes a place. One that is dropped calls again.
+const VOUCHER_TIMEOUT: Duration = Duration::from_secs(2);
 const VOUCHER_BYTES: u32 = 16 << 10;
 /// The kernel notices a host that has gone within two minutes. A process that is only stopped, as in
 /// a suspended job, keeps its connection.
@@ -125,7 +127,7 @@ async fn read_plain<M: Message + Default>(stream: &mut TcpStream) -> io::Result<
 
 /// What a command opens with.
 pub async fn hear_voucher(stream: &mut TcpStream) -> io::Result<Voucher> {
-    timeout(HANDSHAKE_TIMEOUT, read_plain(stream)).await?
+    timeout(VOUCHER_TIMEOUT, read_plain(stream)).await?
 }
 
 pub async fn refuse(mut stream: TcpStream, why: greeting::Kind) -> io::Result<()> {

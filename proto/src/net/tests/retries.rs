@@ -169,10 +169,13 @@ async fn a_slow_first_answer_still_wins() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn waiting_for_a_job_to_end_is_not_hedged() {
-    let bench = Bench::new(&[Some(Script::AnswerAfter(10 * SECOND)), Some(ANSWER)]).await;
-    bench.query(Query::End(1)).await.unwrap();
-    assert_eq!(bench.asked(), [0]);
+async fn waiting_for_a_job_to_start_or_end_is_not_hedged() {
+    let start = pb::AllocationQuery { job: 1, wait: pb::AllocationWait::Ready.into() };
+    for query in [Query::Allocation(start), Query::End(1)] {
+        let bench = Bench::new(&[Some(Script::AnswerAfter(10 * SECOND)), Some(ANSWER)]).await;
+        bench.query(query).await.unwrap();
+        assert_eq!(bench.asked(), [0]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

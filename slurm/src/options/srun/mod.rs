@@ -133,6 +133,8 @@ impl Srun {
             "--exclusive and --overlap are mutually exclusive"
         } else if both("relative", "nodelist") || both("relative", "exclude") {
             "-r,--relative not allowed with -w,--nodelist or -x,--exclude."
+        } else if self.pty && ["input", "output", "error"].iter().any(|option| self.job.is_explicit(option)) {
+            "--input, --output and --error cannot be used with --pty"
         } else if self.command.is_empty() && !self.job.test_only {
             return Err(Error::Fatal("No command given to execute.".into()));
         } else if self.step.relative.is_some() && self.job_id.is_none() {

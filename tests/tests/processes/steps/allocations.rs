@@ -106,6 +106,13 @@ fn abandoned(cluster: &Cluster) {
         assert!(cluster.ok(&format!("muster why {job}")).contains("its srun or salloc has died"));
         ["task0", "task1"].into_iter().for_each(|file| wait_for_death(cluster, file));
     }
+    // Here the node hangs in opening the task's file.
+    cluster.ok("mkfifo pipe0");
+    let srun = Background::start(cluster, "srun -o pipe%t true");
+    cluster.wait_for_output("squeue -h -s -o %j", "true");
+    srun.signal(cluster, "KILL");
+    srun.status();
+    cluster.wait_for_state(latest(cluster), "CANCELLED");
 }
 
 fn others(cluster: &Cluster) {

@@ -34,7 +34,7 @@ fn enforces(cluster: &Cluster, key: &str, what: &str) -> bool {
 
 fn under(version: &str) {
     if is_root(&format!("jobs under {version}")) {
-        read_through(&confined(version), &[cores, memory, freezing, login]);
+        read_through(&confined(version), &[cores, memory, freezing, dying_while_frozen, other_users_process, login]);
     }
 }
 
@@ -111,6 +111,31 @@ fn freezing(cluster: &Cluster) {
     // Not even the loss of the supervisor lets it go.
     cluster.ok("kill -9 $(cat /proc/$(<c/pid/agent-n1)/task/*/children)");
     wait_for_death(cluster, "daemon");
+}
+
+fn dying_while_frozen(cluster: &Cluster) {
+    let srun = Background::start(cluster, "srun sh -c 'trap \"\" TSTP; echo $$ >sleeper; exec sleep 600'");
+    cluster.wait_for_lines("sleeper", 1);
+    let job = latest(cluster);
+    cluster.ok(&format!("scontrol suspend {job}; sleep 1.2"));
+    srun.signal(cluster, "KILL");
+    srun.status();
+    cluster.wait_for_state(job, "CANCELLED");
+    wait_for_death(cluster, "sleeper");
+}
+
+/// As after `sudo`, the owner cannot kill what the task leaves. That is no fault of the node's.
+fn other_users_process(cluster: &Cluster) {
+    cluster.ok("install -o nobody -g daemon -m 4750 $(command -v setpriv) switch");
+    let leave =
+        "./switch --reuid=nobody sleep 600 & echo $! >left; until grep -q sleep /proc/$!/comm; do sleep 0.02; done";
+    let works = cluster.run_as("daemon", "./switch --reuid=nobody true").code == Some(0);
+    let ran = works.then(|| cluster.run_as("daemon", &format!("srun -Q sh -c '{leave}'")));
+    cluster.ok("rm switch");
+    let Some(ran) = ran else { return println!("skipped: a process of another user (needs setuid programs)") };
+    assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
+    wait_for_death(cluster, "left");
+    assert_eq!(cluster.ok("sinfo -h -o %E"), "none");
 }
 
 /// Authenticates through a PAM directory of the test's own, and then runs its other arguments.

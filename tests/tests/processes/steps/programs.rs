@@ -2,7 +2,7 @@
 
 use muster_tests::cluster::Cluster;
 
-use super::{expect, latest, read_through, site};
+use super::{expect, latest, read_through, site, wait_for_death};
 
 const SITE: &str = "\
 Prolog=@/site/hook
@@ -34,7 +34,7 @@ fn cluster() -> Cluster {
         ("hook", HOOK),
         (
             "task",
-            "#!/bin/sh\necho export FROM_PROLOG=$SLURM_PROCID; echo unset DOOMED; [ ! -e @/bad-task ] || exit 1\n",
+            "#!/bin/sh\necho export FROM_PROLOG=$SLURM_PROCID; echo unset DOOMED >/dev/stdout; [ ! -e @/bad-task ] || exit 1\n",
         ),
         ("srun", "#!/bin/sh\necho \"$@\" >@/srun-ran\n"),
         ("mail", "#!/bin/sh\necho \"$3: $2\" >>@/mailbox\n"),
@@ -75,6 +75,13 @@ fn order(cluster: &Cluster) {
     cluster.wait_for_state(job, "COMPLETING");
     cluster.ok("touch clean");
     cluster.wait_for_state(job, "FAILED");
+
+    // A script's TaskEpilog is part of the job, and ends with it.
+    cluster.write("epilog_task.n1", "echo $$ >lingering; sleep 600");
+    let job = cluster.submit("-w n1 -o /dev/null --wrap true");
+    cluster.wait_for_lines("lingering", 1);
+    cluster.ok(&format!("scancel {job}"));
+    wait_for_death(cluster, "lingering");
 }
 
 fn tasks(cluster: &Cluster) {

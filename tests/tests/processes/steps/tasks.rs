@@ -60,6 +60,7 @@ fn back_pressure(cluster: &Cluster) {
     wait_for("the task to be held up", || [written(), written()].is_sorted_by(|a, b| a == b && *a > 1 << 20));
     // That is mostly the kernel's socket buffers.
     assert!(written() < 64 << 20, "{} bytes are in flight", written());
+    cluster.ok(&format!("scancel -s WINCH {}.0", latest(cluster)));
     srun.signal(cluster, "USR1");
     wait_for_death(cluster, "writer");
     srun.signal(cluster, "KILL");
@@ -72,6 +73,7 @@ fn files(cluster: &Cluster) {
     cluster
         .ok("srun -Q -N2 -l --open-mode=append -i task-%t -o copy-%t cat; srun -Q -n2 -o both -e errors-%j.%s echo x");
     assert_eq!(cluster.ok(&format!("cat copy-1 both errors-{}.0", latest(cluster))), "1: out 1\n1: err\nx\nx");
+    assert_eq!(cluster.ok("srun -Q -D site -o 2024 sh -c 'basename $PWD'; cat 2024"), "site");
     expect(cluster, "srun -Q -o no/file true", 1, &[], &["srun: error: Could not open stdout file: No such file*"]);
     expect(cluster, "srun -Q -o no/%t true", 1, &[], &["srun: error: n*: task 0 launch failed: cannot open \"no/0\"*"]);
     expect(cluster, "srun -Q -D /nowhere pwd", 0, &["/tmp"], &["slurmstepd-*: error: couldn't chdir to `/nowhere'*"]);
