@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{User, geteuid};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tempfile::TempDir;
 
 /// Only a failing test waits this long.
@@ -29,8 +30,14 @@ impl Ran {
     }
 }
 
+/// Tests share it, but for those that use up its cores on purpose.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+type Turn = (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>);
+
 pub struct Shell {
     dir: TempDir,
+    _turn: Turn,
     /// Runs before each line.
     pub(crate) preamble: String,
 }
@@ -68,15 +75,24 @@ pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 impl Default for Shell {
-    /// Every user may write in the directory.
     fn default() -> Self {
-        let dir = tempfile::Builder::new().prefix("muster-test-").tempdir().unwrap();
-        fs::set_permissions(&dir, Permissions::from_mode(0o1777)).unwrap();
-        Self { dir, preamble: String::new() }
+        Self::new((Some(MACHINE.read_recursive()), None))
     }
 }
 
 impl Shell {
+    /// Waits until this process has no other shell, and keeps any other from being made.
+    pub fn alone() -> Self {
+        Self::new((None, Some(MACHINE.write())))
+    }
+
+    /// Every user may write in the directory.
+    fn new(turn: Turn) -> Self {
+        let dir = tempfile::Builder::new().prefix("muster-test-").tempdir().unwrap();
+        fs::set_permissions(&dir, Permissions::from_mode(0o1777)).unwrap();
+        Self { dir, _turn: turn, preamble: String::new() }
+    }
+
     /// Where lines run.
     pub fn dir(&self) -> &Path {
         self.dir.path()

@@ -21,7 +21,8 @@ struct Program {
 /// Builds one of `programs/`, or says why the test is skipped. `compiler` and `flags` are shell words.
 fn compile(source: &str, compiler: &str, flags: &str, header: &str, package: &str) -> Option<Program> {
     let shell = |script: String| Command::new("sh").args(["-c", &script]).output().unwrap();
-    if !shell(format!("echo '#include <{header}>' | {compiler} -E -xc - {flags} >/dev/null")).status.success() {
+    if !shell(format!("echo '#include <{header}>' | {compiler} -E -xc /dev/stdin {flags} >/dev/null")).status.success()
+    {
         println!("skipped: {source} built with {compiler} (needs {package})");
         return None;
     }

@@ -10,7 +10,7 @@ use muster_proto::net::admission::Pushback;
 use muster_proto::net::{self, ReplicaAddress, Replicas, Role, Tcp};
 use muster_proto::pb::{self, change_request::Change, query_request::Query};
 use muster_tests::cluster::Cluster;
-use muster_tests::shell::wait_for;
+use muster_tests::shell::{Shell, wait_for};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 use tonic::transport::Endpoint;
@@ -137,7 +137,7 @@ fn check_memory(cluster: &Cluster) {
 
 #[test]
 fn a_flood_starves_nobody_and_causes_no_election() {
-    let (cluster, runtime) = (Cluster::up("--nodes 1"), Runtime::new().unwrap());
+    let (cluster, runtime) = (Cluster::within(Shell::alone(), "--nodes 1"), Runtime::new().unwrap());
     let host = login_host(&cluster, &runtime);
     let terms = || {
         cluster.check_agreement();

@@ -162,7 +162,7 @@ impl Supervisor {
                     }
                 }
                 around.ledger.left(&self.id);
-                return Some(std::mem::take(done));
+                return Some(done.clone());
             }
         }
         None

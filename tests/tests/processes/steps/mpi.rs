@@ -41,7 +41,8 @@ fn reduce(implementation: &str, mpi: &str, launcher: &str) {
         assert_eq!(cluster.ok(&format!("{SETTINGS}; set -o pipefail; ({line}) | sort")), expected.join("\n"), "{line}");
     }
     let aborted = cluster.run(&format!("{SETTINGS}; srun {size} ./reduce 42"));
-    assert_eq!((aborted.code, aborted.stdout.as_str()), (Some(42), ""), "{aborted:#?}");
+    // The other ranks may complain of it on their output, but none gets a sum.
+    assert_eq!((aborted.code, aborted.stdout.contains("/4 n")), (Some(42), false), "{aborted:#?}");
 }
 
 #[test]
