@@ -7,6 +7,8 @@ use muster_confine::Confinement;
 use muster_proto::net::direct::Key;
 use muster_proto::pb::{self, EndCause};
 
+use crate::users::Owner;
+
 /// All that is needed to start a run.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct RunSpec {
@@ -37,6 +39,9 @@ pub struct RunSpec {
     /// How many of this node's CPUs make a core.
     #[prost(uint32, tag = 12)]
     pub cpus_per_core: u32,
+    /// If the agent found the owner at once. Otherwise the supervisor looks, and tries again.
+    #[prost(message, optional, tag = 13)]
+    pub owner: Option<Owner>,
 }
 
 impl RunSpec {

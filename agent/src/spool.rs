@@ -103,8 +103,8 @@ impl Spool {
         let dir = self.run(spec.id);
         DirBuilder::new().mode(0o700).create(&dir.0)?;
         dir.write_confinement(spec.confinement())?;
-        write_synced(&dir.0.join("spec"), &spec.encode_to_vec())?;
-        sync(&dir.0)?;
+        // Only the directory need be synced: a record found after a crash is never started.
+        create(&dir.0.join("spec"), 0o600)?.write_all(&spec.encode_to_vec())?;
         sync(&self.0.join("runs"))
     }
 }

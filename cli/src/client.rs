@@ -4,7 +4,7 @@
 use std::error::Error as _;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
@@ -24,6 +24,9 @@ pub const DEFAULT_SOCKET: &str = "/run/muster/agent.sock";
 /// How long an agent that has not yet been reached may take to come back.
 const RESTART_WAIT: Duration = Duration::from_millis(1500);
 const RETRY_WAIT: Duration = Duration::from_secs(limits::RETRY_SECONDS);
+/// How soon after a call a query may share its connection. A change never does, since a connection
+/// that had broken meanwhile would leave its outcome in doubt.
+const REUSE_TIME: Duration = Duration::from_millis(100);
 const PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 
@@ -48,6 +51,8 @@ pub struct Client {
     runtime: Runtime,
     /// How long a call is repeated.
     patience: Duration,
+    /// The connection of the last call, if that was answered, and when.
+    recent: Mutex<Option<(MusterClient<Channel>, Instant)>>,
 }
 
 /// How one attempt at a call failed.
@@ -82,7 +87,7 @@ impl Client {
     pub fn at(socket: impl Into<PathBuf>) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.expect("a runtime needs only a few file descriptors");
-        Self { socket: socket.into(), runtime, patience: RETRY_WAIT }
+        Self { socket: socket.into(), runtime, patience: RETRY_WAIT, recent: Mutex::default() }
     }
 
     /// Makes a change, at most once however often it has to be sent.
@@ -96,7 +101,12 @@ impl Client {
             let Some(left) = self.patience.checked_sub(started.elapsed()) else {
                 return Err(doubt.map_or_else(|| Error::Unavailable(no_answer()), Error::OutcomeUnknown));
             };
-            let call = async { Ok(self.connect().await?.change(request.clone()).await?.into_inner()) };
+            let call = async {
+                let mut agent = self.connect().await?;
+                let outcome = agent.change(request.clone()).await?.into_inner();
+                self.keep(agent);
+                Ok(outcome)
+            };
             match self.within(left, call) {
                 Ok(outcome) => return Ok(outcome),
                 Err(Failure::Connect(cause)) if doubt.is_none() => self.allow_restart(started, cause)?,
@@ -198,12 +208,39 @@ impl Client {
     }
 
     fn read_pieces(&self, request: &pb::QueryRequest, mut each: impl FnMut(pb::QueryReply)) -> Result<(), Failure> {
-        let call = async { Ok(self.connect().await?.query(request.clone()).await?.into_inner()) };
-        let mut pieces = self.within(RETRY_WAIT, call)?;
+        let recent = self
+            .recent
+            .lock()
+            .ok()
+            .and_then(|mut recent| recent.take())
+            .filter(|(_, used)| used.elapsed() < REUSE_TIME);
+        let call = async {
+            let mut agent = match recent {
+                Some((agent, _)) => agent,
+                None => self.connect().await?,
+            };
+            Ok((agent.query(request.clone()).await?.into_inner(), agent))
+        };
+        let (mut pieces, agent) = self.within(RETRY_WAIT, call)?;
         while let Some(piece) = self.within(RETRY_WAIT, async { Ok(pieces.message().await?) })? {
             each(piece);
         }
+        self.keep(agent);
         Ok(())
+    }
+
+    fn keep(&self, agent: MusterClient<Channel>) {
+        if let Ok(mut recent) = self.recent.lock() {
+            *recent = Some((agent, Instant::now()));
+        }
+    }
+
+    /// A query that is tried once and for a short while, for a caller that has another way to ask.
+    pub fn query_briefly(&self, query: Query, limit: Duration) -> Option<pb::QueryReply> {
+        let (mut agent, _) = self.recent.lock().ok()?.take()?;
+        let request = pb::QueryRequest { caller: None, stale: false, query: Some(query) };
+        let call = async { Ok(agent.query(request).await?.into_inner().message().await?) };
+        self.within(limit, call).ok()?.inspect(|_| self.keep(agent))
     }
 
     fn allow_restart(&self, started: Instant, cause: io::Error) -> Result<(), Error> {

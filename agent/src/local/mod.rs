@@ -13,6 +13,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::join_all;
@@ -23,8 +25,9 @@ use muster_slurm::hostlist;
 use nix::fcntl::Flock;
 use nix::unistd::Pid;
 use tokio::process::Command;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::timeout;
 
 use self::door::Door;
 use self::follow::{follow, remove_cgroup};
@@ -33,6 +36,12 @@ use crate::boot_clock;
 use crate::host::{Host, HostEvent};
 use crate::run::{Control, News, RunSpec, Word, done};
 use crate::spool::{RunDir, Spool};
+use crate::users::Owner;
+
+/// The agent has the directory's libraries loaded, so it is quicker than a supervisor at finding an
+/// owner. A directory that hangs must hold up neither a run nor many threads.
+const LOOK_UP_WAIT: Duration = Duration::from_millis(50);
+const LOOK_UPS: usize = 4;
 
 #[derive(Clone)]
 pub struct HostPaths {
@@ -56,6 +65,7 @@ pub struct LocalHost {
     survey: Survey,
     door: Option<Door>,
     found: Vec<RunId>,
+    look_ups: Arc<Semaphore>,
     wanted: BTreeMap<RunId, watch::Sender<Word>>,
     cpus: BTreeMap<RunId, u32>,
     situation: watch::Sender<Situation>,
@@ -88,6 +98,7 @@ impl LocalHost {
             survey: Survey::default(),
             door: None,
             found,
+            look_ups: Arc::new(Semaphore::new(LOOK_UPS)),
             wanted: BTreeMap::new(),
             cpus: BTreeMap::new(),
             situation,
@@ -223,9 +234,16 @@ impl Host for LocalHost {
             ..spec
         };
         let spool = self.spool.clone();
-        self.tasks.spawn_blocking(move || match spool.record(&spec) {
-            Ok(()) => HostEvent::Recorded(spec.id),
-            Err(error) => cannot_launch(spec.id, "cannot write to the spool", &error),
+        let turn = self.look_ups.clone().try_acquire_owned();
+        self.tasks.spawn(async move {
+            let user = spec.launch.job.as_ref().and_then(|job| job.spec.as_ref()?.owner.clone());
+            let look_up = spawn_blocking(move || turn.ok().and_then(|_turn| Owner::look_up(&user?).ok()));
+            let owner = timeout(LOOK_UP_WAIT, look_up).await.ok().and_then(Result::ok).flatten();
+            let (id, spec) = (spec.id, RunSpec { owner, ..spec });
+            match blocking(&spool.run(id), move |_| spool.record(&spec)).await {
+                Ok(()) => HostEvent::Recorded(id),
+                Err(error) => cannot_launch(id, "cannot write to the spool", &error),
+            }
         });
     }
 

@@ -73,7 +73,9 @@ pub async fn run(
         job.become_owner().context("cannot become the job's owner")?;
         // SAFETY: this process has one thread. Without it, libpmix would load plugins from the owner's home.
         unsafe { std::env::set_var("HOME", "/") };
-        anyhow::Ok((unless_closed(socket, || Step::prepare(job, launch, tasks, &urgent))??, leaf, listener))
+        let has_files = tasks.iter().flat_map(|task| &task.routes.0).any(|route| matches!(route, Route::File(_)));
+        let prepare = || Step::prepare(job, launch, tasks, &urgent);
+        anyhow::Ok((if has_files { unless_closed(socket, prepare)? } else { prepare() }?, leaf, listener))
     };
     let (step, leaf, listener) = match prepared.await {
         Ok(prepared) => prepared,

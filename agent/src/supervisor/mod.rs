@@ -65,7 +65,9 @@ fn prepare(dir: &RunDir) -> anyhow::Result<Job> {
 }
 
 fn run(job: &mut Job, agents: &mut Agents) -> Result<RunDone, RunDone> {
-    job.owner = look_up_owner(job, agents)?;
+    job.owner = job.spec.owner.take().map_or_else(|| look_up_owner(job, agents), Ok)?;
+    // An order to stop may have come already.
+    idle(agents, Some(Instant::now()));
     let ran = prolog(job, agents).and_then(|()| await_turn(agents)).and_then(|()| {
         Running::start(job, agents).map(Running::watch).map_err(|e| done(EndCause::NodeCannotLaunch, format!("{e:#}")))
     });

@@ -19,6 +19,7 @@ use super::submission::{refusal_lines, tell};
 use crate::client::{self, Client};
 use crate::steps::{self, Signals};
 
+const PROMPT_ANSWER: Duration = Duration::from_millis(200);
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Wish<'a> {
@@ -65,7 +66,14 @@ impl Wish<'_> {
         let (mut shepherd, mut obstacle, mut is_pending) = (None, None, false);
         loop {
             let wait = if shepherd.is_none() { AllocationWait::Planned } else { AllocationWait::Ready };
-            let allocation = match self.wait(id, wait, &signals, deadline.filter(|_| is_pending))? {
+            // Most answers come at once, and are not worth a thread.
+            let query = Query::Allocation(pb::AllocationQuery { job: id, wait: wait.into() });
+            let prompt = shepherd.is_none().then(|| client.query_briefly(query, PROMPT_ANSWER)?.allocation).flatten();
+            let waited = match prompt {
+                Some(allocation) => Waited::Answer(allocation.into()),
+                None => self.wait(id, wait, &signals, deadline.filter(|_| is_pending))?,
+            };
+            let allocation = match waited {
                 Waited::Answer(allocation) => *allocation,
                 waited => {
                     if self.program == "salloc" || matches!(waited, Waited::Interrupted) {
