@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Parser;
@@ -24,6 +25,8 @@ use crate::{Error, Seams, Setup, SystemClock, http, start};
 
 /// One for consensus, and one to spare while the other applies an entry or shakes hands.
 const RAFT_THREADS: usize = 2;
+/// A longer planning pass is not worth waiting for.
+const PLANNER_STOP_WAIT: Duration = Duration::from_secs(2);
 const DEFAULT_LOG: &str = "info,openraft=off";
 
 /// Runs one replica of a Muster cluster's controller. Set MUSTER_LOG=debug for a fuller log.
@@ -143,8 +146,8 @@ fn run_replica(setup: Setup, identity: Identity, state: &StateDir, http_address:
         programs: Arc::new(LocalPrograms),
     };
     let served = api.block_on(serve(setup, seams, http_address));
-    // A planning pass is not worth waiting for.
-    planner.shutdown_background();
+    // Its tasks may hold the store, and closing RocksDB must not race with the library's own clean-up at exit.
+    planner.shutdown_timeout(PLANNER_STOP_WAIT);
     served
 }
 

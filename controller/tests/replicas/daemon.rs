@@ -53,7 +53,7 @@ async fn the_daemon_becomes_ready_and_stops_cleanly_twice_over() {
         kill(Pid::from_raw(daemon.id().unwrap() as i32), Signal::SIGTERM).unwrap();
         let output = daemon.wait_with_output().await.unwrap();
         let log = String::from_utf8(output.stderr).unwrap();
-        assert!(output.status.success(), "{log}");
+        assert!(output.status.success(), "{}\n{log}", output.status);
         assert_eq!(log.contains("the configuration changed"), is_first, "{log}");
     }
     assert_eq!(fs::metadata(dir.path().join("state/store")).unwrap().permissions().mode() & 0o777, 0o700);
