@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use muster_proto::net::direct::Contact;
 use muster_proto::pb::{self, EndCause};
 use muster_slurm::job_env::Variables;
+use muster_slurm::options::export::RESOURCE_LIMITS;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{self, Gid};
@@ -18,19 +19,6 @@ use crate::programs;
 use crate::run::RunSpec;
 use crate::spool::RunDir;
 use crate::users::Owner;
-
-const RESOURCES: [(&str, Resource); 10] = [
-    ("AS", Resource::RLIMIT_AS),
-    ("CORE", Resource::RLIMIT_CORE),
-    ("CPU", Resource::RLIMIT_CPU),
-    ("DATA", Resource::RLIMIT_DATA),
-    ("FSIZE", Resource::RLIMIT_FSIZE),
-    ("MEMLOCK", Resource::RLIMIT_MEMLOCK),
-    ("NOFILE", Resource::RLIMIT_NOFILE),
-    ("NPROC", Resource::RLIMIT_NPROC),
-    ("RSS", Resource::RLIMIT_RSS),
-    ("STACK", Resource::RLIMIT_STACK),
-];
 
 pub struct Job {
     pub dir: RunDir,
@@ -180,7 +168,7 @@ impl Job {
     /// `exec`, since they may leave no room for anything else.
     pub fn take_limits(&self, submitted: &pb::Environment) {
         let wanted = submitted.propagated_limits.as_ref().map_or(&self.execution.propagated_limits, |list| &list.names);
-        for (name, resource) in RESOURCES {
+        for (name, resource) in RESOURCE_LIMITS {
             let limit = submitted.limits.iter().find(|limit| limit.name == name && wanted.contains(&limit.name));
             let own = (resource == Resource::RLIMIT_NOFILE).then_some(self.open_files);
             if let Some(value) = limit.map(|limit| limit.value).or(own)

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -38,11 +38,7 @@ impl From<Failure> for String {
 /// A command with these variables and no others.
 pub fn command(program: impl AsRef<OsStr>, env: &Variables) -> Command {
     let mut command = Command::new(program);
-    command.env_clear();
-    for entry in env.entries() {
-        let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=').unwrap_or(0));
-        command.env(OsStr::from_bytes(name), OsStr::from_bytes(&value[1..]));
-    }
+    command.env_clear().envs(env.pairs());
     command
 }
 

@@ -1,8 +1,8 @@
 //! `salloc`: gets a job, runs a command on this host while it holds the job, and gives it back.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::os::unix::ffi::OsStrExt;
+
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode};
 
@@ -90,11 +90,7 @@ fn command(salloc: &Salloc, config: &pb::StepConfig, env: &Variables) -> Command
     } else {
         command = Command::new(&shell);
     }
-    command.env_clear().env("SHELL", shell);
-    for entry in env.entries() {
-        let mut parts = entry.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-        command.envs(parts.next().zip(parts.next()));
-    }
+    command.env_clear().env("SHELL", shell).envs(env.pairs());
     if salloc.job.given.contains_key("chdir") {
         command.current_dir(salloc.job.request.work_dir());
     }

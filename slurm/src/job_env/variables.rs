@@ -1,7 +1,9 @@
 //! An environment as it is being built.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
 
 use bytes::Bytes;
 
@@ -42,6 +44,11 @@ impl Variables {
     /// Each as `NAME=VALUE`.
     pub fn entries(&self) -> impl Iterator<Item = Vec<u8>> {
         self.0.iter().map(|(name, value)| [name, &b"="[..], value].concat())
+    }
+
+    /// For `Command::envs`.
+    pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)))
     }
 
     /// Takes those of `others` that have no value here.

@@ -1,11 +1,11 @@
 //! What srun tells each node of a step.
 
-use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use muster_proto::pb::{self, JobOutline, Mpi, StepLaunch, StepPlan, StepShare};
+use muster_slurm::job_env::Variables;
 use muster_slurm::options::Error;
 use muster_slurm::options::srun::Srun;
 use muster_slurm::{hostlist, job_env, multi_prog};
@@ -101,10 +101,7 @@ impl Launch {
         StepLaunch { position: place as u32, share: Some(share.clone()), ..self.0.clone() }
     }
 
-    pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0.environment.iter().flat_map(|env| &env.variables).filter_map(|entry| {
-            let mut parts = entry.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-            parts.next().zip(parts.next())
-        })
+    pub fn variables(&self) -> Variables {
+        Variables::from_entries(self.0.environment.as_ref().map_or(&[], |env| &env.variables))
     }
 }

@@ -124,7 +124,7 @@ fn allocate<'a>(client: &'a Client, srun: &Srun, submission: pb::Submission) -> 
 /// SrunProlog or SrunEpilog, which gets the step's command as its arguments. As in Slurm, it cannot stop the step.
 fn run_beside(program: &str, srun: &Srun, launch: &Launch) {
     if !["", "none"].contains(&program)
-        && let Err(error) = Command::new(program).args(&srun.command).envs(launch.variables()).status()
+        && let Err(error) = Command::new(program).args(&srun.command).envs(launch.variables().pairs()).status()
     {
         print_error(PROGRAM, format!("cannot run {program}: {error}"));
     }
