@@ -4,9 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -107,14 +105,4 @@ fn last_line(bytes: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(bytes);
     let line = text.lines().map(str::trim).rfind(|line| !line.is_empty())?;
     Some(line.chars().map(|c| if c.is_control() { ' ' } else { c }).take(QUOTED_CHARS).collect())
-}
-
-/// The programs that these paths and patterns name, each pattern's in reverse order, as Slurm runs them.
-/// A plain path counts even if it is missing, so that running it fails.
-pub fn matching(patterns: &[String]) -> Vec<PathBuf> {
-    let expand = |pattern: &String| match glob::glob(pattern) {
-        Ok(paths) if pattern.contains(['*', '?', '[']) => paths.flatten().collect(),
-        _ => vec![PathBuf::from(pattern)],
-    };
-    patterns.iter().flat_map(|pattern| expand(pattern).into_iter().rev()).collect()
 }

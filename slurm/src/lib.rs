@@ -11,6 +11,7 @@ pub mod label;
 pub mod multi_prog;
 pub mod options;
 pub mod output;
+pub mod programs;
 pub mod request;
 pub mod size;
 pub mod sstat;

@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use muster_proto::pb::{EndCause, RunDone};
 use muster_slurm::job_env;
+use muster_slurm::programs::matching;
 use nix::sys::prctl;
 use nix::unistd;
 
@@ -161,8 +162,10 @@ fn site_programs(
     Errand::start(|| {
         let turn = job.execution.serial_prologs.then(|| job.dir.take_turn());
         let _turn = turn.transpose().map_err(|error| format!("cannot lock the spool: {error}"))?;
-        for program in programs::matching(patterns) {
-            programs::run(&mut programs::command(program, &env), limit)?;
+        for pattern in patterns {
+            for program in matching(pattern)? {
+                programs::run(&mut programs::command(program, &env), limit)?;
+            }
         }
         Ok(())
     })

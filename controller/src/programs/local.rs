@@ -1,11 +1,12 @@
 //! Runs programs as processes of this host, as the replica's own user.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use muster_slurm::programs::matching;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
@@ -24,7 +25,7 @@ impl Programs for LocalPrograms {
         async move {
             for pattern in call.programs.clone() {
                 // The directory may be on a mount that hangs.
-                for path in spawn_blocking(move || expand(&pattern)).await.map_err(|error| error.to_string())?? {
+                for path in spawn_blocking(move || matching(&pattern)).await.map_err(|error| error.to_string())?? {
                     run_one(&path, &call).await.map_err(|cause| format!("{} {cause}", path.display()))?;
                 }
             }
@@ -32,18 +33,6 @@ impl Programs for LocalPrograms {
         }
         .boxed()
     }
-}
-
-/// In reverse alphabetical order, as in Slurm. A pattern may match nothing, but a plain path must exist.
-fn expand(pattern: &str) -> Result<Vec<PathBuf>, String> {
-    if glob::Pattern::escape(pattern) == pattern {
-        return Ok(vec![pattern.into()]);
-    }
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let matches = glob::glob_with(pattern, options).map_err(|error| format!("{pattern}: {error}"))?;
-    let mut paths: Vec<PathBuf> = matches.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
-    paths.sort_unstable_by(|a, b| b.cmp(a));
-    Ok(paths)
 }
 
 /// Kills a program that has not been waited for, with its children.
