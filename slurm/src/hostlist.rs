@@ -71,6 +71,13 @@ pub fn count_within(list: &str, bytes: usize) -> Result<usize, Error> {
     if size > bytes as u64 { Err(Error::TooLarge(bytes)) } else { Ok(count as usize) }
 }
 
+/// The name that [`expand`] would give first, without making the others.
+pub fn first(list: &str) -> Option<String> {
+    let Pattern { groups, suffix, .. } = Pattern::parse(entries(list).next()?).ok()?;
+    let lowest = |(text, ranges): &(&str, Vec<Range>)| format!("{text}{:01$}", ranges[0].first, ranges[0].width);
+    Some(groups.iter().map(lowest).collect::<String>() + suffix)
+}
+
 /// The entries of `list`, unexpanded: it is split at commas and blanks outside brackets.
 pub fn entries(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
@@ -220,6 +227,12 @@ mod tests {
     }
 
     #[test]
+    fn the_first_name_needs_no_others() {
+        assert_eq!(first("r[3,1-2]n[008-999999999]-ib,login").as_deref(), Some("r3n008-ib"));
+        assert_eq!(first(""), None);
+    }
+
+    #[test]
     fn names_what_is_wrong() {
         assert_eq!(expand("n[3-1]"), Err(Error::Range("3-1".into())));
         assert_eq!(expand("n[]"), Err(Error::Range(String::new())));
@@ -256,6 +269,7 @@ mod tests {
         #[test]
         fn any_text_is_refused_or_survives_a_round_trip(list in "[né0-9\\[\\], -]{0,12}") {
             if let Ok(names) = expand(&list) {
+                prop_assert_eq!(first(&list), names.first().cloned());
                 prop_assert_eq!(expand(&compress(&names)), Ok(names));
             }
         }

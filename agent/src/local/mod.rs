@@ -229,7 +229,7 @@ impl Host for LocalHost {
             execution: self.settings.execution.clone(),
             confinement: Some(confinement),
             slurm_user: self.settings.slurm_user.clone(),
-            first_node: hostlist::expand(&spec.launch.nodes).into_iter().flatten().next().unwrap_or_default(),
+            first_node: hostlist::first(&spec.launch.nodes).unwrap_or_default(),
             cpus_per_core: node.map_or(1, |node| node.cpus / (node.sockets * node.cores_per_socket).max(1)),
             ..spec
         };
