@@ -69,7 +69,7 @@ enum Command {
     },
     /// Own one run; the agent starts this itself
     #[command(hide = true)]
-    Supervise { dir: PathBuf },
+    Supervise,
 }
 
 fn parse_replica(text: &str) -> Result<ReplicaAddress, &'static str> {
@@ -85,7 +85,7 @@ fn parse_replica(text: &str) -> Result<ReplicaAddress, &'static str> {
 pub fn main() -> ExitCode {
     let Arguments { options, command } = Arguments::parse();
     let result = match command {
-        Some(Command::Supervise { dir }) => supervisor::supervise(&dir),
+        Some(Command::Supervise) => supervisor::supervise(),
         Some(Command::AdmitLogin { spool }) => login::admit(&spool),
         Some(Command::EndRuns { spool }) => run(async {
             local::end_runs(&spool).await.with_context(|| format!("cannot read the spool {}", spool.display()))

@@ -79,6 +79,13 @@ impl Control {
     }
 }
 
+/// Gives a supervisor its run. It comes with the run's listening control socket.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Charge {
+    #[prost(bytes = "vec", tag = 1)]
+    pub dir: Vec<u8>,
+}
+
 /// A message on a run's control socket, to its supervisor.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Word {

@@ -236,9 +236,9 @@ impl Client {
     }
 
     /// A query that is tried once and for a short while, for a caller that has another way to ask.
-    pub fn query_briefly(&self, query: Query, limit: Duration) -> Option<pb::QueryReply> {
+    pub fn query_briefly(&self, query: Query, stale: bool, limit: Duration) -> Option<pb::QueryReply> {
         let (mut agent, _) = self.recent.lock().ok()?.take()?;
-        let request = pb::QueryRequest { caller: None, stale: false, query: Some(query) };
+        let request = pb::QueryRequest { caller: None, stale, query: Some(query) };
         let call = async { Ok(agent.query(request).await?.into_inner().message().await?) };
         self.within(limit, call).ok()?.inspect(|_| self.keep(agent))
     }

@@ -3,16 +3,15 @@
 mod door;
 mod follow;
 mod hardware;
+mod spare;
 mod upkeep;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,13 +23,13 @@ use muster_proto::pb::{EndCause, NodeConfig, NodeLoad, NodeReport, NodeSettings,
 use muster_slurm::hostlist;
 use nix::fcntl::Flock;
 use nix::unistd::Pid;
-use tokio::process::Command;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
 use self::door::Door;
 use self::follow::{follow, remove_cgroup};
+use self::spare::Supervisors;
 use self::upkeep::Situation;
 use crate::boot_clock;
 use crate::host::{Host, HostEvent};
@@ -64,6 +63,7 @@ pub struct LocalHost {
     surveyor: Surveyor,
     survey: Survey,
     door: Option<Door>,
+    supervisors: Arc<Supervisors>,
     found: Vec<RunId>,
     look_ups: Arc<Semaphore>,
     wanted: BTreeMap<RunId, watch::Sender<Word>>,
@@ -90,6 +90,7 @@ impl LocalHost {
             report: hardware::detect(&id, &topology).context("cannot describe this machine")?,
             // So that steps can start after a restart, even while no replica is up.
             settings: spool.settings().unwrap_or_default(),
+            supervisors: Arc::new(Supervisors::new(paths.supervisor.clone())),
             paths,
             spool,
             _lock: lock,
@@ -248,11 +249,15 @@ impl Host for LocalHost {
     }
 
     fn spawn(&mut self, run: RunId) {
-        let (dir, program) = (self.spool.run(run), self.paths.supervisor.clone());
+        let (dir, supervisors) = (self.spool.run(run), self.supervisors.clone());
         let following = self.following(run);
         self.tasks.spawn(async move {
-            match blocking(&dir, move |dir| start_supervisor(&program, dir)).await {
-                Ok(mut supervisor) => tokio::join!(following, supervisor.wait()).0,
+            let starter = supervisors.clone();
+            match blocking(&dir, move |dir| starter.start(dir)).await {
+                Ok(mut supervisor) => {
+                    spawn_blocking(move || supervisors.replenish());
+                    tokio::join!(following, supervisor.wait()).0
+                }
                 Err(error) => cannot_launch(run, "cannot start a supervisor", &error),
             }
         });
@@ -296,20 +301,6 @@ impl Host for LocalHost {
         }
         event
     }
-}
-
-/// The socket exists before the process does, so there is no moment at which an agent could take a
-/// supervisor that is starting for one that has gone.
-fn start_supervisor(program: &Path, dir: &RunDir) -> io::Result<tokio::process::Child> {
-    Command::new(program)
-        .arg0("muster-agent")
-        .arg("supervise")
-        .arg(&dir.0)
-        .current_dir("/")
-        .stdin(OwnedFd::from(dir.listen()?))
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
 }
 
 fn cannot_launch(run: RunId, what: &str, error: &io::Error) -> HostEvent {

@@ -1,7 +1,6 @@
 //! A supervisor's end of its control socket, and its waiting. Agents come and go, and nothing here
 //! waits for one.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -11,7 +10,6 @@ use muster_confine::Confinement;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::dup2_stdin;
 
 use crate::boot_clock::Alarm;
 use crate::forking::default_dispositions;
@@ -44,12 +42,9 @@ pub struct Agents {
 }
 
 impl Agents {
-    /// Takes the listening socket, which the agent passes as standard input. Blocks every signal.
-    pub fn from_stdin() -> io::Result<Self> {
-        let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-        listener.local_addr()?;
+    /// Blocks every signal.
+    pub fn new(listener: UnixListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        dup2_stdin(File::open("/dev/null")?)?;
         SigSet::all().thread_block()?;
         default_dispositions();
         let watched = Signal::SIGCHLD | Signal::SIGTERM;

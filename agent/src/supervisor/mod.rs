@@ -1,4 +1,4 @@
-//! The process that owns one run on one node: `muster-agent supervise DIR`.
+//! The process that owns one run on one node: `muster-agent supervise`.
 //!
 //! It looks the owner up, runs the prolog, runs the job, and runs the epilog. It needs neither its
 //! agent nor a replica to start steps, or to enforce the time limit and the lease. It has one thread,
@@ -14,13 +14,19 @@ mod script;
 mod sessions;
 mod usage;
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use muster_proto::pb::{EndCause, RunDone};
 use muster_slurm::job_env;
 use muster_slurm::programs::matching;
+use nix::poll::{PollTimeout, poll};
 use nix::sys::prctl;
 use nix::unistd;
 
@@ -30,9 +36,10 @@ use self::lifecycle::{ENDED_ON_NODE, LEASE_OVER};
 use self::running::Running;
 use crate::job::Job;
 use crate::processes::Session;
-use crate::run::done;
+use crate::run::{Charge, done};
 use crate::spool::RunDir;
 use crate::users::Owner;
+use crate::wire::Wire;
 use crate::{boot_clock, forking, programs};
 
 /// For the agent to say more, when the lease in a run's record is over.
@@ -42,11 +49,13 @@ const LOOKUP_PAUSES: [Duration; 4] =
     [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Takes the run recorded in `dir` to its end, and leaves the result there.
-pub fn supervise(dir: &Path) -> anyhow::Result<()> {
+/// Waits to be given a run, takes it to its end, and leaves the result in its directory.
+pub fn supervise() -> anyhow::Result<()> {
     forking::close_descriptors(&[]);
-    let mut agents = Agents::from_stdin().context("only an agent can start a supervisor")?;
-    let dir = RunDir(dir.into());
+    let Some((dir, listener)) = await_charge().context("only an agent can start a supervisor")? else {
+        return Ok(());
+    };
+    let mut agents = Agents::new(listener)?;
     let result = match prepare(&dir) {
         Ok(mut job) => {
             agents.control = job.spec.control.clone();
@@ -55,6 +64,23 @@ pub fn supervise(dir: &Path) -> anyhow::Result<()> {
         Err(error) => done(EndCause::NodeCannotLaunch, format!("{error:#}")),
     };
     dir.write_result(&result).context("cannot write the run's result")
+}
+
+/// Standard input is a socket to the agent. None if that closes it first.
+fn await_charge() -> anyhow::Result<Option<(RunDir, UnixListener)>> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    socket.local_addr()?;
+    let mut agent = Wire::new(socket)?;
+    unistd::dup2_stdin(File::open("/dev/null")?)?;
+    prctl::set_name(c"muster-spare")?;
+    while agent.is_open {
+        let _ = poll(&mut [agent.watched()], PollTimeout::NONE);
+        if let Some(Charge { dir }) = agent.receive().pop() {
+            let listener = agent.take_descriptor().context("the run came without its socket")?;
+            return Ok(Some((RunDir(OsString::from_vec(dir).into()), listener.into())));
+        }
+    }
+    Ok(None)
 }
 
 fn prepare(dir: &RunDir) -> anyhow::Result<Job> {

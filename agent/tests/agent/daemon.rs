@@ -12,7 +12,7 @@ use nix::unistd::{User, geteuid};
 use tokio::process::Command;
 
 use crate::replica::{Replica, Stream};
-use crate::support::{AGENT, NOBODY, RUN, Site, lacks_root, outcome, signal, soon, until};
+use crate::support::{AGENT, NOBODY, RUN, Site, lacks_root, outcome, signal, soon, state, until};
 
 struct Cluster {
     site: Site,
@@ -88,6 +88,52 @@ async fn a_job_runs_once_across_restarts_of_its_agent() {
     let empty = Assignment { epoch: 1, version: 2, incarnation: report.incarnation, ..Default::default() };
     stream.assignments.send(empty).unwrap();
     until(|| !cluster.site.spool().join("runs").join(RUN.to_string()).exists()).await;
+}
+
+/// Waits for the agent to have a spare supervisor.
+async fn spare_of(agent: u32) -> i32 {
+    let find = || {
+        let stats = fs::read_dir("/proc").unwrap().flatten().map(|entry| fs::read_to_string(entry.path().join("stat")));
+        let mark = format!(" (muster-spare) S {agent} ");
+        stats.flatten().find_map(|stat| stat.split_once(&mark)?.0.parse().ok())
+    };
+    let mut found = None;
+    until(|| {
+        found = find();
+        found.is_some()
+    })
+    .await;
+    found.unwrap()
+}
+
+#[tokio::test]
+async fn a_spare_supervisor_takes_the_next_run_may_die_and_goes_with_its_agent() {
+    let mut cluster = Cluster::new(Role::Node).await;
+    let agent = cluster.agent().spawn().unwrap();
+    let pid = agent.id().unwrap();
+    let (stream, report) = greet(&mut cluster.replica, NodeSettings::default(), vec![]).await;
+    let supervisor_of = async |number: u32| {
+        let launch = Some(cluster.site.launch(&format!("echo $PPID >parent{number}"), |_, _| {}));
+        let id = Some(pb::RunId { number, ..RUN });
+        let runs = vec![RunOrder { id, batch: true, launch, ..Default::default() }];
+        let (version, incarnation) = (u64::from(number) + 1, report.incarnation.clone());
+        stream.assignments.send(Assignment { epoch: 1, version, incarnation, runs, ..Default::default() }).unwrap();
+        let supervisor = cluster.site.pid(&format!("parent{number}")).await;
+        until(|| state(supervisor).is_none()).await;
+        supervisor
+    };
+    supervisor_of(1).await;
+    let spare = spare_of(pid).await;
+    assert_eq!(supervisor_of(2).await, spare);
+
+    let spare = spare_of(pid).await;
+    signal(spare, SIGKILL);
+    until(|| state(spare).is_none()).await;
+    assert_ne!(supervisor_of(3).await, spare);
+
+    let spare = spare_of(pid).await;
+    signal(pid as i32, SIGKILL);
+    until(|| state(spare).is_none()).await;
 }
 
 #[tokio::test]

@@ -66,10 +66,7 @@ impl Wish<'_> {
         let (mut shepherd, mut obstacle, mut is_pending) = (None, None, false);
         loop {
             let wait = if shepherd.is_none() { AllocationWait::Planned } else { AllocationWait::Ready };
-            // Most answers come at once, and are not worth a thread.
-            let query = Query::Allocation(pb::AllocationQuery { job: id, wait: wait.into() });
-            let prompt = shepherd.is_none().then(|| client.query_briefly(query, PROMPT_ANSWER)?.allocation).flatten();
-            let waited = match prompt {
+            let waited = match shepherd.is_none().then(|| prompt_answer(client, id)).flatten() {
                 Some(allocation) => Waited::Answer(allocation.into()),
                 None => self.wait(id, wait, &signals, deadline.filter(|_| is_pending))?,
             };
@@ -161,6 +158,14 @@ impl Wish<'_> {
             }
         }
     }
+}
+
+/// Most answers come at once, and are not worth a thread. Nor do they need a read barrier: nothing of a
+/// job is older than its submission, so a replica that has the job at all is recent enough.
+fn prompt_answer(client: &Client, job: u64) -> Option<pb::Allocation> {
+    let query = Query::Allocation(pb::AllocationQuery { job, wait: AllocationWait::Planned.into() });
+    let ask = |stale| client.query_briefly(query.clone(), stale, PROMPT_ANSWER);
+    ask(true)?.allocation.or_else(|| ask(false)?.allocation)
 }
 
 fn obstacle_text(reason: Reason) -> Option<&'static str> {

@@ -24,7 +24,7 @@ pub(super) async fn find(context: &Context, query: pb::AllocationQuery, stale: b
             AllocationWait::Planned => tokio::select! {
                 biased;
                 () = until(context, id, |job| job.state() != JobState::Pending) => {}
-                outlook = left_waiting(context, id), if !stale => return Some(outlook),
+                outlook = left_waiting(context, id) => return Some(outlook),
             },
         }
         None
@@ -35,8 +35,8 @@ pub(super) async fn find(context: &Context, query: pb::AllocationQuery, stale: b
         (snapshot.index, allocation(&snapshot.state, id)?)
     };
     let is_pending = |job: &&mut pb::JobView| job.record.as_ref().is_some_and(|job| job.state() == JobState::Pending);
-    if let Some(job) = allocation.job.as_mut().filter(|_| !stale).filter(is_pending) {
-        job.outlook = if outlook.is_some() { outlook } else { ask(context, id, index, false).await };
+    if let Some(job) = allocation.job.as_mut().filter(is_pending) {
+        job.outlook = if outlook.is_some() || stale { outlook } else { ask(context, id, index, false).await };
     }
     Some(allocation)
 }

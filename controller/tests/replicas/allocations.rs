@@ -52,6 +52,22 @@ async fn a_job_is_called_pending_only_once_the_planner_has_left_it_waiting() {
 }
 
 #[tokio::test]
+async fn the_wait_for_the_planner_needs_no_read_barrier() {
+    let cluster = Cluster::start(files("", None)).await;
+    let follower = cluster.follower().await;
+    let host = cluster.login(follower);
+    let _n1 = Stream::open(cluster.channel(follower, Role::Node, "n1")).await.unwrap();
+    for (nodes, expected) in [(1, JobState::Running), (2, JobState::Pending)] {
+        let job = host.submit(ALICE, interactive(|request| request.min_nodes = Some(nodes))).await;
+        let query = Query::Allocation(pb::AllocationQuery { job, wait: AllocationWait::Planned.into() });
+        let ask = async || host.pieces(ALICE, true, query.clone()).await.ok()?.remove(0).allocation;
+        let answer = eventually("the follower has the job", ask).await;
+        assert_eq!(state(&answer), expected);
+        assert_eq!(answer.job.unwrap().outlook.is_some(), expected == JobState::Pending);
+    }
+}
+
+#[tokio::test]
 async fn the_wait_for_readiness_ends_with_the_last_prolog_or_with_the_job() {
     let cluster = Cluster::start(files("Prolog=/site/prolog", None)).await;
     let host = cluster.login(cluster.follower().await);

@@ -238,6 +238,8 @@ impl Step<'_> {
             for (place, share) in plan.shares.iter().enumerate() {
                 following.send(place, Call::Launch(launch.for_node(place, share)));
             }
+            // The launches leave first, so that the nodes work while the input's thread starts.
+            tokio::task::yield_now().await;
             if let Some(input) = streams.input_file {
                 following.feed(input, takers.into_iter())?;
             }
