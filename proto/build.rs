@@ -10,6 +10,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_server(net)
         .codec_path("crate::net::codec::Codec")
         .bytes(".")
+        .btree_map(".")
+        .boxed(".muster.v1.Ending.breach")
+        .type_attribute(".muster.v1.Allowance", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".muster.v1.RunId", "#[derive(PartialOrd, Ord)]")
         .compile_fds(schema)?;
     Ok(())

@@ -17,7 +17,8 @@ pub(crate) fn record(state: &State, events: &[Event]) {
             }
             Event::Cluster => info!(paused = state.pause().is_some(), "an administrator changed the cluster"),
             Event::MailDropped(id) => error!(job = id.0, "too much mail is waiting for MailProg, so this is not sent"),
-            Event::Node(_) | Event::Licenses => {}
+            Event::Reservations => info!(count = state.reservations().iter().len(), "the reservations changed"),
+            Event::Node(_) | Event::Licenses | Event::Accounts => {}
         }
     }
 }

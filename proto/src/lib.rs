@@ -1,5 +1,7 @@
 //! Muster's wire and disk schemas, with the ids and limits that every part shares.
 
+mod accounts;
+mod calendar;
 mod ids;
 pub mod limits;
 #[cfg(feature = "net")]
@@ -7,8 +9,10 @@ pub mod net;
 mod refusal;
 pub mod step;
 mod tasks;
+pub mod tres;
 mod whole;
 
+pub use accounts::{MILLION, NORMAL_QOS, ROOT_ACCOUNT};
 pub use ids::{JobId, Seconds, Timestamp, UNLIMITED};
 pub use whole::{ReadError, decode_whole};
 

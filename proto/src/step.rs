@@ -59,6 +59,12 @@ impl pb::Exit {
     }
 }
 
+impl pb::StepPlan {
+    pub fn tasks(&self) -> u32 {
+        self.shares.iter().map(|share| share.ranks.len() as u32).sum()
+    }
+}
+
 impl pb::Launch {
     pub fn placement(&self) -> Option<&pb::Placement> {
         self.job.as_ref()?.record.as_ref()?.run.as_ref()?.placement.as_ref()

@@ -15,6 +15,9 @@ pub enum Event {
     Licenses,
     /// The scheduling was paused or resumed, or a certificate was revoked.
     Cluster,
+    /// An account, a user, an association or a QOS changed, or the usage that fair share goes by.
+    Accounts,
+    Reservations,
     /// Too much mail is owed already, so some about this job will not be sent.
     MailDropped(JobId),
 }

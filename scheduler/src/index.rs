@@ -51,6 +51,8 @@ pub(crate) struct Indexes {
     pub array_records: OrdSet<(JobId, Option<u32>, JobId)>,
     pub licenses_used: OrdMap<String, u64>,
     pub license_holders: OrdMap<String, OrdSet<JobId>>,
+    /// Those that have not finished.
+    pub by_reservation: OrdSet<(u64, JobId)>,
     pub unfinished_tasks: u64,
     pub claims: u64,
     pub owed_prologs: OrdSet<JobId>,
@@ -93,6 +95,9 @@ impl Indexes {
             set(&mut self.finished, (job.record.ended, id), present);
         } else {
             count(&mut self.unfinished_tasks, job.task_count());
+            if job.reservation != 0 {
+                set(&mut self.by_reservation, (job.reservation, id), present);
+            }
         }
         count(&mut self.claims, job.record.claim.is_some().into());
         if job.is_owed_prolog() {

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use muster_proto::{JobId, Seconds, Timestamp, UNLIMITED, pb};
+use muster_proto::{JobId, NORMAL_QOS, Seconds, Timestamp, UNLIMITED, pb};
 use prost::Message;
 
+use crate::accounts::Patron;
 use crate::mail_types::MailTypes;
 use crate::occupancy::Booking;
 use crate::shape::Shape;
@@ -20,6 +21,9 @@ pub struct Job {
     pub shape: Option<Arc<Shape>>,
     pub uid: u32,
     pub name: Arc<str>,
+    pub patron: Patron,
+    /// 0 for none.
+    pub reservation: u64,
     pub nice: i32,
     /// Set by an administrator.
     pub fixed_priority: Option<u32>,
@@ -30,7 +34,7 @@ pub struct Job {
     pub(crate) requeue: Option<bool>,
     /// It has a script, rather than an `srun` or `salloc` that waits for it.
     pub(crate) is_batch: bool,
-    survives_node_loss: bool,
+    pub(crate) survives_node_loss: bool,
     pub(crate) mail: MailTypes,
 }
 
@@ -44,6 +48,8 @@ impl Job {
             encoded_spec: spec.encode_to_vec().into(),
             uid: spec.owner.as_ref().map_or(0, |owner| owner.uid),
             name: request.name().into(),
+            patron: Patron { association: spec.association, qos: request.qos.as_deref().unwrap_or(NORMAL_QOS).into() },
+            reservation: spec.reservation,
             nice: request.nice(),
             fixed_priority: request.priority.filter(|&priority| priority != 0),
             deadline: request.deadline.filter(|&deadline| deadline != 0),
@@ -158,15 +164,8 @@ impl Job {
         Some(self.deadline?.saturating_sub(self.least_time.max(1).into()))
     }
 
-    /// Shortens the time limit of a run that begins now, so that it ends by the deadline.
-    pub(crate) fn keep_deadline(&self, placement: &mut pb::Placement, now: Timestamp) {
-        if let Some(left) = self.deadline.and_then(|deadline| u32::try_from((deadline - now).max(1)).ok()) {
-            placement.time_limit = placement.time_limit.min(left);
-        }
-    }
-
     pub(crate) fn stored(&self) -> pb::StoredJob {
-        pb::StoredJob { record: Some(self.record.clone()), spec: self.encoded_spec.clone() }
+        pb::StoredJob { record: Some(self.record.clone()), spec: self.encoded_spec.clone(), asked: None }
     }
 
     /// When the passing of time alone next changes it.

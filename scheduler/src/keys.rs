@@ -12,12 +12,18 @@
 //! | `l` `a` id | `ArrayRecord` |
 //! | `l` `r` uid, request id | `RequestRecord` |
 //! | `l` `m` number | `Mail`, still owed |
+//! | `l` `d` kind, name or id | `AccountingRecord` |
+//! | `l` `u` kind, name or id | `UsageRecord` |
+//! | `l` `b` id | `Reservation` |
 //! | `b` hash | a script, or an `Environment` |
 //! | `c` version | `ConfigVersion` |
 //! | `h` id | `StoredJob`, purged from the queue |
 //! | `s` id, run, share | `NodeSteps` |
 
 use muster_proto::JobId;
+use muster_proto::pb::accounting_record::Kind;
+
+use crate::accounts::Holder;
 
 /// The prefix of everything that a replica keeps in memory.
 pub const LIVE: &[u8] = b"l";
@@ -33,6 +39,36 @@ pub(crate) const JOBS: &[u8] = b"lj";
 pub(crate) const ARRAYS: &[u8] = b"la";
 pub(crate) const REQUESTS: &[u8] = b"lr";
 pub(crate) const MAILS: &[u8] = b"lm";
+pub(crate) const DIRECTORY: &[u8] = b"ld";
+pub(crate) const USAGE: &[u8] = b"lu";
+pub(crate) const RESERVATIONS: &[u8] = b"lb";
+
+pub(crate) fn accounting(record: &Kind) -> Vec<u8> {
+    match record {
+        Kind::Account(account) => named(b"lda", &account.name),
+        Kind::User(user) => named(b"ldu", &user.name),
+        Kind::Qos(qos) => named(b"ldq", &qos.name),
+        Kind::Association(association) => numbered(b"lds", association.id),
+    }
+}
+
+/// None for a holder that has no meter.
+pub(crate) fn usage(holder: &Holder) -> Option<Vec<u8>> {
+    match holder {
+        Holder::Association(id) => Some(numbered(b"lus", *id)),
+        Holder::Qos(name) => Some(named(b"luq", &**name)),
+        Holder::QosUser(..) | Holder::QosAccount(..) => None,
+    }
+}
+
+/// From what follows [`USAGE`].
+pub(crate) fn holder(rest: &[u8]) -> Option<Holder> {
+    match rest.split_first()? {
+        (b's', id) => Some(Holder::Association(u64::from_be_bytes(id.try_into().ok()?))),
+        (b'q', name) => Some(Holder::Qos(str::from_utf8(name).ok()?.into())),
+        _ => None,
+    }
+}
 
 pub fn blob(hash: &[u8]) -> Vec<u8> {
     [b"b", hash].concat()

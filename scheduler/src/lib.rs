@@ -4,6 +4,7 @@
 //! runs on every replica, so it uses integers only and no input may make it panic. The [`Planner`]
 //! runs on the leader alone, and its decisions come back through the log to be checked again.
 
+mod accounts;
 mod actor;
 mod apply;
 mod demand;
@@ -19,11 +20,13 @@ mod planner;
 mod priority;
 mod query;
 mod refound;
+mod reserved;
 mod restore;
 mod shape;
 mod site;
 mod state;
 
+pub use accounts::{Directory, Patron, Ranking};
 pub use actor::Actor;
 pub use apply::FEATURE_LEVEL;
 pub use event::{Event, JobEvent};
@@ -32,6 +35,7 @@ pub use machine::Machine;
 pub use planner::{Forecast, Plan, Planner};
 pub use query::{Payload, Selection, Steps, historic_end, historic_view};
 pub use refound::Refounding;
+pub use reserved::Reservations;
 pub use restore::{RestoreError, Restorer};
 pub use site::Site;
 pub use state::{State, reboot_issued};

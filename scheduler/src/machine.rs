@@ -8,6 +8,7 @@ use bytes::Bytes;
 use muster_proto::{JobId, Timestamp, pb};
 use prost::Message;
 
+use crate::accounts::Holder;
 use crate::apply::blobs::Blobs;
 use crate::apply::dependency::Dependents;
 use crate::apply::requests::Requests;
@@ -34,6 +35,7 @@ pub struct Machine {
     pub(crate) writes: Writes,
     /// Encoded only when the writes are taken, once however often they changed.
     pub(crate) changed_jobs: BTreeSet<JobId>,
+    pub(crate) changed_meters: BTreeSet<Holder>,
     pub(crate) stored_cluster: pb::ClusterRecord,
     pub(crate) events: Vec<Event>,
 }
@@ -48,6 +50,11 @@ impl Machine {
         for id in std::mem::take(&mut self.changed_jobs) {
             let stored = self.state.job(id).map(|job| job.stored().encode_to_vec().into());
             self.writes.insert(keys::numbered(keys::JOBS, id.0), stored);
+        }
+        for holder in std::mem::take(&mut self.changed_meters) {
+            let record =
+                self.state.meters.get(&holder).map(|meter| pb::UsageRecord::from(&**meter).encode_to_vec().into());
+            self.writes.extend(keys::usage(&holder).map(|key| (key, record)));
         }
         if self.stored_cluster != self.state.cluster {
             self.stored_cluster = self.state.cluster;
@@ -79,22 +86,28 @@ impl Machine {
         self.blobs.hold(&job.spec());
         self.dependents.watch(&job);
         self.state.jobs.insert(id, Arc::new(job));
+        self.restake(id, None);
         self.job_changed(id, JobEvent::Submitted);
         id
     }
 
     pub(crate) fn edit_job(&mut self, id: JobId, event: JobEvent, edit: impl FnOnce(&mut Job)) {
         let now = self.now();
+        let stake = self.state.job(id).and_then(|job| self.state.counted_stake(job));
         let Some(job) = self.state.jobs.get_mut(&id) else { return };
         self.state.index.remove(job);
         let job = Arc::make_mut(job);
         edit(job);
         job.record.revision = job.record.revision.wrapping_add(1);
         refresh_eligibility(&mut job.record, now);
+        if job.state() == pb::JobState::Completing {
+            job.record.run.iter_mut().filter(|run| run.stopped == 0).for_each(|run| run.stopped = now);
+        }
         self.state.index.add(job);
         let shares = job.placement().into_iter().flat_map(|placement| &placement.shares);
         let nodes = shares.filter(|share| !share.done).map(|share| Event::Node(share.node.as_str().into()));
         self.events.extend(nodes);
+        self.restake(id, stake);
         self.job_changed(id, event);
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use muster_proto::{Timestamp, pb};
 
+use crate::accounts::{Patron, Ranking};
 use crate::job::Job;
 use crate::shape::{Route, Shape};
 use crate::site::{NodeIndex, Site, usable_memory};
@@ -23,6 +24,9 @@ pub struct Scales {
     site: Arc<Site>,
     cluster_cpus: u64,
     top_job_factor: u32,
+    top_qos: u32,
+    top_association: u32,
+    ranking: Ranking,
     /// By partition and then by weight, how much of each weighted TRES its nodes have.
     partition_tres: Vec<Vec<u64>>,
 }
@@ -45,7 +49,8 @@ fn term(factor: f64, weight: impl Into<f64>) -> pb::PriorityTerm {
 }
 
 impl Scales {
-    pub fn new(site: &Arc<Site>) -> Self {
+    pub fn new(state: &State) -> Self {
+        let (site, directory) = (state.site(), state.directory());
         let total = |nodes: &[NodeIndex], tres: &str| {
             sum(nodes.iter().map(|&node| site.node(node)).map(|node| match tres {
                 "cpu" => node.cpus.into(),
@@ -57,6 +62,9 @@ impl Scales {
         let weights = &site.priority.tres_weights;
         Self {
             site: site.clone(),
+            top_qos: directory.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
+            top_association: directory.associations().filter_map(|each| each.priority).max().unwrap_or(0),
+            ranking: if site.priority.fair_share_weight > 0 { Ranking::new(state) } else { Ranking::default() },
             cluster_cpus: site.nodes().map(|(_, node)| u64::from(node.cpus)).sum(),
             top_job_factor: site.partitions().map(|(_, p)| p.priority_job_factor).max().unwrap_or(0),
             partition_tres: (site.partitions())
@@ -117,6 +125,23 @@ impl Scales {
         if config.favor_small { 1.0 - size } else { size }
     }
 
+    /// The terms that all jobs of this association and QOS have in common: fair share, QOS and association.
+    pub fn patron_terms(&self, state: &State, patron: &Patron) -> [Option<pb::PriorityTerm>; 3] {
+        let (config, directory) = (&self.site.priority, state.directory());
+        let scaled = |own: u32, top: u32, raw: bool| if raw { own.into() } else { share(own.into(), top.into()) };
+        let qos =
+            || scaled(directory.qos(&patron.qos).map_or(0, |qos| qos.priority), self.top_qos, config.raw_qos_factor);
+        let association =
+            || scaled(directory.priority_of(patron.association), self.top_association, config.raw_association_factor);
+        let weighted =
+            |weight: u32, factor: &dyn Fn() -> f64| (config.multifactor && weight > 0).then(|| term(factor(), weight));
+        [
+            weighted(config.fair_share_weight, &|| self.ranking.factor(patron.association)),
+            weighted(config.qos_weight, &qos),
+            weighted(config.association_weight, &association),
+        ]
+    }
+
     pub fn age(&self, job: &Job, now: Timestamp) -> pb::PriorityTerm {
         let config = &self.site.priority;
         let waited = waiting_since(job, config).map_or(0, |since| (now - since).max(0).unsigned_abs());
@@ -124,9 +149,11 @@ impl Scales {
     }
 
     /// Before damping. `points` are those of [`shape_points`].
-    pub fn priority(&self, job: &Job, points: f64, now: Timestamp) -> u32 {
+    pub fn priority(&self, state: &State, job: &Job, points: f64, now: Timestamp) -> u32 {
         let earned = if self.site.priority.multifactor {
-            points + self.age(job, now).points
+            points
+                + self.age(job, now).points
+                + self.patron_terms(state, &job.patron).iter().flatten().map(|term| term.points).sum::<f64>()
         } else {
             let earlier = job.origin().0.saturating_sub(self.site.jobs.first_job_id);
             FIRST_COME.saturating_sub(earlier) as f64

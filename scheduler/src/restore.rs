@@ -27,6 +27,7 @@ pub struct Restorer {
     machine: Machine,
     /// Kept encoded until the site, which their shapes depend on, has been read.
     jobs: Vec<Bytes>,
+    reservations: Vec<Arc<pb::Reservation>>,
 }
 
 impl Restorer {
@@ -60,6 +61,13 @@ impl Restorer {
                 let number = u64::from_be_bytes(number.try_into().map_err(|_| unknown())?);
                 state.outbox.add(number, &Message::decode(value)?);
             }
+            (keys::DIRECTORY, _) => state.directory.put(pb::AccountingRecord::decode(value)?.kind.ok_or_else(unknown)?),
+            (keys::USAGE, rest) => {
+                state
+                    .meters
+                    .insert(keys::holder(rest).ok_or_else(unknown)?, Arc::new(pb::UsageRecord::decode(value)?.into()));
+            }
+            (keys::RESERVATIONS, _) => self.reservations.push(Arc::new(Message::decode(value)?)),
             (keys::JOBS, _) => self.jobs.push(Bytes::copy_from_slice(value)),
             (keys::REQUESTS, id) => {
                 self.machine.requests.restore(id.try_into().map_err(|_| unknown())?, Message::decode(value)?);
@@ -81,7 +89,9 @@ impl Restorer {
             machine.dependents.watch(&job);
             machine.state.jobs.insert(job.id(), Arc::new(job));
         }
+        machine.state.reservations = Arc::new(self.reservations.into_iter().collect());
         machine.state.index = machine.state.rebuilt_indexes();
+        machine.state.tallies = machine.state.recounted();
         Ok(machine)
     }
 }
@@ -109,6 +119,8 @@ impl State {
             && self.license_overrides == other.license_overrides
             && (&self.pause, &self.revocations) == (&other.pause, &other.revocations)
             && self.outbox == other.outbox
-            && self.index == other.index
+            && (&self.directory, &self.meters, &self.reservations)
+                == (&other.directory, &other.meters, &other.reservations)
+            && (&self.index, &self.tallies) == (&other.index, &other.tallies)
     }
 }

@@ -33,6 +33,7 @@ pub struct Site {
     pub priority: pb::PriorityConfig,
     pub preemption: pb::PreemptionConfig,
     pub execution: pb::ExecutionConfig,
+    pub accounting: pb::AccountingConfig,
 }
 
 impl Site {
@@ -65,6 +66,7 @@ impl Site {
             priority: config.priority.clone().unwrap_or_default(),
             preemption: config.preemption.unwrap_or_default(),
             execution: config.execution.clone().unwrap_or_default(),
+            accounting: config.accounting.clone().unwrap_or_default(),
             version,
         }
     }
@@ -144,7 +146,11 @@ impl Site {
         own.unwrap_or(self.jobs.over_time_limit)
     }
 
-    /// What may be done to a job that runs in this partition.
+    pub fn private_data(&self) -> pb::PrivateData {
+        self.accounting.private_data.unwrap_or_default()
+    }
+
+    /// What `preempt/partition_prio` may do to a job that runs in this partition.
     pub fn preempt_mode(&self, partition: &pb::PartitionConfig) -> pb::PreemptMode {
         match partition.preempt_mode {
             _ if !self.preemption.by_partition_tier => pb::PreemptMode::Off,

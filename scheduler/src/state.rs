@@ -6,10 +6,12 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use muster_proto::{JobId, Timestamp, pb};
 
+use crate::accounts::{Directory, Holder, Meter, Tallies};
 use crate::apply::mail::Outbox;
 use crate::index::Indexes;
 use crate::job::Job;
 use crate::occupancy::Occupancy;
+use crate::reserved::Reservations;
 use crate::site::Site;
 
 #[derive(Clone, Debug, Default)]
@@ -25,8 +27,12 @@ pub struct State {
     /// By role and name.
     pub(crate) revocations: OrdMap<(String, String), Timestamp>,
     pub(crate) outbox: Outbox,
-    /// Follows from `jobs` and `nodes`, and is never stored.
+    pub(crate) directory: Directory,
+    pub(crate) meters: OrdMap<Holder, Arc<Meter>>,
+    pub(crate) reservations: Arc<Reservations>,
+    /// These two follow from the rest, and are never stored.
     pub(crate) index: Indexes,
+    pub(crate) tallies: Tallies,
 }
 
 impl State {
@@ -50,6 +56,10 @@ impl State {
 
     pub fn site(&self) -> &Arc<Site> {
         &self.site
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.directory
     }
 
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
@@ -159,7 +169,10 @@ impl State {
         let purge = purge.map(|(ended, _)| ended + i64::from(min_job_age));
         let reboot = self.index.reboots.get_min();
         let reboot = reboot.map(|(issued, _)| issued + i64::from(self.site.execution.reboot_timeout));
-        purge.into_iter().chain(reboot).chain(self.index.timers.get_min().map(|(due, _)| *due)).min()
+        let timer = self.index.timers.get_min().map(|(due, _)| *due);
+        // A reservation's start changes nothing but the time, which says whether it is on.
+        let reservations = [self.reservations.next_start(self.time()), self.reservations.first_end()];
+        [purge, reboot, timer, self.next_decay()].into_iter().chain(reservations).flatten().min()
     }
 }
 

@@ -16,6 +16,7 @@ pub mod request;
 pub mod size;
 pub mod sstat;
 pub mod time;
+pub mod tres;
 
 /// The release of Slurm whose dialect this is.
 pub const SLURM_VERSION: &str = "22.05.8";

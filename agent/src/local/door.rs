@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::net::direct::{self, Key, Vouched};
-use muster_proto::net::{Identity, Peer, Revocations, Role};
+use muster_proto::net::{Identity, Revocations, Role};
 use muster_proto::pb::{self, RunId, greeting};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
@@ -84,11 +84,8 @@ impl Door {
     }
 
     pub fn distrust(&self, revoked: &[pb::Revocation]) {
-        let holder =
-            |it: &pb::Revocation| Some((Peer { role: it.role.parse().ok()?, name: it.name.clone() }, it.issued_until));
-        self.porter
-            .standing
-            .send_modify(|standing| standing.revocations = Revocations(revoked.iter().filter_map(holder).collect()));
+        let revoked = Revocations::of(revoked.iter().map(|it| (&*it.role, &*it.name, it.issued_until)));
+        self.porter.standing.send_modify(|standing| standing.revocations = revoked);
     }
 
     /// Returns what to call once the run has a supervisor.

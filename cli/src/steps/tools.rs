@@ -150,7 +150,7 @@ pub fn attach(client: &Client, job: u64, step: u32, how: &Attachment) -> Result<
     let size = window_size().ok().filter(|_| how.pty && offers_terminal);
     let signals = Signals::catch(if size.is_some() { &[SIGWINCH, SIGTERM, SIGHUP] } else { &[] })?;
     let _terminal = size.map(|_| Terminal::raw()).transpose()?;
-    let tasks = plan.shares.iter().map(|share| share.ranks.len() as u32).sum();
+    let tasks = plan.tasks();
     let printer = Printer::start([None, None], how.label.then_some(tasks), size.is_some())?;
     let (quiet, filters, has_terminal) = (how.quiet, how.filters, size.is_some());
     let conduct = Conduct {

@@ -55,10 +55,8 @@ pub(super) async fn keep_current(context: &Context) {
 pub(super) async fn follow_revocations(context: &Context) {
     loop {
         let known = context.feed.latest().state.revocations().clone();
-        let holders = known
-            .iter()
-            .filter_map(|((role, name), &until)| Some((Peer { role: role.parse().ok()?, name: name.clone() }, until)));
-        context.peers.dialer.identity.distrust(Revocations(holders.collect()));
+        let revoked = Revocations::of(known.iter().map(|((role, name), &until)| (&**role, &**name, until)));
+        context.peers.dialer.identity.distrust(revoked);
         context.feed.until(|now| *now.state.revocations() != known).await;
     }
 }

@@ -121,7 +121,7 @@ fn can_skip_barrier(state: &State, change: &Change) -> bool {
     state.is_configured()
         && match change {
             Change::Submit(_) | Change::Jobs(_) => !runs_policy(state, change),
-            Change::Nodes(_) | Change::License(_) => true,
+            Change::Nodes(_) | Change::License(_) | Change::Accounts(_) | Change::Reservation(_) => true,
             Change::Cluster(_) => revocation(change).is_none(),
             Change::Partition(_) | Change::Config(_) => false,
         }

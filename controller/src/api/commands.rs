@@ -82,6 +82,8 @@ fn vouched(agent: &Peer, caller: Option<pb::Caller>) -> pb::Caller {
 fn is_listing(query: &Query) -> bool {
     match query {
         Query::Jobs(_) | Query::Why(_) | Query::Steps(_) | Query::Trial(_) | Query::ConfigEffect(_) => true,
+        Query::Accounting(_) | Query::Transactions(_) | Query::Shares(_) | Query::Reservations(_) => true,
+        Query::History(_) | Query::NodeEvents(_) | Query::Report(_) => true,
         // An agent looks up its own node before its first report.
         Query::Nodes(named) => named.names.len() != 1,
         _ => false,

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use muster_proto::{JobId, pb};
-use muster_scheduler::State;
+use muster_scheduler::{Actor, State};
 use prost::Message;
 
 use super::Pieces;
+use super::privacy::Privacy;
 use crate::context::Context;
 use crate::feed::Snapshot;
 
@@ -19,6 +20,7 @@ const PIECE_BYTES: usize = 1 << 20;
 pub(super) struct Listing {
     context: Arc<Context>,
     snapshot: Arc<Snapshot>,
+    actor: Actor,
     asks_leader: bool,
     /// The index that the planner should have seen. Only the first piece waits for it.
     awaited: u64,
@@ -37,13 +39,13 @@ fn next_piece<T: Message>(items: impl Iterator<Item = T>) -> Vec<T> {
     piece
 }
 
-pub(super) fn steps(steps: Vec<pb::StepSummary>) -> Pieces {
-    let mut left = steps.into_iter();
-    let pieces = std::iter::from_fn(move || {
-        let steps = next_piece(left.by_ref());
-        (!steps.is_empty()).then(|| Ok(pb::QueryReply { steps, ..Default::default() }))
-    });
-    stream::iter(pieces).boxed()
+/// `items`, in the field that `reply` puts them in.
+pub(super) fn pieces_of<T: Message + 'static>(items: Vec<T>, reply: fn(Vec<T>) -> pb::QueryReply) -> Pieces {
+    let mut left = items.into_iter();
+    stream::iter(std::iter::from_fn(move || {
+        Some(next_piece(left.by_ref())).filter(|piece| !piece.is_empty()).map(reply).map(Ok)
+    }))
+    .boxed()
 }
 
 /// The id of a job that waits to start or to resume.
@@ -72,8 +74,12 @@ fn array_parts_named(state: &State, explanations: &[pb::Explanation]) -> Vec<pb:
 }
 
 impl Listing {
-    pub fn new(context: Arc<Context>, snapshot: Arc<Snapshot>, asks_leader: bool) -> Self {
-        Self { context, awaited: snapshot.index, snapshot, asks_leader }
+    pub fn new(context: Arc<Context>, snapshot: Arc<Snapshot>, actor: Actor, asks_leader: bool) -> Self {
+        Self { context, awaited: snapshot.index, snapshot, actor, asks_leader }
+    }
+
+    fn privacy(&self) -> Privacy<'_> {
+        Privacy { state: &self.snapshot.state, actor: &self.actor }
     }
 
     pub fn jobs(self, ids: Vec<JobId>) -> Pieces {
@@ -83,7 +89,7 @@ impl Listing {
                 pb::LeaderQuestion { outlooks: jobs.iter().filter_map(waiting).collect(), ..Default::default() };
             let outlooks = this.ask(question).await.outlooks;
             for (job, outlook) in jobs.iter_mut().filter(|job| waiting(job).is_some()).zip(outlooks) {
-                job.outlook = Some(outlook);
+                this.privacy().redact_outlook(job.outlook.insert(outlook));
             }
             (!jobs.is_empty()).then(|| (Ok(pb::QueryReply { jobs, ..Default::default() }), (this, ids)))
         });
@@ -103,7 +109,8 @@ impl Listing {
                 let outlook = outlook.map(Option::unwrap_or_default);
                 pb::Explanation { job: Some(pb::JobView { outlook, ..job }), ..explanation.unwrap_or_default() }
             };
-            let explanations: Vec<_> = jobs.into_iter().map(explain).collect();
+            let mut explanations: Vec<_> = jobs.into_iter().map(explain).collect();
+            explanations.iter_mut().for_each(|each| this.privacy().redact_explanation(each));
             if explanations.is_empty() {
                 return None;
             }
@@ -121,6 +128,7 @@ impl Listing {
             for (node, load) in nodes.iter_mut().zip(this.ask(question).await.loads) {
                 node.load = Some(load).filter(|load| !load.node.is_empty());
             }
+            nodes.iter_mut().for_each(|node| this.privacy().redact_node(node));
             (!nodes.is_empty()).then(|| (Ok(pb::QueryReply { nodes, ..Default::default() }), (this, names)))
         });
         pieces.boxed()

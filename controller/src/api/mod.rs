@@ -8,6 +8,7 @@ pub(crate) mod lineage;
 mod listing;
 mod peer;
 mod prepare;
+mod privacy;
 mod query;
 mod status;
 

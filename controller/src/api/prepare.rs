@@ -45,7 +45,7 @@ fn check_sizes(submission: &pb::Submission) -> Result<(), Refusal> {
 fn check_rights(actor: &Actor, submission: &pb::Submission) -> Result<(), Refusal> {
     actor.require_submitter()?;
     // `apply` could not tell the user's from the policy's.
-    if !actor.is_admin() && submission.request.as_ref().is_some_and(|request| request.admin_comment.is_some()) {
+    if !actor.is_operator() && submission.request.as_ref().is_some_and(|request| request.admin_comment.is_some()) {
         return Err(Cause::AccessDenied.because("only an administrator may set the administrator's comment"));
     }
     Ok(())
@@ -95,6 +95,14 @@ impl<'a> Preparation<'a> {
             Change::Cluster(change) => {
                 within("the change", change.encoded_len(), REQUEST_BYTES)?;
                 Kind::Cluster(change)
+            }
+            Change::Accounts(change) => {
+                within("the change", change.encoded_len(), CONFIG_BYTES)?;
+                Kind::Accounts(change)
+            }
+            Change::Reservation(change) => {
+                within("the change", change.encoded_len(), HOSTLIST_BYTES)?;
+                Kind::Reservation(change)
             }
             Change::License(count) => {
                 within("the license's name", count.name.len(), REQUEST_BYTES)?;

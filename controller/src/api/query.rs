@@ -17,8 +17,9 @@ use muster_scheduler::{Actor, State, historic_end};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
-use super::listing::{self, Listing};
+use super::listing::{Listing, pieces_of};
 use super::prepare::Preparation;
+use super::privacy::Privacy;
 use super::{Pieces, allocation, status};
 use crate::archive::unreadable;
 use crate::context::Context;
@@ -87,7 +88,12 @@ async fn pieces(
         return Err(Status::unavailable("this replica has no configuration yet").into());
     }
     let actor = state.authorize(&caller)?;
-    let listing = |asks_leader: bool| Listing::new(context.clone(), snapshot.clone(), asks_leader && !stale);
+    let listing =
+        |asks_leader: bool| Listing::new(context.clone(), snapshot.clone(), actor.clone(), asks_leader && !stale);
+    let privacy = Privacy { state, actor: &actor };
+    if let Query::Steps(job) | Query::End(job) | Query::Allocation(pb::AllocationQuery { job, .. }) = query {
+        check_sight(context, &privacy, JobId(job))?;
+    }
     let mut rest = None;
     match query {
         Query::Steps(id) => {
@@ -95,7 +101,10 @@ async fn pieces(
                 Some(job) => job.record.runs,
                 None => purged(context, &JobId(id).into())?.record.unwrap_or_default().runs,
             };
-            rest = Some(listing::steps(context.archive().steps(JobId(id), run)?));
+            rest = Some(pieces_of(context.archive().steps(JobId(id), run)?, |steps| QueryReply {
+                steps,
+                ..Default::default()
+            }));
         }
         Query::Credential(_) => return Err(Cause::NotSupported.because("only an agent gives out credentials").into()),
         Query::Allocation(query) => {
@@ -106,17 +115,23 @@ async fn pieces(
             });
         }
         Query::Jobs(filter) => {
-            let selection = state.select(&filter)?;
+            let selection = state.select_for(&actor, &filter)?;
             first.unknown_jobs = selection.unknown;
             rest = Some(listing(!filter.skip_outlooks).jobs(selection.jobs));
         }
-        Query::Nodes(named) => rest = Some(listing(true).nodes(node_names(state, named.names))),
+        Query::Nodes(named) => {
+            privacy.check_nodes(&named.names)?;
+            rest = Some(listing(true).nodes(node_names(state, named.names)));
+        }
         Query::Partitions(_) => {
             first.cluster = Some(outline(state.site().config()));
-            rest = Some(listing(false).partitions());
+            rest = (!privacy.hides_partitions()).then(|| listing(false).partitions());
         }
         Query::Licenses(_) => first.licenses = state.license_views(),
-        Query::Config(version) => first.configs = vec![config(context, state, &actor, version)?],
+        Query::Config(version) => {
+            first.configs = vec![config(context, state, &actor, version)?];
+            first.configs.iter_mut().for_each(|config| privacy.redact_config(config));
+        }
         Query::ConfigHistory(_) => first.configs = context.archive().config_history()?,
         Query::ConfigEffect(change) => {
             let mut preparation = Preparation::new(context, state, &caller);
@@ -128,19 +143,45 @@ async fn pieces(
             first.notes = preparation.notes;
         }
         Query::Script(target) => {
-            let id = *select(state, target)?.first().ok_or(Cause::InvalidJobId)?;
+            let id = *select(&privacy, target)?.first().ok_or(Cause::InvalidJobId)?;
             let payload = context.archive().payload(&state.payload(&actor, id)?)?;
             let (script, environment) = payload.ok_or(Cause::InvalidJobId)?;
             (first.script, first.environment) = (script, Some(environment));
         }
-        Query::Why(target) => match select(state, target.clone())? {
+        Query::Why(target) => match select(&privacy, target.clone())? {
             ids if ids.is_empty() => {
-                first.explanations =
-                    vec![pb::Explanation { job: Some(purged(context, &target)?), ..Default::default() }];
+                let job = Some(purged(context, &target)?)
+                    .filter(|job| privacy.sees_historic(job))
+                    .ok_or(Cause::InvalidJobId)?;
+                first.explanations = vec![pb::Explanation { job: Some(job), ..Default::default() }];
             }
             ids => rest = Some(listing(true).explanations(ids)),
         },
-        Query::Trial(submission) => first = trial(context, &snapshot, &caller, submission).await?,
+        Query::Trial(submission) => {
+            first = trial(context, &snapshot, &caller, submission).await?;
+            first.trial.iter_mut().for_each(|trial| trial.victims.retain(|&victim| privacy.sees(victim)));
+        }
+        Query::Accounting(_) => {
+            first.cluster = Some(outline(state.site().config()));
+            rest = Some(pieces_of(state.accounting_records(&actor), |accounting| QueryReply {
+                accounting,
+                ..Default::default()
+            }));
+        }
+        Query::Shares(_) => {
+            first.cluster = Some(outline(state.site().config()));
+            let shares = state.share_views(&actor, context.clock.now());
+            rest = Some(pieces_of(shares, |shares| QueryReply { shares, ..Default::default() }));
+        }
+        Query::Reservations(_) => {
+            rest = Some(pieces_of(state.reservation_views(&actor), |reservations| QueryReply {
+                reservations,
+                ..Default::default()
+            }));
+        }
+        Query::Transactions(_) | Query::History(_) | Query::NodeEvents(_) | Query::Report(_) => {
+            return Err(Cause::NotSupported.into());
+        }
         Query::End(id) => {
             // An old snapshot keeps old jobs in memory.
             drop(snapshot);
@@ -169,8 +210,8 @@ fn backup_pieces(read: io::Result<Bytes>) -> Pieces {
     stream::iter(pieces).boxed()
 }
 
-fn select(state: &State, target: pb::JobTarget) -> Result<Vec<JobId>, Refusal> {
-    Ok(state.select(&pb::JobFilter { targets: vec![target], ..Default::default() })?.jobs)
+fn select(Privacy { state, actor }: &Privacy, target: pb::JobTarget) -> Result<Vec<JobId>, Refusal> {
+    Ok(state.select_for(actor, &pb::JobFilter { targets: vec![target], ..Default::default() })?.jobs)
 }
 
 /// Those of `named` that exist, or all, in the configuration's order.
@@ -194,6 +235,7 @@ fn outline(site: &pb::SiteConfig) -> pb::SiteConfig {
         controllers: site.controllers.clone(),
         licenses: site.licenses.clone(),
         execution: site.execution.clone(),
+        accounting: site.accounting.clone(),
         gres_types: site.gres_types.clone(),
         priority: site.priority.clone(),
         submit_policy: site.submit_policy.clone(),
@@ -215,6 +257,15 @@ fn config(context: &Context, state: &State, actor: &Actor, version: u64) -> Resu
         config.files.get_or_insert_default().files.retain(|file| !file.path.ends_with(".lua"));
     }
     Ok(config)
+}
+
+/// A job that the caller may not know of is as good as unknown.
+fn check_sight(context: &Context, privacy: &Privacy, id: JobId) -> Result<(), Failure> {
+    // An array outlasts the record that has its id.
+    let is_seen = privacy.sees(id.0)
+        || !select(privacy, id.into())?.is_empty()
+        || privacy.sees_historic(&purged(context, &id.into())?);
+    if is_seen { Ok(()) } else { Err(Cause::InvalidJobId.into()) }
 }
 
 /// A job that has left the queue for history.

@@ -84,6 +84,14 @@ impl Certificate {
 pub struct Revocations(pub BTreeMap<Peer, Timestamp>);
 
 impl Revocations {
+    /// From roles, names and times, as the log has them. A role that this release does not know has no certificates.
+    pub fn of<'a>(all: impl Iterator<Item = (&'a str, &'a str, Timestamp)>) -> Self {
+        Self(
+            all.filter_map(|(role, name, until)| Some((Peer { role: role.parse().ok()?, name: name.into() }, until)))
+                .collect(),
+        )
+    }
+
     pub fn cover(&self, certificate: &Certificate) -> bool {
         let until = certificate.peer.as_ref().and_then(|peer| self.0.get(peer));
         until.is_some_and(|&until| certificate.issued <= until)

@@ -9,6 +9,7 @@ use muster_proto::pb::{self, Cause};
 
 use super::LAST_TIME;
 use crate::actor::Actor;
+use crate::job::Job;
 use crate::machine::Machine;
 use crate::shape::Shape;
 use crate::site::Site;
@@ -18,19 +19,56 @@ use crate::state::State;
 const NICEST: u32 = 2_147_483_645;
 
 impl Machine {
-    /// Narrows the job's partitions to those that are open to it, and returns its shape.
-    pub(super) fn admit(&mut self, actor: &Actor, spec: &mut pb::JobSpec) -> Result<Arc<Shape>, pb::Refusal> {
-        let site = &self.state.site;
-        let owner = spec.owner.as_ref().map_or(0, |owner| owner.uid);
-        let parsed = spec.parsed.get_or_insert_default();
-        let partitions = &mut parsed.partitions.get_or_insert_default().names;
-        *partitions = open_partitions(site, actor, owner, partitions)?;
-        let licenses = parsed.licenses.clone().unwrap_or_default();
-        let shape = self.shapes.of(spec, site)?;
-        check_license_totals(&self.state, &licenses)?;
+    /// Binds so many jobs to their association, QOS and reservation, narrows their partitions to those that are open to
+    /// them, and returns their shape. `prior` is the job that is being updated.
+    pub(super) fn admit(
+        &mut self,
+        actor: &Actor,
+        spec: &mut pb::JobSpec,
+        jobs: u64,
+        prior: Option<&Job>,
+    ) -> Result<Arc<Shape>, pb::Refusal> {
+        let (state, site) = (&self.state, &self.state.site);
+        let reserved = spec.request.as_ref().and_then(|request| state.reservations.named(request.reservation()));
+        let named = std::mem::take(&mut partition_names(spec).names);
+        let default =
+            reserved.and_then(|reservation| site.partition_named(&reservation.partition)).or(site.default_partition());
+        let partitions: Vec<&pb::PartitionConfig> = if named.is_empty() {
+            vec![default.ok_or(Cause::NoDefaultPartition)?]
+        } else {
+            let unknown = |name| Cause::InvalidPartition.because(format!("invalid partition specified: {name}"));
+            named.iter().map(|name| site.partition_named(name).ok_or_else(|| unknown(name))).try_collect()?
+        };
+        partition_names(spec).names = partitions.iter().map(|partition| partition.name.clone()).collect();
+        state.bind(actor, spec, prior)?;
+        partition_names(spec).names = open_partitions(state, actor, spec, partitions)?;
+        let waivers = state.waivers(spec);
+        spec.allowance = Some(waivers).filter(|waivers| *waivers != pb::Allowance::default());
+        let mut shape = self.shapes.of(spec, site)?;
+        check_license_totals(
+            state,
+            &spec.parsed.as_ref().and_then(|parsed| parsed.licenses.clone()).unwrap_or_default(),
+        )?;
+
+        if site.accounting.enforce_limits {
+            let mut job = Job::new(pb::JobRecord::default(), spec, Some(shape.clone()));
+            let is_flexible = shape.demand().time_limit.is_none() || shape.demand().time_min.is_some();
+            let shortens = |cap: &u32| is_flexible && shape.routes().iter().any(|route| route.terms.time_limit > *cap);
+            if let Some(cap) = state.time_cap(&job).filter(shortens) {
+                spec.allowance = Some(pb::Allowance { time_cap: Some(cap), ..waivers });
+                shape = self.shapes.of(spec, site)?;
+                job.shape = Some(shape.clone());
+            }
+            state.check_limits(&job, jobs, prior)?;
+        }
         shape.admit(site)?;
+        state.check_reserved_nodes(&shape)?;
         Ok(shape)
     }
+}
+
+fn partition_names(spec: &mut pb::JobSpec) -> &mut pb::NameList {
+    spec.parsed.get_or_insert_default().partitions.get_or_insert_default()
 }
 
 pub(super) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), pb::Refusal> {
@@ -52,11 +90,11 @@ pub(super) fn check_request(actor: &Actor, request: &pb::JobRequest) -> Result<(
     if request.nice().unsigned_abs() > NICEST {
         return Err(Cause::InvalidNice.because(format!("nice must be within {NICEST} of 0")));
     }
-    if request.nice() < 0 && !actor.is_admin() {
+    if request.nice() < 0 && !actor.is_operator() {
         return Err(Cause::InvalidNice.because("only an administrator may give a negative nice value"));
     }
     if request.priority() != 0 {
-        actor.require_admin("set a priority; use nice to lower yours")?;
+        actor.require_operator("set a priority; use nice to lower yours")?;
     }
     if ![request.begin(), request.deadline()].iter().all(|time| (0..=LAST_TIME).contains(time)) {
         return Err(Cause::InvalidRequest.because("a begin time or deadline must lie between 1970 and 9999"));
@@ -64,18 +102,18 @@ pub(super) fn check_request(actor: &Actor, request: &pb::JobRequest) -> Result<(
     Ok(())
 }
 
-fn open_partitions(site: &Site, actor: &Actor, owner: u32, names: &[String]) -> Result<Vec<String>, pb::Refusal> {
-    let partitions: Vec<&pb::PartitionConfig> = if names.is_empty() {
-        vec![site.default_partition().ok_or(Cause::NoDefaultPartition)?]
-    } else {
-        let unknown = |name| Cause::InvalidPartition.because(format!("invalid partition specified: {name}"));
-        names.iter().map(|name| site.partition_named(name).ok_or_else(|| unknown(name))).try_collect()?
-    };
+fn open_partitions(
+    state: &State,
+    actor: &Actor,
+    spec: &pb::JobSpec,
+    partitions: Vec<&pb::PartitionConfig>,
+) -> Result<Vec<String>, pb::Refusal> {
+    let (site, owner) = (&state.site, spec.owner.as_ref().map_or(0, |owner| owner.uid));
     let mut open: Vec<String> = Vec::new();
     // By name, so that the order of the list never changes the answer.
     let mut closed = BTreeMap::new();
     for partition in partitions {
-        match closure(site, actor, owner, partition) {
+        match closure(site, actor, owner, partition).or_else(|| state.list_closure(spec, partition)) {
             Some(why) => drop(closed.insert(&partition.name, why)),
             None if open.contains(&partition.name) => {}
             None => open.push(partition.name.clone()),

@@ -153,6 +153,9 @@ impl Machine {
         put(&mut self.writes, keys::config(site.version().version), site.version());
         self.install(site.clone());
         self.change_leases(&old);
+        if site.priority.usage_reset() == pb::UsageReset::Now && old.priority.usage_reset() != pb::UsageReset::Now {
+            self.reset_usage();
+        }
         let now = self.now();
         for (_, config) in site.nodes() {
             match self.state.node(&config.name) {
@@ -200,20 +203,27 @@ impl Machine {
     pub(super) fn install(&mut self, site: Arc<Site>) {
         let record = pb::SiteRecord { revision: site.revision(), config: Some(site.version().clone()) };
         put(&mut self.writes, keys::SITE.to_vec(), &record);
+        self.settle_meters();
         self.state.site = site.clone();
         self.shapes = Shapes::default();
         for old in self.state.jobs.clone().values() {
             let mut spec = old.spec();
             prune(&mut spec, &site);
+            if spec.association == 0 && old.state() == JobState::Pending {
+                self.state.adopt(&mut spec);
+            }
             let mut new = Job::new(old.record.clone(), &spec, self.shapes.of(&spec, &site).ok());
             let loses_claim = old.claimed().is_some_and(|placement| gres::lacks_any(&site, placement));
             new.record.claim.take_if(|_| loses_claim);
             if loses_claim || new.encoded_spec != old.encoded_spec || new.due() != old.due() {
+                // Its old shape points into the old site.
+                self.state.jobs.insert(old.id(), Arc::new(Job { shape: None, ..Job::clone(old) }));
                 self.edit_job(old.id(), JobEvent::Changed, |job| *job = new);
             } else {
                 self.state.jobs.insert(old.id(), Arc::new(new));
             }
         }
+        self.recount();
         self.events.push(Event::Site);
     }
 }

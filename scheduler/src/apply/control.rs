@@ -34,7 +34,7 @@ impl Machine {
             let limit = limits::TARGETS_PER_CHANGE;
             return Err(Cause::InvalidRequest.because(format!("one request may name at most {limit} jobs")));
         }
-        let found = self.state.resolve(&change.targets, |job| actor.is_stranger_to(job))?;
+        let found = self.state.resolve(&change.targets, |job| actor.is_stranger_to(&self.state, job))?;
         self.check_cost(&found, &action)?;
         let awaited = match &mut action {
             Action::Update(update) => self.bind_update(update),
@@ -70,14 +70,18 @@ impl Machine {
     }
 
     fn change_part(&mut self, actor: &Actor, part: &Part, action: &Action, awaited: &BTreeSet<JobId>) -> Verdict {
-        actor.require_control(&self.state, &part.job)?;
+        // An update can redirect the job's output, which is to act as its owner.
+        if matches!(action, Action::Update(_)) {
+            actor.require_control(&self.state, &part.job)?;
+        }
+        actor.require_oversight(&self.state, &part.job)?;
         match action {
             Action::Requeue(requeue) => self.requeue_for(actor, &part.job, requeue.hold),
             _ if part.job.state().is_finished() => Err(Cause::JobFinished.into()),
             Action::Cancel(_) => self.cancel(actor, part),
             Action::Signal(signal) => self.signal(&part.job, *signal),
             Action::Hold(hold) => {
-                let by_admin = actor.is_admin() && *hold == i32::from(Hold::Admin);
+                let by_admin = actor.is_operator() && *hold == i32::from(Hold::Admin);
                 self.set_hold(actor, part, if by_admin { Hold::Admin } else { Hold::User })
             }
             Action::Release(_) => self.set_hold(actor, part, Hold::None),
@@ -115,9 +119,9 @@ impl Machine {
     }
 
     fn set_hold(&mut self, actor: &Actor, part: &Part, hold: Hold) -> Verdict {
-        if part.job.record.hold() == Hold::Admin && !actor.is_admin() {
+        if part.job.record.hold() == Hold::Admin && !actor.is_operator() {
             return match hold {
-                Hold::None => actor.require_admin("release a job that an administrator held"),
+                Hold::None => actor.require_operator("release a job that an administrator held"),
                 _ => Ok(()),
             };
         }
@@ -126,7 +130,7 @@ impl Machine {
             self.edit_job(id, JobEvent::Changed, |job| {
                 job.record.set_hold(hold);
                 // As in Slurm, this is how a job gets its computed priority back.
-                if hold == Hold::None && actor.is_admin() && job.fixed_priority.is_some() {
+                if hold == Hold::None && actor.is_operator() && job.fixed_priority.is_some() {
                     let mut spec = job.spec();
                     spec.request.get_or_insert_default().priority = None;
                     *job = Job::new(std::mem::take(&mut job.record), &spec, job.shape.take());
@@ -162,7 +166,7 @@ impl Machine {
     }
 
     fn suspend_for(&mut self, actor: &Actor, job: &Job) -> Verdict {
-        actor.require_admin("suspend a job")?;
+        actor.require_operator("suspend a job")?;
         require_started(job)?;
         if job.is_ending() {
             return Err(Cause::JobFinished.because("it is being preempted"));
@@ -173,7 +177,7 @@ impl Machine {
 
     /// If its CPUs have been taken, the planner resumes it once they are free.
     fn resume_for(&mut self, actor: &Actor, job: &Job) -> Verdict {
-        actor.require_admin("resume a job")?;
+        actor.require_operator("resume a job")?;
         let suspension = job.suspension().filter(|_| job.state() == JobState::Suspended);
         let &suspension = suspension.ok_or(Cause::JobNotSuspended)?;
         let lifted = pb::Suspension { until_lifted: false, ..suspension };

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::{self, JobState, decision};
 
+use crate::accounts::billing::bill_placement;
 use crate::event::JobEvent;
 use crate::job::Job;
 use crate::machine::Machine;
@@ -100,7 +101,10 @@ impl Machine {
     fn start(&mut self, id: JobId, mut placement: pb::Placement) {
         let state = &self.state;
         let Some(job) = self.job(id) else { return };
-        if !state.has_nodes(&job, &placement, |node| state.occupancy(node)) || !state.has_licenses(&placement.licenses)
+        if !state.has_nodes(&job, &placement, |node| state.occupancy(node))
+            || !state.has_licenses(&placement.licenses)
+            || !state.within_limits(&job, &placement, self.now())
+            || !state.respects_reservations(&job, &placement, self.now())
         {
             return;
         }
@@ -114,7 +118,8 @@ impl Machine {
             }
         }
         let (started, epoch) = (self.now(), state.cluster.epoch);
-        job.keep_deadline(&mut placement, started);
+        state.keep_to_ends(&job, &mut placement.time_limit, started);
+        let billing = bill_placement(&state.site, &placement);
         let nodes_in_prolog = if has_prolog { placement.shares.len() as u32 } else { 0 };
         let in_controller_prolog = !state.site.execution.controller_prolog.is_empty();
 
@@ -126,6 +131,7 @@ impl Machine {
                 id: Some(pb::RunId { epoch, job: id.0, number: job.record.runs }),
                 placement: Some(placement),
                 started,
+                billing,
                 nodes_in_prolog,
                 in_controller_prolog,
                 ..Default::default()

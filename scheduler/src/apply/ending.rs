@@ -4,6 +4,7 @@
 use muster_proto::JobId;
 use muster_proto::pb::{self, EndCause, JobState, MailKind};
 
+use crate::accounts::limits::Hindrance;
 use crate::event::{Event, JobEvent};
 use crate::job::Job;
 use crate::machine::Machine;
@@ -20,7 +21,10 @@ impl Machine {
     pub(super) fn end(&mut self, id: JobId, ending: pb::Ending) {
         let Some(job) = self.job(id).filter(|job| !job.state().is_finished()) else { return };
         if job.run().is_none() {
-            return self.finish(id, ending);
+            let hindrance = self.state.hindrance_everywhere(&job, self.now());
+            let waited_for = self.state.blocker(&job).or(hindrance.as_ref().map(Hindrance::reason)).unwrap_or_default();
+            let breach = hindrance.and_then(Hindrance::into_breach).filter(|_| waited_for == pb::Reason::Limit);
+            return self.finish(id, pb::Ending { waited_for: waited_for.into(), breach, ..ending });
         }
         self.edit_job(id, JobEvent::Ending, |job| {
             if ending.grace == 0 {
@@ -96,7 +100,7 @@ impl Machine {
             let record = &mut job.record;
             let exit = record.run.as_ref().and_then(|run| run.exit);
             if let Some(run) = record.run.as_deref_mut() {
-                super::suspension::close(run, ending.at);
+                super::suspension::close(run, if run.stopped == 0 { ending.at } else { run.stopped });
             }
             record.set_state(final_state(ending.cause(), exit));
             record.ending = Some(Box::new(ending));
@@ -146,6 +150,9 @@ impl Machine {
         if let Some(job) = self.job(id) {
             self.renew_singletons(&job, first_of_name);
             self.dependents.moved(&job);
+            if job.reservation != 0 && self.state.reservations.get(job.reservation).is_none() {
+                self.unreserve(id, true);
+            }
         }
     }
 }

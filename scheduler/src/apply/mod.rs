@@ -8,13 +8,16 @@ mod configure;
 mod control;
 mod decisions;
 pub(crate) mod dependency;
+mod directory;
 mod ending;
 pub(crate) mod mail;
 mod members;
 mod nodes;
+mod patronage;
 mod preemption;
 mod programs;
 pub(crate) mod requests;
+mod reservations;
 pub(crate) mod shapes;
 mod steps;
 mod submit;
@@ -22,6 +25,7 @@ mod suspension;
 mod text;
 mod timers;
 mod update;
+mod usage;
 
 use muster_proto::pb::{self, Cause, command, user_command};
 use muster_proto::{JobId, Timestamp, limits};
@@ -52,6 +56,7 @@ impl Machine {
             Some(command::Kind::Tick(_)) => self.tick(),
             Some(command::Kind::Members(members)) => self.set_members(members),
             Some(command::Kind::Programs(results)) => self.take_program_results(results),
+            Some(command::Kind::History(_)) => {}
             Some(command::Kind::Bootstrap(_)) | None => {}
         }
         self.tell_dependents();
@@ -108,6 +113,8 @@ impl Machine {
                 self.configure(&actor.user.name, next)
             }
             Some(user_command::Kind::Cluster(change)) => self.change_cluster(&actor, change).map(done),
+            Some(user_command::Kind::Reservation(change)) => self.change_reservation(&actor, change),
+            Some(user_command::Kind::Accounts(_)) => Err(Cause::NotSupported.into()),
             Some(user_command::Kind::Refused(refusal)) => Err(refusal),
             None => Err(Cause::InvalidRequest.because("the request asks for nothing")),
         }

@@ -35,9 +35,22 @@ fn fate(job: &Job, victims: &Victims) -> Fate {
 }
 
 impl State {
+    /// What may be done to this job where it runs in this partition.
+    pub(crate) fn preempt_mode(&self, job: &Job, partition: &pb::PartitionConfig) -> PreemptMode {
+        match self.directory.qos(&job.patron.qos) {
+            _ if !self.site.preemption.by_qos => self.site.preempt_mode(partition),
+            _ if partition.preempt_mode == Some(PreemptMode::Off.into()) => PreemptMode::Off,
+            Some(qos) if qos.preempt_mode.is_some() => qos.preempt_mode(),
+            _ => self.site.preemption.mode(),
+        }
+    }
+
     pub(crate) fn grace_time(&self, victim: &Job) -> u32 {
         // A suspended run has no CPUs to spend one on.
         let running = victim.placement().filter(|_| victim.state() == JobState::Running);
+        if self.site.preemption.by_qos {
+            return running.and(self.directory.qos(&victim.patron.qos)).map_or(0, |qos| qos.grace_time);
+        }
         let partition = running.and_then(|placement| self.site.partition_named(&placement.partition));
         partition.map_or(0, |partition| partition.grace_time)
     }
@@ -77,6 +90,7 @@ impl Machine {
         };
         let Some(victims) = preemption.victims.iter().map(victim).collect::<Option<Victims>>() else { return };
         if job.record.claim.is_some()
+            || !state.within_limits(&job, &placement, self.now())
             || !state.has_nodes(&job, &placement, |node| state.occupancy_without(node, &victims))
             || !placement.licenses.iter().all(|license| state.has_license_without(license, &victims))
         {

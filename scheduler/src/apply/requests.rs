@@ -15,7 +15,7 @@ const TRANSIT: i64 = 2 * limits::RETRY_SECONDS as i64;
 /// Longer than a command retries, its agent then retries, and the last copy is in transit.
 const LIFETIME: i64 = TRANSIT + 3 * limits::RETRY_SECONDS as i64;
 
-/// An outcome of up to this size is always kept whole, and no abridged one is larger.
+/// An outcome of up to this size is always kept whole, and an abridged one is hardly larger.
 const SHORT_BYTES: usize = 256;
 /// A longer one is kept whole if it fits in both of these.
 const LONGEST_BYTES: usize = 1 << 20;
@@ -57,7 +57,13 @@ fn abridged(outcome: &pb::Outcome) -> pb::Outcome {
         pb::Cause::Unspecified.because(format!("{count} of the jobs named were not changed, and any others were"))
     });
     let notes = vec!["the request was repeated, and its whole answer was too long to keep".into()];
-    pb::Outcome { refusal: whole.or(partial), notes, job_refusals: Vec::new(), ..*outcome }
+    pb::Outcome {
+        refusal: whole.or(partial),
+        notes,
+        job_refusals: Vec::new(),
+        reservation: outcome.reservation.clone(),
+        ..*outcome
+    }
 }
 
 impl State {

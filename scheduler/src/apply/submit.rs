@@ -43,7 +43,7 @@ impl Machine {
             parsed: Some(parsed),
             ..Default::default()
         };
-        let shape = self.admit(actor, &mut spec)?;
+        let shape = self.admit(actor, &mut spec, record.tasks.as_ref().map_or(1, pb::TaskSet::len), None)?;
 
         spec.script_hash = self.blobs.store(submission.script, &mut self.writes);
         spec.environment_hash = self.blobs.store(environment.encode_to_vec().into(), &mut self.writes);

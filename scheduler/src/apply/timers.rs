@@ -1,5 +1,5 @@
 //! What the passing of time does: begin times, delays, deadlines, grace times, claims, warnings by mail,
-//! reboots that take too long, and purges.
+//! reboots that take too long, the ends of reservations, decay, and purges.
 
 use muster_proto::JobId;
 use muster_proto::pb::{self, EndCause, JobState};
@@ -25,6 +25,8 @@ impl Machine {
         due.into_iter().for_each(|id| self.wake(id));
         expired.into_iter().for_each(|id| self.purge(id));
         self.time_reboots_out();
+        self.pass_reservations();
+        self.decay_usage();
     }
 
     fn wake(&mut self, id: JobId) {

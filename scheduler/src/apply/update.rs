@@ -40,7 +40,7 @@ impl Machine {
         }
         patch.time_limit = patch.time_limit.map(|limit| if limit == 0 { UNLIMITED } else { limit });
         // For an owner it is only a hold, and must not erase the priority that an administrator fixed.
-        if patch.priority.take_if(|priority| *priority == 0 && !actor.is_admin()).is_some() {
+        if patch.priority.take_if(|priority| *priority == 0 && !actor.is_operator()).is_some() {
             patch.hold = Some(true);
         }
         check_request(actor, &patch)?;
@@ -63,8 +63,16 @@ impl Machine {
         merge_request(request, &patch);
         check_size("the updated request", request.encoded_len(), limits::REQUEST_BYTES)?;
         let moves = job.state() == JobState::Pending && (affects_placement(&patch) || patch.time_limit.is_some());
-        let shape =
-            if moves { Some(self.admit(actor, &mut spec)?) } else { self.shapes.of(&spec, &self.state.site).ok() };
+        let shape = if moves {
+            Some(self.admit(
+                actor,
+                &mut spec,
+                part.tasks.as_ref().map_or(job.task_count(), pb::TaskSet::len),
+                Some(job),
+            )?)
+        } else {
+            self.shapes.of(&spec, &self.state.site).ok()
+        };
 
         if let Some((array, throttle)) = array.zip(update.array_throttle) {
             self.put_array(pb::ArrayRecord { throttle, ..array });
@@ -85,7 +93,7 @@ impl Machine {
                 placement.time_limit = patch.time_limit.unwrap_or(placement.time_limit);
             }
             match patch.priority.map(|priority| priority == 0).or(patch.hold) {
-                Some(true) if actor.is_admin() => record.set_hold(Hold::Admin),
+                Some(true) if actor.is_operator() => record.set_hold(Hold::Admin),
                 Some(true) if record.hold() != Hold::Admin => record.set_hold(Hold::User),
                 Some(false) => record.set_hold(Hold::None),
                 _ => {}
@@ -102,7 +110,7 @@ impl Machine {
 }
 
 fn time_limit(job: &Job) -> Seconds {
-    let asked = || job.shape.as_ref().map(|shape| shape.footprint().time_limit);
+    let asked = || Some(job.shape.as_ref()?.likely_route()?.terms.time_limit);
     job.placement().map(|placement| placement.time_limit).or_else(asked).unwrap_or(UNLIMITED)
 }
 
@@ -121,8 +129,7 @@ fn changed_limit(job: &Job, change: i64) -> Result<Seconds, pb::Refusal> {
 fn affects_placement(patch: &pb::JobRequest) -> bool {
     let rest = pb::JobRequest {
         name: None,
-        account: None,
-        qos: None,
+
         wckey: None,
         comment: None,
         admin_comment: None,
@@ -150,17 +157,17 @@ fn check_rights(actor: &Actor, job: &Job, patch: &pb::JobRequest) -> Result<(), 
             return Err(Cause::JobNotPending.into());
         }
         if patch.time_limit.is_some_and(|limit| limit > time_limit(job)) {
-            actor.require_admin("raise the time limit of a running job")?;
+            actor.require_operator("raise the time limit of a running job")?;
         }
     }
     if patch.admin_comment.is_some() {
-        actor.require_admin("set the administrator's comment")?;
+        actor.require_operator("set the administrator's comment")?;
     }
     if patch.sharing.is_some() {
-        actor.require_admin("change whether a job shares its nodes")?;
+        actor.require_operator("change whether a job shares its nodes")?;
     }
     if patch.hold == Some(false) && job.record.hold() == Hold::Admin {
-        actor.require_admin("release a job that an administrator held")?;
+        actor.require_operator("release a job that an administrator held")?;
     }
     Ok(())
 }
@@ -172,6 +179,7 @@ fn merge_request(request: &mut pb::JobRequest, patch: &pb::JobRequest) {
     for text in [
         &mut request.account,
         &mut request.qos,
+        &mut request.reservation,
         &mut request.wckey,
         &mut request.comment,
         &mut request.admin_comment,

@@ -48,6 +48,9 @@ pub struct Demand {
     pub licenses: Vec<(String, u64)>,
     /// One of `licenses` is enough.
     pub any_license: bool,
+    /// 0 for none.
+    pub reservation: u64,
+    pub allowance: pb::Allowance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -129,6 +132,8 @@ impl Demand {
             gres,
             licenses,
             any_license,
+            reservation: spec.reservation,
+            allowance: spec.allowance.unwrap_or_default(),
         };
         if !demand.wants_gpus() && demand.memory.is_some_and(|memory| memory.per == pb::MemoryScope::Gpu) {
             return Err(Cause::InvalidGres.because("memory per GPU needs a request for GPUs"));

@@ -4,6 +4,7 @@ use muster_proto::Seconds;
 use muster_proto::pb::{self, MemoryScope, OverSubscribe, Sharing};
 
 use crate::demand::{Demand, Memory};
+use crate::reserved::Access;
 use crate::site::{PartitionIndex, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,16 +25,20 @@ pub struct Terms {
     pub ways: u32,
     pub exclusive_user: bool,
     pub least_loaded: bool,
+    /// A shape outlasts changes to reservations, so only the planner fills this in.
+    pub access: Access,
 }
 
 impl Terms {
     pub fn new(demand: &Demand, index: PartitionIndex, site: &Site) -> Self {
         let (partition, cluster) = (site.partition(index), &site.jobs);
         let mut time_limit = demand.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
+        let allowance = demand.allowance;
+        let longest = partition.max_time.min(allowance.time_cap.unwrap_or(Seconds::MAX));
         if let Some(least) = demand.time_min {
-            time_limit = time_limit.min(partition.max_time).max(least);
+            time_limit = time_limit.min(longest).max(least);
         } else if demand.time_limit.is_none() {
-            time_limit = time_limit.min(partition.max_time);
+            time_limit = time_limit.min(longest);
         }
 
         let configured = |own: Option<pb::MemoryAmount>, shared| {
@@ -54,8 +59,11 @@ impl Terms {
         Self {
             partition: index,
             time_limit,
-            min_nodes: demand.counts.min_nodes.max(partition.min_nodes),
-            max_nodes: demand.counts.max_nodes.min(partition.max_nodes.unwrap_or(u32::MAX)),
+            min_nodes: demand.counts.min_nodes.max(if allowance.waives_min_nodes { 0 } else { partition.min_nodes }),
+            max_nodes: demand
+                .counts
+                .max_nodes
+                .min(partition.max_nodes.filter(|_| !allowance.waives_max_nodes).unwrap_or(u32::MAX)),
             memory: demand.memory.or(default_memory).or(max_memory),
             max_memory,
             cpus_per_gpu: (demand.cpus_per_gpu.or(default_cpus_per_gpu.filter(|_| demand.cpus_per_task.is_none())))
@@ -67,6 +75,7 @@ impl Terms {
             ways: if shares { partition.share_count.max(1) } else { 1 },
             exclusive_user: demand.sharing == Sharing::ExclusiveUser || partition.exclusive_user,
             least_loaded: partition.least_loaded_nodes || site.selection.least_loaded_nodes,
+            access: Access::default(),
         }
     }
 

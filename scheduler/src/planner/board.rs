@@ -6,12 +6,14 @@ use std::sync::Arc;
 use muster_proto::pb::{self, PreemptMode};
 use muster_proto::{JobId, Seconds, Timestamp};
 
+use super::licenses::{License, LicenseLoad, LicensePart};
 use super::nodes::{NodeLoad, NodePart, Nodes};
 use super::tenure::{Tenure, needed_from, stay_from};
-use super::timeline::{ALREADY, Kind, Stay, Timeline, Window};
+use super::timeline::{ALREADY, Kind, Stay, Timeline, Window, set_aside};
 use crate::fit::{Portion, Room, Terms};
 use crate::job::Job;
 use crate::occupancy::Booking;
+use crate::reserved::Access;
 use crate::site::{NodeIndex, PartitionIndex, Site};
 use crate::state::State;
 
@@ -23,13 +25,15 @@ pub struct Spot {
     pub partition: PartitionIndex,
     pub start: Timestamp,
     pub limit: Seconds,
+    pub access: Access,
     pub portions: Vec<Portion>,
     pub licenses: Vec<(String, u64)>,
 }
 
 impl Spot {
     /// What a committed placement books, if the site still has all that it names.
-    pub fn of(placement: &pb::Placement, uid: u32, site: &Site, start: Timestamp) -> Option<Self> {
+    pub fn of(placement: &pb::Placement, job: &Job, state: &State, start: Timestamp) -> Option<Self> {
+        let (site, uid) = (state.site(), job.uid);
         let portion = |share: &pb::Share| {
             let node = site.node_index(&share.node)?;
             let booking = Booking::new(site.node(node), uid, placement, share);
@@ -39,6 +43,7 @@ impl Spot {
             partition: site.partition_index(&placement.partition)?,
             start,
             limit: placement.time_limit,
+            access: state.reservations().access(job.reservation),
             portions: placement.shares.iter().filter(|share| !share.done).map(portion).collect::<Option<_>>()?,
             licenses: placement.licenses.iter().map(|license| (license.name.clone(), license.count)).collect(),
         })
@@ -84,17 +89,6 @@ impl Spot {
     }
 }
 
-pub struct License {
-    pub total: u64,
-    pub timeline: Timeline<u64>,
-}
-
-impl License {
-    pub fn has(&self, count: u64, beside: u64) -> bool {
-        count <= self.total.saturating_sub(beside)
-    }
-}
-
 pub struct Board<'a> {
     pub state: &'a State,
     pub site: &'a Arc<Site>,
@@ -116,12 +110,14 @@ impl<'a> Board<'a> {
         }
     }
 
-    fn license_mut(&mut self, name: &str) -> &mut Timeline<u64> {
+    fn license_mut(&mut self, name: &str) -> &mut Timeline<LicenseLoad> {
         let read = || {
             let stays = self.state.license_holders(name).map(|job| {
                 let held = job.held_licenses().iter().filter(|held| held.name == name);
-                Tenure::of_licenses(job, self.site, self.now).stay(job, held.map(|held| held.count).sum())
+                Tenure::of_licenses(job, self.site, self.now)
+                    .stay(job, LicensePart::new(held.map(|held| held.count).sum(), job.reservation))
             });
+            let stays = stays.chain(set_aside(self.state.reservations().license_holds(name), self.now));
             License { total: self.state.license_total(name).unwrap_or(0), timeline: Timeline::new(stays.collect()) }
         };
         &mut self.licenses.entry(name.to_owned()).or_insert_with(read).timeline
@@ -136,10 +132,10 @@ impl<'a> Board<'a> {
         self.licenses.get(name)
     }
 
-    pub fn has_licenses(&self, licenses: &LicenseCounts, window: &Window) -> bool {
+    pub fn has_licenses(&self, licenses: &LicenseCounts, window: &Window, access: Access) -> bool {
         licenses.iter().all(|(name, count)| {
             let license = self.license(name);
-            license.timeline.peaks(window).all(|&(_, used)| license.has(*count, used))
+            license.timeline.peaks(window).all(|(_, load)| license.has(*count, load, access))
         })
     }
 
@@ -158,11 +154,16 @@ impl<'a> Board<'a> {
 
     fn add(&mut self, job: JobId, spot: &Spot, kind: Kind, window: &Window) {
         for Portion { node, booking, .. } in &spot.portions {
-            let part = NodePart::new(booking.clone(), Some(spot.partition), self.site);
+            let part = NodePart::new(booking.clone(), Some(spot.partition), spot.access.reservation, self.site);
             self.nodes.change(*node, self.now, |line| line.add(Stay { job, kind, window: window.clone(), part }));
         }
         for (name, count) in &spot.licenses {
-            self.license_mut(name).add(Stay { job, kind, window: window.clone(), part: *count });
+            self.license_mut(name).add(Stay {
+                job,
+                kind,
+                window: window.clone(),
+                part: LicensePart::new(*count, spot.access.reservation),
+            });
         }
     }
 
@@ -235,7 +236,7 @@ impl<'a> Board<'a> {
         });
         let of_licenses = spot.licenses.iter().map(|(name, count)| {
             let license = self.license(name);
-            license.timeline.fits_until(&rest, |&used| license.has(*count, used))
+            license.timeline.fits_until(&rest, |load| license.has(*count, load, spot.access))
         });
         spot.limit = match on_nodes.chain(of_licenses).min().filter(|&end| end < rest.end) {
             Some(end) => Seconds::try_from((end - spot.start) / 60 * 60).map_or(spot.limit, |l| l.max(spot.limit)),

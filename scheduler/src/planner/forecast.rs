@@ -10,10 +10,14 @@ use muster_proto::pb::{self, JobState, PartitionState, Reason};
 
 use super::pass::Progress;
 use super::queue::{Entry, ShapeKey};
+use super::search::least_time;
 use super::standing::{Standings, damped};
+use super::tenure::needed_from;
+use crate::accounts::limits::Hindrance;
 use crate::fit::{Fit, Room, Terms};
 use crate::job::Job;
 use crate::priority::{self, UNDAMPED};
+use crate::reserved::meet;
 use crate::shape::{Route, Shape};
 use crate::site::NodeIndex;
 
@@ -23,6 +27,7 @@ pub struct Forecast {
     pub(super) progress: Arc<BTreeMap<JobId, Progress>>,
     ranks: Memo<u32, BTreeMap<JobId, u64>>,
     missing_nodes: Memo<ShapeKey, Vec<String>>,
+    reserved_nodes: Memo<ShapeKey, Option<u64>>,
 }
 
 struct Memo<K, V>(Mutex<BTreeMap<K, Arc<V>>>);
@@ -75,7 +80,7 @@ impl Forecast {
         if let Some((suspension, placement)) = job.suspension().zip(job.placement()) {
             let released = placement.licenses.iter().filter(|_| suspension.licenses_released);
             outlook.shortages =
-                released.filter_map(|license| self.license_shortage(&license.name, license.count)).collect();
+                released.filter_map(|license| self.license_shortage(job, &license.name, license.count)).collect();
             return if outlook.shortages.is_empty() { Reason::Resources } else { Reason::Licenses };
         }
         let progress = self.progress.get(&job.id());
@@ -104,6 +109,25 @@ impl Forecast {
             };
             return shape.routes().iter().map(reason).min().unwrap_or(Reason::BadConstraints);
         }
+        if let Some(hindrance) = self.hindrance(job) {
+            let reason = hindrance.reason();
+            match hindrance {
+                Hindrance::Barred(_, why) => outlook.obstacles = vec![why],
+                Hindrance::Limit(breach) => outlook.breach = Some(*breach),
+            }
+            return reason;
+        }
+        if !state.is_reservation_open(job, self.standings.now) {
+            outlook.expected_start = state.reservations().get(job.reservation).map_or(0, |own| own.start);
+            return Reason::Reservation;
+        }
+        let in_the_way =
+            self.reserved_nodes.get(ShapeKey(shape.clone()), || self.reservation_in_the_way(shape, &routes));
+        if let Some(other) = in_the_way.and_then(|id| state.reservations().get(id)) {
+            outlook.obstacles = vec![format!("it would run into reservation {}", other.name)];
+            let is_maintenance = other.has(pb::ReservationFlag::Maint);
+            return if is_maintenance { Reason::ReservedForMaintenance } else { Reason::ReservedForOthers };
+        }
         if outlook.planned_nodes.is_empty() {
             let missing = self.missing_nodes.get(ShapeKey(shape.clone()), || self.missing_nodes(shape, &routes));
             if !missing.is_empty() {
@@ -112,7 +136,7 @@ impl Forecast {
             }
         }
         let shortages = |option: &[(String, u64)]| {
-            option.iter().filter_map(|(name, count)| self.license_shortage(name, *count)).collect_vec()
+            option.iter().filter_map(|(name, count)| self.license_shortage(job, name, *count)).collect_vec()
         };
         let by_option = shape.demand().license_options().map(shortages).collect_vec();
         if by_option.iter().all(|shortages| !shortages.is_empty()) {
@@ -126,15 +150,55 @@ impl Forecast {
         }
     }
 
+    /// A pass looks no further down a lane than the first job that is held.
+    fn hindrance(&self, job: &Job) -> Option<Hindrance> {
+        let Standings { state, queue, now, .. } = &self.standings;
+        state.hindrance_everywhere(job, *now).or_else(|| {
+            let first = queue.first_in_lane(&Entry::of(job, state)?)?.seniority.job;
+            let has_none = |id: &JobId| self.progress.get(id).is_none_or(|progress| progress.reserved.is_empty());
+            [job.id(), first]
+                .iter()
+                .filter(|_| has_none(&job.id()))
+                .find_map(|id| self.progress.get(id)?.hindrance.clone())
+        })
+    }
+
+    /// The first of the reservations without whose nodes the job could not start now, if it could with them.
+    fn reservation_in_the_way(&self, shape: &Shape, routes: &[Terms]) -> Option<u64> {
+        let Standings { state, now, .. } = &self.standings;
+        let (site, reservations, demand) = (state.site(), state.reservations(), shape.demand());
+        reservations.iter().next()?;
+        let first = std::cell::Cell::new(None);
+        let could_start = |terms: &Terms, heeds: bool| {
+            let closing = state.closing_time(demand.reservation, *now).unwrap_or(i64::MAX);
+            let window = *now..needed_from(*now, least_time(demand, terms)).end.min(closing);
+            shape.could_fit(site, terms, |node| {
+                let holds = reservations.node_holds(node).filter(|(on, hold)| {
+                    heeds && hold.amount.is_none() && meet(on, &window) && terms.access.is_kept_from(hold)
+                });
+                let other = holds.map(|(on, hold)| (on.start, hold.reservation)).min();
+                first.set(first.get().into_iter().chain(other).min());
+                let is_open = state.is_available(&node.name) && reservations.lets_onto(demand.reservation, &node.name);
+                (is_open && other.is_none()).then(|| Room::whole(node))
+            })
+        };
+        let is_stopped = !routes.iter().any(|terms| could_start(terms, true))
+            && routes.iter().any(|terms| could_start(terms, false));
+        first.get().filter(|_| is_stopped).map(|(_, id)| id)
+    }
+
     /// The partitions that it could start in, best first.
     pub(super) fn open_routes(&self, job: &Job) -> Vec<Terms> {
         let entry = Entry::of(job, &self.standings.state);
         entry.iter().flat_map(|entry| self.standings.places(entry)).flat_map(|place| &place.routes).copied().collect()
     }
 
-    fn license_shortage(&self, name: &str, needed: u64) -> Option<pb::Shortage> {
+    fn license_shortage(&self, job: &Job, name: &str, needed: u64) -> Option<pb::Shortage> {
         let state = &self.standings.state;
-        let (free, total) = (state.licenses_free(name), state.license_total(name).unwrap_or(0));
+        let is_reserved = state.reservations().license_holds(name).next().is_some();
+        let free =
+            if is_reserved { state.licenses_free_to(job, name, self.standings.now) } else { state.licenses_free(name) };
+        let total = state.license_total(name).unwrap_or(0);
         (needed > free).then(|| pb::Shortage { tres: format!("license/{name}"), needed, free, total })
     }
 
@@ -148,6 +212,7 @@ impl Forecast {
             let offer = |index: NodeIndex| {
                 let node = Some(site.node(index)).filter(|node| !fit.excludes(index) && fit.suits(node))?;
                 fit.offer(index, &Room::whole(node))
+                    .filter(|_| state.reservations().lets_onto(demand.reservation, &node.name))
             };
             let in_service = |node| offer(node).filter(|_| is_available(node));
             let members = || site.nodes_of(terms.partition).iter().copied();
@@ -170,12 +235,16 @@ impl Forecast {
         let damping = if rank.is_some() { self.standings.damping(job, 0) } else { UNDAMPED };
         let parts = |route| {
             let shared = scales.shape_parts(state, shape, route);
-            let undamped = scales.priority(job, priority::shape_points(&shared), *now);
+            let [fair_share, qos, association] = scales.patron_terms(state, &job.patron);
+            let undamped = scales.priority(state, job, priority::shape_points(&shared), *now);
             pb::PriorityParts {
                 priority: damped(u64::from(undamped) * u64::from(damping)),
                 undamped,
                 fixed: job.fixed_priority.is_some(),
                 age: state.site().priority.multifactor.then(|| scales.age(job, *now)),
+                fair_share,
+                qos,
+                association,
                 nice: job.nice,
                 user_rank: rank.map_or(0, |rank| rank.try_into().unwrap_or(u32::MAX)),
                 damping: f64::from(damping) / f64::from(UNDAMPED),

@@ -29,7 +29,7 @@ impl Board<'_> {
         };
         let has_license = |(name, count): &(String, u64)| {
             let license = self.license(name);
-            license.has(*count, load(&license.timeline, self.now, settled))
+            license.has(*count, &load(&license.timeline, self.now, settled), spot.access)
         };
         spot.portions.iter().all(has_node) && spot.licenses.iter().all(has_license)
     }
@@ -39,16 +39,20 @@ impl Board<'_> {
         let state = self.state;
         let dropped = Fate::Decided(decision::Kind::DropClaim(pb::Empty {}));
         let Some(placement) = &claim.placement else { return dropped };
-        let Some(mut spot) = Spot::of(placement, job.uid, self.site, self.now) else { return dropped };
+        let Some(mut spot) = Spot::of(placement, job, state, self.now) else { return dropped };
         self.read_licenses(&spot.licenses);
         let may_start =
             matches!(self.site.partition(spot.partition).state(), PartitionState::Up | PartitionState::Drain)
                 && state.blocker(job).is_none()
+                && state.within_limits(job, placement, self.now)
                 && job.last_start().is_none_or(|last| self.now <= last);
         if !may_start || !self.has_spot(&spot, true) {
             return dropped;
         }
         if self.has_spot(&spot, false) {
+            if !state.respects_reservations(job, placement, self.now) {
+                return dropped;
+            }
             self.book(job.id(), &spot);
             return Fate::Decided(decision::Kind::Start(placement.clone()));
         }
@@ -67,7 +71,7 @@ impl Board<'_> {
         let preemptor = self.state.job(muster_proto::JobId(suspension.by_job));
         let yields = preemptor.and_then(|job| job.record.claim.as_ref()).is_some_and(|c| c.victims.contains(&run));
 
-        let mut spot = Spot::of(job.placement()?, job.uid, self.site, self.now + i64::from(yields))?;
+        let mut spot = Spot::of(job.placement()?, job, self.state, self.now + i64::from(yields))?;
         for Portion { node, booking, .. } in &mut spot.portions {
             let Booking { uid, cpus, ways, .. } = *booking;
             *booking = Booking { uid, cpus: cpus.min(self.site.node(*node).cpus), ways, ..Booking::default() };
@@ -94,7 +98,7 @@ impl Board<'_> {
                         )
                 })
             };
-            if spot.portions.iter().all(has_cpus) && self.has_licenses(&spot.licenses, &window) {
+            if spot.portions.iter().all(has_cpus) && self.has_licenses(&spot.licenses, &window, spot.access) {
                 self.set_tenure(job, Tenure { kind: Kind::Running, until: window.end });
                 break;
             }

@@ -9,8 +9,10 @@ mod board;
 mod explain;
 mod forecast;
 mod held;
+mod licenses;
 mod nodes;
 mod pass;
+mod precedence;
 mod prey;
 mod queue;
 mod search;
@@ -81,8 +83,21 @@ impl Planner {
             match event {
                 Event::Job(id, _) => drop(jobs.insert(*id)),
                 Event::Node(name) => self.changed_nodes.extend(state.site().node_index(name)),
-                Event::Site | Event::Licenses | Event::Cluster | Event::MailDropped(_) => {}
+                Event::Site
+                | Event::Licenses
+                | Event::Cluster
+                | Event::MailDropped(_)
+                | Event::Accounts
+                | Event::Reservations => {}
             }
+        }
+        if events.contains(&Event::Accounts) {
+            self.scales = Arc::new(Scales::new(state));
+        }
+        if events.contains(&Event::Reservations) {
+            let reserved =
+                [&before, state].into_iter().flat_map(|state| state.reservations().iter()).flat_map(|each| &each.nodes);
+            self.changed_nodes.extend(reserved.filter_map(|node| state.site().node_index(&node.name)));
         }
         for id in jobs {
             before.job(id).inspect(|job| self.queue.list(job, &before, false));
@@ -92,7 +107,7 @@ impl Planner {
 
     fn start_afresh(&mut self, before: &State) {
         let (state, site) = (&self.state, self.state.site());
-        self.scales = Arc::new(Scales::new(site));
+        self.scales = Arc::new(Scales::new(state));
         self.topology = Arc::new(Topology::new(site));
         self.queue = Queue::default();
         state.jobs().for_each(|job| self.queue.list(job, state, true));
@@ -119,12 +134,13 @@ impl Planner {
         }
         (self.kept, self.progress) = (Arc::new(outcome.kept), Arc::new(outcome.progress));
         let idle_pass = (!self.queue.is_empty()).then_some(standings.now + SECONDS_BETWEEN_IDLE_PASSES);
+        let opening = idle_pass.and(self.state.reservations().next_start(standings.now));
         Plan {
             decisions: pb::Decisions {
                 assumed_site_revision: self.state.site().revision(),
                 decisions: outcome.decisions,
             },
-            wake_at: outcome.wake_at.into_iter().chain(idle_pass).min(),
+            wake_at: outcome.wake_at.into_iter().chain(idle_pass).chain(opening).min(),
             forecast: Arc::new(Forecast::new(standings, self.progress.clone())),
             complete: outcome.complete,
         }

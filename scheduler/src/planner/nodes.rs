@@ -9,23 +9,39 @@ use imbl::OrdSet;
 use muster_proto::{Timestamp, pb};
 
 use super::tenure::Tenure;
-use super::timeline::{ALREADY, Load, Stay, Timeline, Window};
+use super::timeline::{ALREADY, Load, Stay, Timeline, Window, set_aside};
 use crate::demand::GPU;
 use crate::fit::{Room, Terms};
 use crate::occupancy::{Booking, Occupancy};
+use crate::reserved::{Hold, Holds};
 use crate::site::{NodeIndex, PartitionIndex, Site};
 use crate::state::State;
 
-#[derive(Clone, Debug)]
+/// What a job has, or else what a reservation sets aside.
+#[derive(Clone, Debug, Default)]
 pub struct NodePart {
     pub booking: Booking,
     /// Its partition, if that has a `MaxCPUsPerNode`.
     capped: Option<PartitionIndex>,
+    /// The job's.
+    reservation: u64,
+    hold: Option<Hold>,
+}
+
+impl From<Hold> for NodePart {
+    fn from(hold: Hold) -> Self {
+        Self { hold: Some(hold), ..Self::default() }
+    }
 }
 
 impl NodePart {
-    pub fn new(booking: Booking, partition: Option<PartitionIndex>, site: &Site) -> Self {
-        Self { booking, capped: partition.filter(|&partition| site.partition(partition).max_cpus_per_node.is_some()) }
+    pub fn new(booking: Booking, partition: Option<PartitionIndex>, reservation: u64, site: &Site) -> Self {
+        Self {
+            booking,
+            reservation,
+            hold: None,
+            capped: partition.filter(|&partition| site.partition(partition).max_cpus_per_node.is_some()),
+        }
     }
 }
 
@@ -33,12 +49,17 @@ impl NodePart {
 pub struct NodeLoad {
     pub occupancy: Occupancy,
     capped_cpus: Vec<(PartitionIndex, u32)>,
+    holds: Holds,
 }
 
 impl Load for NodeLoad {
     type Part = NodePart;
 
     fn add(&mut self, part: &NodePart) {
+        if let Some(hold) = part.hold {
+            return self.holds.add(hold);
+        }
+        self.holds.take(part.reservation, part.booking.cpus.into());
         self.occupancy.add(&part.booking);
         let Some(partition) = part.capped else { return };
         match self.capped_cpus.iter_mut().find(|(other, _)| *other == partition) {
@@ -58,6 +79,8 @@ impl NodeLoad {
     /// Narrows the room to what this load leaves for such a job. False if it leaves nothing.
     pub fn narrow(&self, room: &mut Room, node: &pb::NodeConfig, terms: &Terms, uid: u32) -> bool {
         room.cpus = room.cpus.min(self.free_cpus(node, terms.partition, terms.max_cpus_per_node, terms.ways));
+        let unreserved = self.holds.leave(self.occupancy.free_cpus(node, terms.ways).into(), terms.access);
+        room.cpus = room.cpus.min(unreserved.try_into().unwrap_or(0));
         room.memory = room.memory.min(self.occupancy.free_memory(node));
         for (position, free) in room.gres.iter_mut().enumerate() {
             *free = self.occupancy.free_gres(node, position).min(*free);
@@ -130,9 +153,12 @@ impl Nodes {
         let node = site.node(index);
         let stays = state.runs_on(&node.name).filter_map(|(job, share)| {
             let partition = site.partition_index(&job.placement()?.partition);
-            Some(Tenure::of(job, site, now).stay(job, NodePart::new(job.booking(node, share, false)?, partition, site)))
+            Some(
+                Tenure::of(job, site, now)
+                    .stay(job, NodePart::new(job.booking(node, share, false)?, partition, job.reservation, site)),
+            )
         });
-        let timeline = Timeline::new(stays.collect());
+        let timeline = Timeline::new(stays.chain(set_aside(state.reservations().node_holds(node), now)).collect());
         if let Some(expiry) = self.timeline(index).next_change(ALREADY) {
             self.expiries.remove(&(expiry, index));
         }

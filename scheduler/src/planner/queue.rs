@@ -1,7 +1,7 @@
 //! The jobs that the planner has to think about, kept up to date from `apply`'s events.
 //!
-//! Waiting jobs fall into lanes: one owner's, of one shape and nice value. A lane's order never changes
-//! with time, and if its first job cannot start then none can, so a pass need not read the rest.
+//! Waiting jobs fall into lanes: one owner's, of one shape, association, QOS and nice value. A lane's order never
+//! changes with time, and if its first job cannot start then none can, so a pass need not read the rest.
 
 use std::cmp::Ordering;
 use std::ops::Bound;
@@ -11,6 +11,8 @@ use imbl::{OrdMap, OrdSet};
 use muster_proto::pb::{self, JobState};
 use muster_proto::{JobId, Timestamp};
 
+use super::prey::Hunter;
+use crate::accounts::Patron;
 use crate::job::Job;
 use crate::priority::waiting_since;
 use crate::shape::Shape;
@@ -50,6 +52,7 @@ pub struct Seniority {
 }
 
 impl Seniority {
+    const FIRST: Self = Self { since: Timestamp::MIN, origin: JobId::MIN, task: 0, job: JobId::MIN };
     const LAST: Self = Self { since: Timestamp::MAX, origin: JobId::MAX, task: u32::MAX, job: JobId::MAX };
 }
 
@@ -58,6 +61,7 @@ pub struct Entry {
     pub uid: u32,
     nice: i32,
     fixed_priority: Option<u32>,
+    pub patron: Patron,
     pub shape: ShapeKey,
     pub seniority: Seniority,
 }
@@ -71,6 +75,7 @@ impl Entry {
             uid: job.uid,
             nice: job.nice,
             fixed_priority: job.fixed_priority,
+            patron: job.patron.clone(),
             shape: ShapeKey(shape.clone()),
             seniority: Seniority {
                 since: waiting_since(job, &state.site().priority).unwrap_or(0),
@@ -96,12 +101,14 @@ pub struct Queue {
     started: OrdMap<u32, u64>,
     /// Runs and claims that a higher tier could evict, by their tier.
     preemptable: OrdMap<u32, u64>,
+    /// Under `preempt/qos`, all runs and claims, by QOS.
+    placed: OrdMap<Arc<str>, u64>,
     /// Jobs that keep other users off their nodes, or would, by owner.
     exclusive_users: OrdMap<u32, u64>,
 }
 
-fn count(counts: &mut OrdMap<u32, u64>, key: u32, present: bool) {
-    let count = counts.entry(key).or_default();
+fn count<K: Ord + Clone>(counts: &mut OrdMap<K, u64>, key: K, present: bool) {
+    let count = counts.entry(key.clone()).or_default();
     *count = if present { *count + 1 } else { *count - 1 };
     if *count == 0 {
         counts.remove(&key);
@@ -128,6 +135,9 @@ impl Queue {
         let runs = job.run().is_some() && !job.is_ending();
         if runs || job.record.claim.is_some() {
             count(&mut self.started, job.uid, present);
+            if state.site().preemption.by_qos {
+                count(&mut self.placed, job.patron.qos.clone(), present);
+            }
         }
         let asks_alone = |shape: &Arc<Shape>| shape.routes().iter().any(|route| route.terms.exclusive_user);
         let is_alone = job.placement().map_or(job.shape.as_ref().is_some_and(asks_alone), |run| run.exclusive_user);
@@ -159,6 +169,10 @@ impl Queue {
         std::iter::successors(self.waiting.get_min(), |entry| self.waiting.get_next(&entry.end_of_lane()))
     }
 
+    pub fn first_in_lane(&self, entry: &Entry) -> Option<&Entry> {
+        self.waiting.get_next(&Entry { seniority: Seniority::FIRST, ..entry.clone() })
+    }
+
     pub fn next_in_lane(&self, entry: &Entry) -> Option<&Entry> {
         self.waiting.range::<_, Entry>((Bound::Excluded(entry), Bound::Included(&entry.end_of_lane()))).next()
     }
@@ -172,7 +186,10 @@ impl Queue {
         self.exclusive_users.contains_key(&uid)
     }
 
-    pub fn has_prey_below(&self, tier: u32) -> bool {
-        self.preemptable.get_min().is_some_and(|(lowest, _)| *lowest < tier)
+    pub fn has_prey_for(&self, hunter: Hunter) -> bool {
+        match hunter {
+            Hunter::Tier(tier) => self.preemptable.get_min().is_some_and(|(lowest, _)| *lowest < tier),
+            Hunter::Qos(prey) => prey.iter().any(|qos| self.placed.contains_key(qos.as_str())),
+        }
     }
 }

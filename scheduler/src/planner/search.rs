@@ -21,6 +21,7 @@ pub struct Search<'a> {
     pub topology: &'a Topology,
     pub demand: &'a Demand,
     pub uid: u32,
+    pub qos: &'a str,
     /// The nodes of its last reservation, in ascending order. It keeps them if it can, so that it does
     /// not push aside the reservations that were fitted around it.
     pub kept: &'a [NodeIndex],
@@ -40,9 +41,16 @@ impl<'a> Search<'a> {
         self.demand.alternatives.iter().map(|alternative| Fit::new(self.board.site, self.demand, terms, alternative))
     }
 
-    /// The limit that the job would get if it started then: `limit`, cut short by its deadline. None if
-    /// that leaves less than it asked for.
+    /// The limit that the job would get if it started then: `limit`, cut short by its deadline and by the end of its
+    /// reservation. None if the deadline leaves less than it asked for, or the reservation is not on.
     pub fn limit_at(&self, start: Timestamp, limit: Seconds) -> Option<Seconds> {
+        let (state, own) = (self.board.state, self.demand.reservation);
+        let occurrence = state.reservations().confining(own).map(|own| own.occurrence_at(self.board.now));
+        if occurrence.is_some_and(|on| on.is_none_or(|on| !on.contains(&start))) {
+            return None;
+        }
+        let until_closing = state.closing_time(own, self.board.now).and_then(|end| Seconds::try_from(end - start).ok());
+        let limit = until_closing.map_or(limit, |left| left.min(limit));
         let Some(deadline) = self.demand.deadline else { return Some(limit) };
         let asked = self.demand.time_min.or(self.demand.time_limit).filter(|&asked| asked != UNLIMITED).unwrap_or(1);
         let left = deadline.saturating_sub(start);
@@ -55,7 +63,11 @@ impl<'a> Search<'a> {
     }
 
     pub fn may_use(&self, fit: &Fit, node: NodeIndex) -> bool {
-        self.board.nodes.is_available(node) && !fit.excludes(node) && fit.suits(self.board.site.node(node))
+        let (config, reservations) = (self.board.site.node(node), self.board.state.reservations());
+        self.board.nodes.is_available(node)
+            && !fit.excludes(node)
+            && fit.suits(config)
+            && reservations.lets_onto(self.demand.reservation, &config.name)
     }
 
     /// The nodes that the job could be given, whatever is on them.
@@ -71,7 +83,8 @@ impl<'a> Search<'a> {
     }
 
     pub fn licenses(&self, window: &Window) -> Option<&'a LicenseCounts> {
-        self.demand.license_options().find(|licenses| self.board.has_licenses(licenses, window))
+        let access = self.board.state.reservations().access(self.demand.reservation);
+        self.demand.license_options().find(|licenses| self.board.has_licenses(licenses, window, access))
     }
 
     pub fn now(&self, terms: &Terms) -> Option<Spot> {
@@ -128,7 +141,14 @@ impl<'a> Search<'a> {
         }
         let room_of = |node| self.board.nodes.room(node, window, fit.terms, self.uid, &mut room).then(|| room.clone());
         let portions = fit.lay_out(&chosen, self.uid, room_of)?;
-        Some(Spot { partition: fit.terms.partition, start: window.start, limit, portions, licenses: licenses.to_vec() })
+        Some(Spot {
+            partition: fit.terms.partition,
+            start: window.start,
+            limit,
+            access: fit.terms.access,
+            portions,
+            licenses: licenses.to_vec(),
+        })
     }
 
     /// The earliest spot that starts within `starts`. Of two that start together, the first route's.

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use muster_proto::pb::{self, PartitionState};
 use muster_proto::{JobId, Timestamp};
 
+use super::precedence::{Floors, Lead};
 use super::queue::{Entry, Queue, Seniority, ShapeKey};
 use crate::fit::Terms;
 use crate::job::Job;
@@ -37,6 +38,7 @@ pub struct Kept {
 /// The lower, the sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
+    lead: Reverse<Lead>,
     tier: Reverse<u32>,
     /// In millionths, so that damping tells even among priorities of 1.
     priority: Reverse<u64>,
@@ -44,8 +46,8 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn tier(&self) -> u32 {
-        self.tier.0
+    pub fn lead(&self) -> Lead {
+        self.lead.0
     }
 
     pub fn priority(&self) -> u32 {
@@ -71,6 +73,7 @@ pub struct Standings {
     spared: BTreeMap<(u32, JobId), u32>,
     /// Of the jobs that have a better factor than the last.
     ranks: BTreeMap<JobId, u64>,
+    pub floors: Floors,
 }
 
 impl Standings {
@@ -96,7 +99,27 @@ impl Standings {
         let special = priority::last_special_rank(this.damping_steps());
         let owners = this.lanes.iter().map(|lane| lane.uid).dedup().filter(|_| special > 0);
         this.ranks = owners.flat_map(|uid| this.ranks_of(uid).take_while(|&(_, rank)| rank <= special)).collect();
+        if this.state.site().preemption.by_qos {
+            this.floors = this.find_floors();
+        }
         this
+    }
+
+    fn find_floors(&self) -> Floors {
+        let spared = self.spared().filter_map(|id| Entry::of(self.state.job(id)?, &self.state)).collect_vec();
+        let waiting = self.lanes.iter().chain(&spared).filter_map(|entry| {
+            Some((&*self.job(entry).patron.qos, self.position(entry, self.places(entry).first()?, 0).lead()))
+        });
+        let suspended = self.queue.suspended.iter().filter_map(|&id| self.state.job(id));
+        Floors::new(
+            self.state.directory(),
+            waiting.chain(suspended.map(|job| (&*job.patron.qos, self.lead_to_resume(job)))),
+        )
+    }
+
+    pub fn lead_to_resume(&self, job: &Job) -> Lead {
+        let partition = job.placement().and_then(|placement| self.state.site().partition_named(&placement.partition));
+        self.floors.lift(&job.patron.qos, Lead::suspended(partition.map_or(0, |partition| partition.priority_tier)))
     }
 
     pub fn damping_steps(&self) -> &[pb::DampingStep] {
@@ -112,9 +135,10 @@ impl Standings {
             }
             let (tier, points) =
                 (partition.priority_tier, priority::shape_points(&self.scales.shape_parts(&self.state, shape, route)));
+            let terms = Terms { access: self.state.reservations().access(shape.demand().reservation), ..route.terms };
             match places.iter_mut().find(|place| (place.tier, place.points) == (tier, points)) {
-                Some(place) => place.routes.push(route.terms),
-                None => places.push(Place { tier, points, routes: vec![route.terms] }),
+                Some(place) => place.routes.push(terms),
+                None => places.push(Place { tier, points, routes: vec![terms] }),
             }
         }
         places.sort_by(|a, b| b.tier.cmp(&a.tier).then(b.points.total_cmp(&a.points)));
@@ -172,7 +196,9 @@ impl Standings {
 
     /// In millionths.
     pub fn damping(&self, job: &Job, nth: u64) -> u32 {
-        if job.fixed_priority.is_some() {
+        let is_exempt =
+            || self.state.directory().qos(&job.patron.qos).is_some_and(|qos| qos.has(pb::QosFlag::NoDamping));
+        if job.fixed_priority.is_some() || self.damping_steps().is_empty() || is_exempt() {
             return UNDAMPED;
         }
         let rank = self.ranks.get(&job.id()).map_or(u64::MAX, |rank| rank + nth);
@@ -180,14 +206,18 @@ impl Standings {
     }
 
     pub fn position(&self, entry: &Entry, place: &Place, nth: u64) -> Position {
-        self.position_with(entry, place, self.damping(self.job(entry), nth))
+        let job = self.job(entry);
+        let own = self.position_with(entry, place, self.damping(job, nth));
+        Position { lead: Reverse(self.floors.lift(&job.patron.qos, own.lead())), ..own }
     }
 
     fn position_with(&self, entry: &Entry, place: &Place, damping: u32) -> Position {
-        let priority = self.scales.priority(self.job(entry), place.points, self.now);
+        let priority =
+            u64::from(self.scales.priority(&self.state, self.job(entry), place.points, self.now)) * u64::from(damping);
         Position {
+            lead: Reverse(Lead::new(place.tier, priority)),
             tier: Reverse(place.tier),
-            priority: Reverse(u64::from(priority) * u64::from(damping)),
+            priority: Reverse(priority),
             seniority: entry.seniority,
         }
     }

@@ -6,6 +6,8 @@ use std::ops::Range;
 use itertools::Itertools;
 use muster_proto::{JobId, Timestamp};
 
+use crate::reserved::Hold;
+
 pub type Window = Range<Timestamp>;
 
 /// The start of a stay that has already begun.
@@ -18,14 +20,6 @@ pub trait Load: Clone + Default {
     fn add(&mut self, part: &Self::Part);
 }
 
-impl Load for u64 {
-    type Part = u64;
-
-    fn add(&mut self, part: &u64) {
-        *self = self.saturating_add(*part);
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Running,
@@ -35,6 +29,8 @@ pub enum Kind {
     Claimed,
     /// A start or a reservation of this pass.
     Planned,
+    /// No job's: an administrator has set it aside.
+    SetAside,
 }
 
 impl Kind {
@@ -49,6 +45,17 @@ pub struct Stay<P> {
     pub kind: Kind,
     pub window: Window,
     pub part: P,
+}
+
+/// The stays of those of an administrator's reservations that are not over.
+pub fn set_aside<P: From<Hold>>(
+    holds: impl Iterator<Item = (Window, Hold)>,
+    now: Timestamp,
+) -> impl Iterator<Item = Stay<P>> {
+    holds.filter(move |(on, _)| now < on.end).map(move |(on, hold)| {
+        let start = if on.start <= now { ALREADY } else { on.start };
+        Stay { job: JobId::MIN, kind: Kind::SetAside, window: start..on.end, part: hold.into() }
+    })
 }
 
 /// Each load lasts from its time to the next one's. The first is at [`ALREADY`].
@@ -192,7 +199,15 @@ mod tests {
     use super::*;
 
     proptest! {
-        #[test]
+        impl Load for u64 {
+        type Part = u64;
+
+        fn add(&mut self, part: &u64) {
+            *self += part;
+        }
+    }
+
+    #[test]
         fn agrees_with_adding_up_every_second(
             stays in vec((select(&[Kind::Running, Kind::Leaving, Kind::Claimed, Kind::Planned][..]), 0..20i64, 1..20i64, 1..9u64), 0..12),
             (start, length) in (0..40i64, 1..20i64),

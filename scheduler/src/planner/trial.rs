@@ -9,6 +9,7 @@ use super::Planner;
 use super::search::Search;
 use crate::demand::Demand;
 use crate::event::{Event, JobEvent};
+use crate::fit::Terms;
 
 impl Planner {
     /// Jobs ahead that hold no reservation are left out of the estimate.
@@ -48,12 +49,19 @@ impl Planner {
             topology: &self.topology,
             demand: shape.demand(),
             uid: job.uid,
+            qos: &job.patron.qos,
             kept: &[],
             choosy_until: 0,
             declined: Cell::new(false),
         };
-        let routes: Vec<_> = shape.routes().iter().filter(|route| route.obstacle.is_none()).map(|r| r.terms).collect();
-        let starts = board.now.max(job.record.not_before)..Timestamp::MAX;
+        let routes: Vec<_> = shape
+            .routes()
+            .iter()
+            .filter(|route| route.obstacle.is_none())
+            .map(|route| Terms { access: state.reservations().access(job.reservation), ..route.terms })
+            .collect();
+        let opens = state.reservations().confining(job.reservation).map_or(0, |own| own.start);
+        let starts = board.now.max(job.record.not_before).max(opens)..Timestamp::MAX;
         let spot = search.earliest(&routes, starts.clone()).ok_or_else(|| {
             let unhurried = Demand { deadline: None, ..shape.demand().clone() };
             if (Search { demand: &unhurried, ..search }).earliest(&routes, starts).is_some() {

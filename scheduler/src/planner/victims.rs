@@ -12,8 +12,9 @@ use muster_proto::pb::PreemptMode;
 use muster_proto::{JobId, Seconds, Timestamp};
 
 use super::board::{LicenseCounts, Spot};
+use super::licenses::LicensePart;
 use super::nodes::{NodeLoad, Preference};
-use super::prey::{Prey, Quarry, can_be_kept_waiting};
+use super::prey::{Hunter, Prey, Quarry, can_be_kept_waiting};
 use super::search::{Search, least_time};
 use super::tenure::needed_from;
 use super::timeline::{Kind, Load, Window};
@@ -87,25 +88,28 @@ impl<'a> Way<'a> {
         Some(way)
     }
 
-    fn tier(&self) -> u32 {
-        self.search.board.site.partition(self.fit.terms.partition).priority_tier
+    fn hunter(&self) -> Hunter<'a> {
+        let board = self.search.board;
+        Hunter::new(board.state, self.search.qos, board.site.partition(self.fit.terms.partition).priority_tier)
     }
 
     /// With holders enough to cover it, or None if there are too few.
     fn deficit(&self, name: &str, count: u64, quarry: &mut Quarry) -> Option<(Deficit, Victims)> {
         let board = self.search.board;
         let (license, config) = (board.license(name), board.site.preemption);
-        let short =
-            |time| i128::from(license.timeline.settled_at(time)) + i128::from(count) - i128::from(license.total);
+        let short = |time| i128::from(count) - license.left(&license.timeline.settled_at(time), self.fit.terms.access);
         let peaks = license.timeline.arrivals(&self.window).map(|time| (time, short(time))).collect();
+        // What a job of another reservation gives up would go back to that.
+        let is_useful =
+            |part: &LicensePart| config.reclaim_licenses && part.reservation == self.fit.terms.access.reservation;
         let holders =
-            || license.timeline.stays().iter().filter(|stay| stay.kind.is_preemptable() && config.reclaim_licenses);
-        let mut prey = quarry.among(holders().map(|stay| stay.job), self.tier(), board);
+            || license.timeline.stays().iter().filter(|stay| stay.kind.is_preemptable() && is_useful(&stay.part));
+        let mut prey = quarry.among(holders().map(|stay| stay.job), self.hunter(), board);
         prey.retain(|prey| prey.mode != PreemptMode::Suspend || config.suspend_releases_licenses);
         let useful = victims_of(&prey);
         let frees = holders()
             .filter(|stay| useful.contains_key(&stay.job))
-            .map(|stay| (stay.job, (stay.part, stay.window.end)));
+            .map(|stay| (stay.job, (stay.part.count, stay.window.end)));
         let mut deficit = Deficit { peaks, frees: frees.collect() };
 
         let mut enough = Victims::new();
@@ -123,7 +127,7 @@ impl<'a> Way<'a> {
     fn prospects(&self, quarry: &mut Quarry) -> Vec<Offer> {
         let (search, fit, mut room) = (self.search, &self.fit, Room::default());
         let (site, partition) = (search.board.site, fit.terms.partition);
-        let ground = quarry.ground(partition, search.board);
+        let ground = quarry.ground(partition, self.hunter(), search.board);
         let mut offers = Vec::new();
         for (&index, load) in ground.iter().filter(|(node, _)| search.may_use(fit, **node)) {
             room.reset(site.node(index));
@@ -147,7 +151,7 @@ impl<'a> Way<'a> {
         let mut options = Vec::new();
         for Offer { node, .. } in prospects {
             let holders = board.nodes.stays(node).iter().filter(|stay| stay.kind.is_preemptable());
-            let prey = quarry.among(holders.map(|stay| stay.job), self.tier(), board);
+            let prey = quarry.among(holders.map(|stay| stay.job), self.hunter(), board);
             let without_first = |count: usize| self.offer(node, &victims_of(&prey[..count]));
             let Some(offer) = without_first(prey.len()) else { continue };
             let count = (0..prey.len()).collect_vec().partition_point(|&count| without_first(count) != Some(offer));
@@ -239,6 +243,7 @@ impl<'a> Way<'a> {
             partition: self.fit.terms.partition,
             start: board.now,
             limit: self.limit,
+            access: self.fit.terms.access,
             portions: self.fit.lay_out(&chosen, uid, |node| self.room(node, victims))?,
             licenses: self.free_licenses()?.to_vec(),
         })

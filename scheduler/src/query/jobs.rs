@@ -24,7 +24,8 @@ impl State {
     /// Without an outlook, which only the leader has.
     pub fn job_view(&self, id: JobId) -> Option<pb::JobView> {
         let job = self.job(id)?;
-        let mut view = view(job.record.clone(), job.spec(), job.shape.as_ref().map(|shape| shape.footprint()));
+        let mut view =
+            view(job.record.clone(), job.spec(), job.shape.as_ref().map(|shape| shape.footprint(&self.site)));
         view.array = job.array_id().and_then(|id| self.arrays.get(&id)).copied();
         let footprint = view.footprint.get_or_insert_default();
         footprint.requeue = job.may_requeue(&self.site);

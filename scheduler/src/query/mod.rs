@@ -1,5 +1,6 @@
 //! Reading the state: what commands and agents are shown.
 
+mod accounts;
 mod assignment;
 mod brake;
 mod jobs;

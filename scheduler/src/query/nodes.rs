@@ -44,6 +44,8 @@ impl State {
             }
         };
         let completing = self.runs_on(name).filter(|(job, _)| job.state() == pb::JobState::Completing);
+        let reservations =
+            || self.reservations.on_node(name).map(|(each, _)| each).filter(|each| each.is_on(self.time()));
         Some(pb::NodeView {
             config: Some(config.clone()),
             record: self.node(name).cloned(),
@@ -54,6 +56,8 @@ impl State {
             runs: self.runs_on(name).count() as u32,
             completing_runs: completing.count() as u32,
             load: None,
+            reservations: reservations().map(|each| each.name.clone()).collect(),
+            maintenance: reservations().any(|each| each.has(pb::ReservationFlag::Maint)),
         })
     }
 
@@ -63,6 +67,9 @@ impl State {
             total: self.license_total(&license.name).unwrap_or(0),
             used: self.licenses_used(&license.name),
             configured: license.count,
+            reserved: (self.reservations.license_holds(&license.name).filter(|(on, _)| on.contains(&self.time())))
+                .filter_map(|(_, hold)| hold.amount)
+                .fold(0, u64::saturating_add),
         };
         self.site.config().licenses.iter().map(view).collect()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use muster_proto::{JobId, pb};
 
+use crate::actor::Actor;
 use crate::index::Stage;
 use crate::job::Job;
 use crate::state::State;
@@ -27,6 +28,7 @@ struct Wanted<'a> {
     accounts: BTreeSet<&'a str>,
     qos: BTreeSet<&'a str>,
     licenses: BTreeSet<&'a str>,
+    reservations: BTreeSet<&'a str>,
 }
 
 impl<'a> Wanted<'a> {
@@ -41,6 +43,7 @@ impl<'a> Wanted<'a> {
             accounts: set(&filter.accounts),
             qos: set(&filter.qos),
             licenses: set(&filter.licenses),
+            reservations: set(&filter.reservations),
         }
     }
 
@@ -54,6 +57,21 @@ impl<'a> Wanted<'a> {
 }
 
 impl State {
+    /// A job that `PrivateData` keeps from the caller is as good as unknown.
+    pub fn select_for(&self, actor: &Actor, filter: &pb::JobFilter) -> Result<Selection, pb::Refusal> {
+        let mut selection = self.select(filter)?;
+        if self.site.private_data().jobs {
+            selection.jobs.retain(|&id| self.job(id).is_some_and(|job| actor.sees(self, job)));
+            let is_hidden = |target: &&pb::JobTarget| {
+                self.records_under(JobId(target.id)).next().is_some_and(|job| actor.is_stranger_to(self, job))
+            };
+            let hidden: BTreeSet<u64> = filter.targets.iter().filter(is_hidden).map(|target| target.id).collect();
+            selection.unknown.retain(|target| !hidden.contains(&target.id));
+            selection.unknown.extend(filter.targets.iter().filter(|target| hidden.contains(&target.id)).cloned());
+        }
+        Ok(selection)
+    }
+
     pub fn select(&self, filter: &pb::JobFilter) -> Result<Selection, pb::Refusal> {
         let mut unknown = Vec::new();
         let wanted = Wanted::new(filter);
@@ -85,7 +103,7 @@ impl State {
     }
 
     fn matches_spec(&self, job: &Job, wanted: &Wanted, skip_hidden: bool) -> bool {
-        let lists = [&wanted.partitions, &wanted.accounts, &wanted.qos, &wanted.licenses];
+        let lists = [&wanted.partitions, &wanted.accounts, &wanted.qos, &wanted.licenses, &wanted.reservations];
         if !skip_hidden && lists.iter().all(|list| list.is_empty()) {
             return true;
         }
@@ -100,6 +118,7 @@ impl State {
         !(skip_hidden && partitions.iter().all(hidden))
             && allows(&wanted.partitions, partitions.iter().map(String::as_str))
             && allows(&wanted.accounts, request.account.as_deref())
+            && allows(&wanted.reservations, request.reservation.as_deref())
             && allows(&wanted.qos, request.qos.as_deref())
             && allows(&wanted.licenses, licenses.map(|license| license.name.as_str()))
     }

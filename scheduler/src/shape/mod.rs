@@ -4,12 +4,15 @@
 mod obstacle;
 
 use itertools::Itertools;
+use muster_proto::MILLION;
 use muster_proto::pb::{self, Cause, MemoryScope, PartitionLimits};
+use muster_proto::tres::{self, Tres};
 
 pub use obstacle::Obstacle;
 
+use crate::accounts::billing::bill;
 use crate::demand::{Demand, GPU};
-use crate::fit::Terms;
+use crate::fit::{Fit, Room, Terms};
 use crate::site::Site;
 
 #[derive(Debug)]
@@ -30,16 +33,18 @@ pub struct Route {
 
 impl Shape {
     pub fn new(demand: Demand, site: &Site) -> Self {
-        let route = |&partition| {
-            let terms = Terms::new(&demand, partition, site);
-            let nodes = obstacle::try_empty(&demand, &terms, site);
-            let (limit, most) = (terms.time_limit, site.partition(partition).max_time);
-            Route {
-                terms,
-                obstacle: nodes.err().or((limit > most).then_some(Obstacle::TimeLimit { limit, most })),
-                nodes: nodes.unwrap_or(demand.counts.min_nodes),
-            }
-        };
+        let route =
+            |&partition| {
+                let terms = Terms::new(&demand, partition, site);
+                let nodes = obstacle::try_empty(&demand, &terms, site);
+                let (limit, most) = (terms.time_limit, site.partition(partition).max_time);
+                Route {
+                    terms,
+                    obstacle: nodes.err().or((limit > most && !demand.allowance.waives_max_time)
+                        .then_some(Obstacle::TimeLimit { limit, most })),
+                    nodes: nodes.unwrap_or(demand.counts.min_nodes),
+                }
+            };
         Self { routes: demand.partitions.iter().map(route).collect(), demand }
     }
 
@@ -80,12 +85,45 @@ impl Shape {
         self.routes.iter().min_by_key(|route| route.obstacle.is_some())
     }
 
-    pub fn footprint(&self) -> pb::Footprint {
-        self.likely_route().map(|route| route.footprint(&self.demand)).unwrap_or_default()
+    pub fn footprint(&self, site: &Site) -> pb::Footprint {
+        let Some(route) = self.likely_route() else { return pb::Footprint::default() };
+        let (footprint, partition) = (route.footprint(&self.demand), site.partition(route.terms.partition));
+        // Listings come here for every job, and most sites bill for CPUs alone.
+        let billing = match partition.billing_weights.is_empty() {
+            true => u64::from(footprint.cpus) * MILLION,
+            false => bill(site, partition, &route.tres(&self.demand)),
+        };
+        pb::Footprint { billing, ..footprint }
+    }
+
+    /// Whether it would fit under these terms, if each node had only what `room` says.
+    pub fn could_fit(&self, site: &Site, terms: &Terms, room: impl Fn(&pb::NodeConfig) -> Option<Room>) -> bool {
+        self.demand.alternatives.iter().any(|alternative| {
+            let fit = Fit::new(site, &self.demand, terms, alternative);
+            let members = site.nodes_of(terms.partition);
+            let offer = |index| {
+                let node = Some(site.node(index)).filter(|node| !fit.excludes(index) && fit.suits(node))?;
+                fit.offer(index, &room(node)?)
+            };
+            fit.goal.choose(offer, members.iter().copied().filter_map(offer)).is_some()
+        })
     }
 }
 
 impl Route {
+    pub fn nodes(&self) -> u32 {
+        self.nodes
+    }
+
+    /// The least that it would get, billing aside. A choice of licenses counts as none.
+    pub fn tres(&self, demand: &Demand) -> Tres {
+        let mut amounts = self.footprint(demand).tres();
+        for (name, count) in demand.licenses.iter().filter(|_| !demand.any_license) {
+            tres::add(&mut amounts, &format!("license/{name}"), *count);
+        }
+        amounts
+    }
+
     pub fn describe(&self, demand: &Demand, site: &Site) -> Option<String> {
         let name = &site.partition(self.terms.partition).name;
         Some(format!("partition {name} {}", self.obstacle?.describe(demand, site)))

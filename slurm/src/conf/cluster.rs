@@ -128,8 +128,10 @@ pub fn preemption(settings: &Section) -> Result<pb::PreemptionConfig, Error> {
     const PARAMETERS: &str = "PreemptParameters";
     let exempt_time = settings.read("PreemptExemptTime", Setting::duration)?;
     let reclaiming = [("reclaim_licenses", true), ("no_reclaim_licenses", false)];
+    let by_qos = settings.one_of("PreemptType", &[("partition_prio", false), ("qos", true)])?;
     Ok(pb::PreemptionConfig {
-        by_partition_tier: settings.has("PreemptType", "partition_prio"),
+        by_partition_tier: by_qos == Some(false),
+        by_qos: by_qos == Some(true),
         mode: settings.one_of("PreemptMode", &PREEMPT_MODES)?.unwrap_or_default().into(),
         // In Slurm, -1 here means none rather than for ever.
         exempt_time: exempt_time.filter(|&time| time != UNLIMITED).unwrap_or(0),

@@ -4,6 +4,7 @@
 //! reads a configuration exactly as the administrator's host does. Every key is looked up in the
 //! tables of [`keys`], so none is ignored in silence.
 
+mod accounting;
 mod cluster;
 mod confinement;
 mod execution;

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use muster_proto::{UNLIMITED, pb};
 use prost::Message;
 
+use super::accounting::billing_weights;
 use super::cluster::PREEMPT_MODES;
 use super::execution::over_time;
 use super::lines::{Pair, Place, excerpt};
@@ -151,6 +152,16 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     assign(&mut partition.disable_root_jobs, line.flag("DisableRootJobs")?.map(Some));
     assign(&mut partition.root_only, line.flag("RootOnly")?);
     assign(&mut partition.allow_groups, line.read("AllowGroups", groups)?);
+    let names = |list: &Setting| Ok(list.items().filter(|_| !list.is("ALL")).map(str::to_lowercase).collect());
+    assign(&mut partition.allow_accounts, line.read("AllowAccounts", names)?);
+    assign(&mut partition.deny_accounts, line.read("DenyAccounts", names)?);
+    assign(&mut partition.allow_qos, line.read("AllowQos", names)?);
+    assign(&mut partition.deny_qos, line.read("DenyQos", names)?);
+    assign(
+        &mut partition.qos,
+        line.text("QOS").map(|name| if name == "N/A" { String::new() } else { name.to_lowercase() }),
+    );
+    assign(&mut partition.billing_weights, line.read("TRESBillingWeights", billing_weights)?);
     assign(&mut partition.least_loaded_nodes, line.flag("LLN")?);
     if let Some(setting) = line.latest(&["OverSubscribe", "Shared"]) {
         let (mode, count) = over_subscription(setting)?;

@@ -1,6 +1,6 @@
 //! The settings of job priority, per-user damping among them.
 
-use muster_proto::pb;
+use muster_proto::{UNLIMITED, pb};
 
 use super::Error;
 use super::report::Report;
@@ -9,12 +9,26 @@ use crate::size;
 
 const WEEK: u32 = 7 * 24 * 3600;
 
+const USAGE_RESETS: [(&str, pb::UsageReset); 7] = [
+    ("NONE", pb::UsageReset::None),
+    ("NOW", pb::UsageReset::Now),
+    ("DAILY", pb::UsageReset::Daily),
+    ("WEEKLY", pb::UsageReset::Weekly),
+    ("MONTHLY", pb::UsageReset::Monthly),
+    ("QUARTERLY", pb::UsageReset::Quarterly),
+    ("YEARLY", pb::UsageReset::Yearly),
+];
+
 pub fn read(settings: &Section, report: &mut Report) -> Result<pb::PriorityConfig, Error> {
     let weight = |key| Ok::<_, Error>(settings.number(key, 0..=u32::MAX)?.unwrap_or(0));
     let flag = |word| settings.has("PriorityFlags", word);
     let max_age = |setting: &Setting| match setting.time_limit()? {
         0 => Err(setting.error("it must be a minute or more")),
         age => Ok(age),
+    };
+    let calc_period = |setting: &Setting| match setting.duration()? {
+        0 | UNLIMITED => Err(setting.error("it must be a second or more, and limited")),
+        period => Ok(period),
     };
     let mut priority = pb::PriorityConfig {
         multifactor: false,
@@ -29,9 +43,26 @@ pub fn read(settings: &Section, report: &mut Report) -> Result<pb::PriorityConfi
         raw_partition_factor: flag("NO_NORMAL_PART") || flag("NO_NORMAL_ALL"),
         raw_tres_factor: flag("NO_NORMAL_TRES") || flag("NO_NORMAL_ALL"),
         user_damping: settings.read("PriorityUserDamping", damping)?.unwrap_or_default(),
+        fair_share_weight: weight("PriorityWeightFairshare")?,
+        qos_weight: weight("PriorityWeightQOS")?,
+        association_weight: weight("PriorityWeightAssoc")?,
+        raw_qos_factor: flag("NO_NORMAL_QOS") || flag("NO_NORMAL_ALL"),
+        raw_association_factor: flag("NO_NORMAL_ASSOC") || flag("NO_NORMAL_ALL"),
+        half_life: settings
+            .read("PriorityDecayHalfLife", Setting::duration)?
+            .map_or(WEEK, |time| if time == UNLIMITED { 0 } else { time }),
+        calc_period: settings.read("PriorityCalcPeriod", calc_period)?.unwrap_or(300),
+        usage_reset: settings
+            .read("PriorityUsageResetPeriod", |period| period.choice(&USAGE_RESETS))?
+            .unwrap_or_default()
+            .into(),
+        bills_largest: flag("MAX_TRES"),
     };
     // Slurm's default changed from basic to multifactor in 23.11. This serves files of both ages.
     let weighted = priority.age_weight > 0
+        || priority.fair_share_weight > 0
+        || priority.qos_weight > 0
+        || priority.association_weight > 0
         || priority.size_weight > 0
         || priority.partition_weight > 0
         || !priority.tres_weights.is_empty();

@@ -10,7 +10,9 @@ use super::lines::{Line, Place, Reader};
 use super::nodes::Nodes;
 use super::report::Report;
 use super::setting::Section;
-use super::{Error, Parsed, cluster, confinement, execution, gres, partitions, priority, replicas, topology, traps};
+use super::{
+    Error, Parsed, accounting, cluster, confinement, execution, gres, partitions, priority, replicas, topology, traps,
+};
 
 #[derive(Default)]
 struct Sections {
@@ -102,6 +104,7 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
         preemption: Some(cluster::preemption(settings)?),
         submit_policy: Some(cluster::submit_policy(settings, reader.beside("job_submit.lua")?, report)?),
         execution: Some(execution::read(settings, confinement, report)?),
+        accounting: Some(accounting::read(settings, report)?),
         nodes: nodes.declared,
         gres_types,
     };

@@ -62,7 +62,7 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
     );
     warn(
         "PreemptMode",
-        !preemption.by_partition_tier && lowest_tier.is_some(),
+        !preemption.by_partition_tier && !preemption.by_qos && lowest_tier.is_some(),
         "no job is preempted without PreemptType=preempt/partition_prio",
     );
 

@@ -58,7 +58,7 @@ fn inheritance(job: &JobView, env: &Variables, own_allocation: bool) -> Variable
 
 fn describe_plan(env: &mut Variables, plan: &StepPlan, preserves_sizes: bool) {
     let nodes = plan.shares.len();
-    let tasks = task_count(plan);
+    let tasks = plan.tasks();
     let per_node = describe::repeats(plan.shares.iter().map(|share| share.ranks.len() as u32));
     env.show("SLURM_STEP_ID", plan.id);
     env.show("SLURM_STEPID", plan.id);
@@ -77,9 +77,9 @@ fn describe_plan(env: &mut Variables, plan: &StepPlan, preserves_sizes: bool) {
 fn describe_options(env: &mut Variables, plan: &StepPlan, srun: &Srun) {
     // The steps that a shell starts would take a default for a choice.
     let is_shell = srun.step.interactive || srun.pty;
-    let by_default = match task_count(plan) {
+    let by_default = match plan.tasks() {
         tasks if is_shell || (tasks == 1 && srun.job_id.is_none()) => None,
-        tasks if tasks > plan.shares.len() => Some("block"),
+        tasks if tasks as usize > plan.shares.len() => Some("block"),
         _ => Some("cyclic"),
     };
     env.show_some("SLURM_JOB_NAME", srun.job.given.get("job-name"));
@@ -88,10 +88,6 @@ fn describe_options(env: &mut Variables, plan: &StepPlan, srun: &Srun) {
     env.show_some("SLURM_NTASKS_PER_NODE", srun.step.tasks_per_node);
     env.show_some("SLURM_OVERCOMMIT", srun.step.overcommit.then_some(1));
     env.show("SRUN_DEBUG", INFO_LEVEL + u8::from(srun.job.verbose) - u8::from(srun.job.quiet));
-}
-
-fn task_count(plan: &StepPlan) -> usize {
-    plan.shares.iter().map(|share| share.ranks.len()).sum()
 }
 
 /// Removes what describes the step, if any, that the caller is in.

@@ -90,7 +90,7 @@ impl Sattach {
 }
 
 pub fn layout(plan: &StepPlan) -> String {
-    let tasks: usize = plan.shares.iter().map(|share| share.ranks.len()).sum();
+    let tasks = plan.tasks();
     let nodes = hostlist::compress(plan.shares.iter().map(|share| &share.node));
     let mut text = format!("Job step layout:\n\t{tasks} tasks, {} nodes ({nodes})\n\n", plan.shares.len());
     for (position, share) in plan.shares.iter().enumerate() {

@@ -38,10 +38,12 @@ pub fn default_format(config: &pb::PriorityConfig, long: bool, normalized: bool,
         (long || with_user, " %.8u", " %.8u"),
         (true, " %.10Y %.10S", " %10y"),
         (long || config.age_weight > 0, " %.10A", " %10a"),
-        (long, " %.10B %.10F", " %10b %10f"),
+        (long || config.association_weight > 0, " %.10B", " %10b"),
+        (long || config.fair_share_weight > 0, " %.10F", " %10f"),
         (long || config.size_weight > 0, " %.10J", " %10j"),
         (long || config.partition_weight > 0, " %.10P", " %10p"),
-        (long, " %.10Q %.11N", " %10q"),
+        (long || config.qos_weight > 0, " %.10Q", " %10q"),
+        (long, " %.11N", ""),
         (long || !config.tres_weights.is_empty(), " %.20T", " %20t"),
         (damped, " %.10k %.10d", " %10k %10d"),
     ];
@@ -89,8 +91,9 @@ type Pick = (fn(&pb::PriorityParts) -> Option<&pb::PriorityTerm>, fn(&pb::Priori
 const AGE: Pick = (|parts| parts.age.as_ref(), |config| config.age_weight);
 const SIZE: Pick = (|parts| parts.size.as_ref(), |config| config.size_weight);
 const PARTITION: Pick = (|parts| parts.partition_factor.as_ref(), |config| config.partition_weight);
-/// The factors that come from accounting, which Muster lacks.
-const ABSENT: Pick = (|_| None, |_| 0);
+const ASSOCIATION: Pick = (|parts| parts.association.as_ref(), |config| config.association_weight);
+const FAIR_SHARE: Pick = (|parts| parts.fair_share.as_ref(), |config| config.fair_share_weight);
+const QOS: Pick = (|parts| parts.qos.as_ref(), |config| config.qos_weight);
 
 #[rustfmt::skip]
 pub fn fields<'a>() -> Vec<Field<Row<'a>>> {
@@ -98,12 +101,12 @@ pub fn fields<'a>() -> Vec<Field<Row<'a>>> {
     vec![
         field('a', "AGE", |r| r.term(true, AGE)),
         field('A', "AGE", |r| r.term(false, AGE)).natural(),
-        field('b', "ASSOC", |r| r.term(true, ABSENT)),
-        field('B', "ASSOC", |r| r.term(false, ABSENT)),
+        field('b', "ASSOC", |r| r.term(true, ASSOCIATION)),
+        field('B', "ASSOC", |r| r.term(false, ASSOCIATION)).natural(),
         field('d', "DAMPING", |r| r.of_job(|_, p| format!("{:.3}", if p.user_rank == 0 { 1.0 } else { p.damping }))),
         field('D', "UNDAMPED", |r| r.of_job(|_, p| p.undamped.to_string())).natural(),
-        field('f', "FAIRSHARE", |r| r.term(true, ABSENT)),
-        field('F', "FAIRSHARE", |r| r.term(false, ABSENT)),
+        field('f', "FAIRSHARE", |r| r.term(true, FAIR_SHARE)),
+        field('F', "FAIRSHARE", |r| r.term(false, FAIR_SHARE)).natural(),
         field('i', "JOBID", |r| if let Row::Job(job, _) = r { job.record.id.to_string() } else { "Weights".into() }).natural(),
         field('j', "JOBSIZE", |r| r.term(true, SIZE)),
         field('J', "JOBSIZE", |r| r.term(false, SIZE)).natural(),
@@ -111,8 +114,8 @@ pub fn fields<'a>() -> Vec<Field<Row<'a>>> {
         field('N', "NICE", |r| r.of_job(|_, p| p.nice.to_string())).by(|r| r.rank(|p| p.nice.into())),
         field('p', "PARTITION", |r| r.term(true, PARTITION)),
         field('P', "PARTITION", |r| r.term(false, PARTITION)).natural(),
-        field('q', "QOS", |r| r.term(true, ABSENT)),
-        field('Q', "QOS", |r| r.term(false, ABSENT)),
+        field('q', "QOS", |r| r.term(true, QOS)),
+        field('Q', "QOS", |r| r.term(false, QOS)).natural(),
         field('r', "PARTITION", |r| r.of_job(|_, p| p.partition.clone())),
         field('S', "SITE", |r| u8::from(matches!(r, Row::Weights(_))).to_string()),
         field('t', "TRES", |r| r.tres(true)),

@@ -16,6 +16,7 @@ impl<'a> Job<'a> {
             Hold::Requeued => "job requeued in held state".into(),
             Hold::RequeueLimit => "JobHoldMaxRequeue".into(),
             Hold::UnknownUser => "user env retrieval failed requeued held".into(),
+            Hold::ReservationDeleted => "ReservationDeleted".into(),
             Hold::None if self.is_pending() => self.wait_reason(),
             Hold::None if self.run().is_some_and(pb::Run::is_waiting) => "Prolog".into(),
             Hold::None => "None".into(),
@@ -45,8 +46,18 @@ impl<'a> Job<'a> {
     }
 
     fn wait_reason(&self) -> Cow<'static, str> {
+        self.name_of(self.wait_cause(), self.outlook().breach.as_ref())
+    }
+
+    /// What held a job that ended before it could start.
+    pub fn last_wait_reason(&self) -> Option<Cow<'static, str>> {
+        let ending = self.record.ending.as_deref().filter(|ending| ending.waited_for() != Reason::None)?;
+        Some(self.name_of(ending.waited_for(), ending.breach.as_deref()))
+    }
+
+    fn name_of(&self, reason: Reason, breach: Option<&pb::Breach>) -> Cow<'static, str> {
         let unavailable = &self.outlook().unavailable_nodes;
-        Cow::Borrowed(match self.wait_cause() {
+        Cow::Borrowed(match reason {
             // A hold that the record no longer has was released after the last plan.
             Reason::None | Reason::Held => "None",
             Reason::Priority => "Priority",
@@ -63,6 +74,14 @@ impl<'a> Job<'a> {
             Reason::PartitionTimeLimit => "PartitionTimeLimit",
             Reason::PartitionConfig => "PartitionConfig",
             Reason::BadConstraints => "BadConstraints",
+            Reason::Limit => return breach.map_or("AccountingPolicy".into(), |breach| breach.reason().into()),
+            Reason::InvalidAccount => "InvalidAccount",
+            Reason::InvalidQos => "InvalidQOS",
+            Reason::AccountNotAllowed => "AccountNotAllowed",
+            Reason::QosNotAllowed => "QOSNotAllowed",
+            Reason::Reservation => "Reservation",
+            Reason::ReservedForOthers => "ReqNodeNotAvail, May be reserved for other job",
+            Reason::ReservedForMaintenance => "ReqNodeNotAvail, Reserved for maintenance",
             Reason::NodesUnavailable if unavailable.is_empty() => "ReqNodeNotAvail",
             Reason::NodesUnavailable => {
                 return format!("ReqNodeNotAvail, UnavailableNodes:{}", hostlist::compress(unavailable)).into();

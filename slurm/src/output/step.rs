@@ -57,8 +57,8 @@ impl Step<'_> {
         hostlist::compress(self.plan.shares.iter().map(|share| &share.node))
     }
 
-    fn tasks(&self) -> usize {
-        self.plan.shares.iter().map(|share| share.ranks.len()).sum()
+    fn tasks(&self) -> u32 {
+        self.plan.tasks()
     }
 
     fn cpus(&self) -> usize {

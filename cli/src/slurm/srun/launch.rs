@@ -35,7 +35,7 @@ impl Launch {
         exported: &pb::Environment,
         programs_file: Option<&[u8]>,
     ) -> Result<Self, Error> {
-        let tasks = plan.shares.iter().map(|share| share.ranks.len() as u32).sum();
+        let tasks = plan.tasks();
         let programs = match programs_file {
             Some(content) => multi_prog::parse(content, &srun.command[1..], tasks)?,
             None => {

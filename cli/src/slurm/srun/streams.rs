@@ -53,7 +53,7 @@ impl Streams {
 
         let place = StepPlace { step: plan.id, rank: 0, node: 0, host: "" };
         let path = |pattern: &str| step_path(pattern, job, &place);
-        let tasks = plan.shares.iter().map(|share| share.ranks.len() as u32).sum();
+        let tasks = plan.tasks();
         // A number that is no task's is a file's name.
         let destination = |option: Option<&str>| match destination(option) {
             Destination::Srun(Stream { kind: Some(Kind::Rank(rank)) }) if rank >= tasks => {

@@ -1,17 +1,20 @@
 //! One walk down the queue. Each job in turn starts if that delays nobody ahead of it, or else preempts
 //! if it may, or else reserves its earliest start.
 
+mod limits;
 mod quota;
 mod start;
 
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use muster_proto::pb::{self, decision};
 use muster_proto::{JobId, Timestamp};
 
+use self::limits::{Allowances, Leeway};
 use self::quota::{Quota, Ticket};
 use self::start::Attempt;
 use super::board::{Board, Spot};
@@ -22,6 +25,7 @@ use super::search::{Search, least_time};
 use super::standing::{Kept, Place, Standings, TaskId, task_id};
 use super::tenure::needed_from;
 use super::turns::{Turn, Turns};
+use crate::accounts::limits::Hindrance;
 use crate::fit::{Terms, Topology};
 use crate::job::Job;
 use crate::site::PartitionIndex;
@@ -42,6 +46,8 @@ pub struct Progress {
     /// Nobody ahead of it waits for its nodes or licenses.
     pub is_first: bool,
     pub waits_for_switches: bool,
+    /// What held it, and so the rest of its lane, where it could otherwise have gone.
+    pub hindrance: Option<Hindrance>,
 }
 
 #[derive(Default)]
@@ -83,8 +89,9 @@ impl Hindsight {
 struct Peers {
     shape: ShapeKey,
     place: usize,
-    /// If that matters.
+    /// If these matter.
     uid: Option<u32>,
+    qos: Option<Arc<str>>,
     is_choosy: bool,
 }
 
@@ -109,6 +116,8 @@ pub struct Pass<'a, 'p> {
     exhausted: BTreeSet<Peers>,
     array_starts: BTreeMap<JobId, u64>,
     quota: Quota,
+    allowances: Allowances<'a>,
+    leeway: Leeway,
     /// Partitions with a node that a job waits for.
     contested: BTreeSet<PartitionIndex>,
     shares: usize,
@@ -126,6 +135,8 @@ impl<'a, 'p> Pass<'a, 'p> {
     ) -> Self {
         Self {
             quota: Quota::new(board.site),
+            allowances: Allowances::new(board.state, board.now),
+            leeway: Leeway::default(),
             standings,
             topology,
             board,
@@ -147,20 +158,15 @@ impl<'a, 'p> Pass<'a, 'p> {
             let fate = job.record.claim.as_ref().map(|claim| self.board.settle_claim(job, claim));
             self.record(job, fate);
         }
-        let tier_and_priority = |job: &Job| {
-            let placement = job.placement()?;
-            Some((state.site().partition_named(&placement.partition)?.priority_tier, placement.priority))
-        };
-        let suspended = queue.suspended.iter().filter_map(|&id| state.job(id));
-        let suspended = suspended.map(|job| (tier_and_priority(job).unwrap_or_default(), job));
+        let standing = |job: &Job| (self.standings.lead_to_resume(job), job.placement().map_or(0, |run| run.priority));
+        let suspended = queue.suspended.iter().filter_map(|&id| state.job(id)).map(|job| (standing(job), job));
         let mut suspended = suspended.sorted_by_key(|(standing, _)| Reverse(*standing)).peekable();
 
         let mut turns = Turns::new(self.standings, self.subject);
         for taken in 1.. {
             let turn = turns.pop();
-            // They go before every waiting job of their tier.
-            let tier = turn.as_ref().map_or(0, |turn| turn.position.tier());
-            for (_, job) in suspended.peeking_take_while(|((own, _), _)| *own >= tier) {
+            let lead = turn.as_ref().map(|turn| turn.position.lead()).unwrap_or_default();
+            for (_, job) in suspended.peeking_take_while(|((own, _), _)| *own >= lead) {
                 let fate = (!self.quarry.was_taken(job.id())).then(|| self.board.resume(job)).flatten();
                 self.record(job, fate);
             }
@@ -231,6 +237,13 @@ impl<'a, 'p> Pass<'a, 'p> {
         if left == 0 || job.last_start().is_some_and(|last| last < self.board.now) {
             return Next::Job;
         }
+        if !self.board.state.is_reservation_open(job, self.board.now) {
+            return Next::Lane;
+        }
+        match self.allowances.leeway(job, &self.place(turn).routes) {
+            Ok(leeway) => self.leeway = leeway,
+            Err(_) => return Next::Lane,
+        }
         self.board.read_licenses(&turn.entry.shape.0.demand().licenses);
         if reserved >= left {
             let is_elsewhere = progress.and_then(|p| p.reserved.last()).is_some_and(|(place, _)| *place != turn.place);
@@ -239,13 +252,15 @@ impl<'a, 'p> Pass<'a, 'p> {
 
         let is_choosy = self.search(turn, job).most_switches(self.board.now).is_some();
         let uid = Some(job.uid).filter(|&uid| self.standings.queue.is_exclusive_user(uid));
-        let peers = Peers { shape: turn.entry.shape.clone(), place: turn.place, uid, is_choosy };
+        let qos = self.board.site.preemption.by_qos.then(|| job.patron.qos.clone());
+        let peers = Peers { shape: turn.entry.shape.clone(), place: turn.place, uid, qos, is_choosy };
         let attempt = if self.exhausted.contains(&peers) { Attempt::Failed } else { self.try_start(turn, job) };
         match attempt {
             Attempt::Started => return Next::Task,
-            Attempt::TookOver => return Next::Lane,
-            Attempt::Failed => drop(self.exhausted.insert(peers)),
-            Attempt::Imminent | Attempt::HeldOff => {}
+            Attempt::TookOver | Attempt::Limited => return Next::Lane,
+            // Its peers may have more leeway.
+            Attempt::Failed if self.leeway.routes == self.place(turn).routes => drop(self.exhausted.insert(peers)),
+            Attempt::Failed | Attempt::Imminent | Attempt::HeldOff => {}
         }
         self.note_if_first(turn, job);
         let chosen_place = self.hindsight.places.get(&job.id());
@@ -255,19 +270,31 @@ impl<'a, 'p> Pass<'a, 'p> {
         let ticket = self.ticket(turn, job);
         let is_owed = attempt == Attempt::Imminent || chosen_place.is_some() || self.subject == Some(job.id());
         let starts = self.board.now + 1..Timestamp::MAX;
-        let earliest = || self.search(turn, job).earliest(&self.place(turn).routes, starts);
+        let earliest = || self.search(turn, job).earliest(&self.leeway.routes, starts);
         match (ticket.is_some() || is_owed).then(earliest).flatten() {
-            Some(spot) => self.reserve(turn, job, spot, ticket),
+            Some(spot) if self.is_limited(job, &spot) => Next::Lane,
+            Some(spot) if is_owed || self.allowances.may_reserve(job, &spot) => self.reserve(turn, job, spot, ticket),
+            Some(_) => Next::Lane,
             // One behind it may have waited long enough to take any switches.
             None if is_choosy => Next::Job,
             None => Next::Lane,
         }
     }
 
+    /// Notes it if what the job would get there is more than its limits allow.
+    fn is_limited(&mut self, job: &Job, spot: &Spot) -> bool {
+        let Some(hindrance) = self.allowances.against_starting(job, spot) else { return false };
+        self.progress(job).hindrance = Some(hindrance);
+        true
+    }
+
     /// The job's right to a reservation at this place.
     fn ticket(&self, turn: &Turn, job: &Job) -> Option<Ticket> {
+        if self.board.state.directory().qos(&job.patron.qos).is_some_and(|qos| qos.has(pb::QosFlag::NoReserve)) {
+            return None;
+        }
         let lacks_licenses = self.search(turn, job).licenses(&(self.board.now..self.board.now + 1)).is_none();
-        self.quota.ticket(&self.place(turn).routes, lacks_licenses)
+        self.quota.ticket(&self.leeway.routes, lacks_licenses)
     }
 
     fn place(&self, turn: &Turn) -> &'a Place {
@@ -281,7 +308,11 @@ impl<'a, 'p> Pass<'a, 'p> {
             topology: self.topology,
             demand,
             uid: job.uid,
-            kept: self.standings.kept(job, self.nth(job, turn.place)).map_or(&[], |kept| &kept.nodes),
+            qos: &turn.entry.patron.qos,
+            kept: self
+                .standings
+                .kept(job, self.nth(job, turn.place))
+                .map_or(&self.leeway.preferred, |kept| &kept.nodes),
             choosy_until: demand.switches.map_or(0, |(_, wait)| job.record.eligible + i64::from(wait)),
             declined: Cell::new(false),
         }
@@ -293,7 +324,7 @@ impl<'a, 'p> Pass<'a, 'p> {
             !self.contested.contains(&terms.partition)
                 && search.licenses(&needed_from(self.board.now, least_time(search.demand, terms))).is_some()
         };
-        if self.place(turn).routes.iter().any(is_free) {
+        if self.leeway.routes.iter().any(is_free) {
             self.progress(job).is_first = true;
         }
     }
@@ -301,12 +332,13 @@ impl<'a, 'p> Pass<'a, 'p> {
     fn reserve(&mut self, turn: &Turn, job: &Job, spot: Spot, ticket: Option<Ticket>) -> Next {
         let (site, now) = (self.board.site, self.board.now);
         ticket.inspect(|&ticket| self.quota.spend(ticket, spot.partition));
-        if !site.planner.backfill && self.board.has_licenses(&spot.licenses, &(now..now + 1)) {
+        if !site.planner.backfill && self.board.has_licenses(&spot.licenses, &(now..now + 1), spot.access) {
             site.nodes_of(spot.partition).iter().for_each(|&node| self.board.nodes.close(node, now));
         }
         let nth = self.nth(job, turn.place);
         let kept = Kept { damping: self.standings.damping(job, nth), nodes: spot.nodes().collect() };
         self.outcome.kept.insert(task_id(job, nth), kept);
+        self.allowances.count(job, &spot, false);
         self.board.book(job.id(), &spot);
         self.contest(&spot);
         self.progress(job).reserved.push((turn.place, spot));
@@ -320,7 +352,7 @@ impl<'a, 'p> Pass<'a, 'p> {
         let started = self.try_start(turn, job) == Attempt::Started;
         let is_sooner_here = || {
             self.ticket(turn, job).is_some()
-                && self.search(turn, job).earliest(&self.place(turn).routes, self.board.now + 1..held.start).is_some()
+                && self.search(turn, job).earliest(&self.leeway.routes, self.board.now + 1..held.start).is_some()
         };
         if job.task_count() == 1 && (started || is_sooner_here()) {
             self.outcome.hindsight.places.insert(job.id(), turn.place);

@@ -5,7 +5,7 @@ use muster_proto::pb::{self, decision};
 use super::Pass;
 use crate::job::Job;
 use crate::planner::board::Spot;
-use crate::planner::prey::Prey;
+use crate::planner::prey::{Hunter, Prey};
 use crate::planner::standing::Place;
 use crate::planner::turns::Turn;
 use crate::planner::victims;
@@ -19,6 +19,8 @@ pub enum Attempt {
     HeldOff,
     /// Lower tiers' claims were in its way. They are dropped, and the next pass does the rest.
     TookOver,
+    /// What it would get is more than its limits allow.
+    Limited,
     Failed,
 }
 
@@ -26,15 +28,26 @@ impl Pass<'_, '_> {
     pub(super) fn try_start(&mut self, turn: &Turn, job: &Job) -> Attempt {
         let (place, mut quarry) = (self.place(turn), std::mem::take(&mut self.quarry));
         let search = self.search(turn, job);
-        let start_at = |place: &Place| place.routes.iter().find_map(|terms| search.now(terms));
-        let free = start_at(place);
+        let hunter = Hunter::new(self.board.state, &job.patron.qos, place.tier);
+        let is_allowed = |spot: &Spot| self.allowances.against_starting(job, spot).is_none();
+        let could_start_at = |place: &Place| {
+            let leeway = self.allowances.leeway(job, &place.routes).unwrap_or_default();
+            leeway.routes.iter().filter_map(|terms| search.now(terms)).any(|spot| is_allowed(&spot))
+        };
+        // The first that its limits allow, or else the first.
+        let mut spots = self.leeway.routes.iter().filter_map(|terms| search.now(terms));
+        let free =
+            spots.next().map(|first| if is_allowed(&first) { first } else { spots.find(is_allowed).unwrap_or(first) });
         let (declined, relents) = (search.declined.get(), search.choosy_until);
-        let may_evict = free.is_none() && !declined && self.standings.queue.has_prey_below(place.tier);
-        let eviction = may_evict.then(|| victims::find(&search, &place.routes, &mut quarry)).flatten();
+        let may_evict = free.is_none() && !declined && self.standings.queue.has_prey_for(hunter);
+        let eviction = may_evict.then(|| victims::find(&search, &self.leeway.routes, &mut quarry)).flatten();
         let holds_off = eviction.is_some()
             && self.hindsight.may_hold_off(job.id())
-            && self.standings.places(&turn.entry)[turn.place + 1..].iter().any(|lesser| start_at(lesser).is_some());
+            && self.standings.places(&turn.entry)[turn.place + 1..].iter().any(could_start_at);
         self.quarry = quarry;
+        if free.as_ref().or(eviction.as_ref().map(|(spot, _)| spot)).is_some_and(|spot| self.is_limited(job, spot)) {
+            return Attempt::Limited;
+        }
 
         match (free, eviction) {
             (Some(spot), _) => self.start(turn, job, spot, &[]),
@@ -72,7 +85,12 @@ impl Pass<'_, '_> {
             evicted.push(pb::Victim { run: victim.run_id(), mode: prey.mode.into() });
         }
         let terms = self.place(turn).routes.iter().find(|terms| terms.partition == spot.partition);
+        let allowed = spot.limit;
         terms.inspect(|terms| self.board.stretch(&mut spot, terms));
+        if spot.limit != allowed && self.allowances.against_starting(job, &spot).is_some() {
+            spot.limit = allowed;
+        }
+        self.allowances.count(job, &spot, true);
         let backfilled = self.contested.contains(&spot.partition);
         let placement = pb::Placement { backfilled, priority: turn.position.priority(), ..spot.placement(site) };
         if evicted.is_empty() {

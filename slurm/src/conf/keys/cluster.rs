@@ -1,7 +1,7 @@
 //! The keys of slurm.conf that concern the whole cluster.
 
 use super::Rule::{Options, Words};
-use super::{Table, execution, honoured, lacking, needless, words};
+use super::{Table, accounting, execution, honoured, lacking, needless, words};
 
 pub const CLUSTER: Table = Table {
     name: "the cluster's settings",
@@ -61,6 +61,17 @@ pub const CLUSTER: Table = Table {
         honoured("MaxStepCount", "bounds the steps of a job"),
         honoured("SrunPortRange", "srun connects to nodes from these ports"),
         honoured("InteractiveStepOptions", "sets how salloc starts its shell under use_interactive_step"),
+        honoured("PriorityWeightFairshare PriorityWeightAssoc PriorityWeightQOS", "weighs a factor of priority"),
+        honoured("PriorityDecayHalfLife PriorityUsageResetPeriod", "sets how past usage is forgotten"),
+        honoured("PriorityCalcPeriod", "sets how often usage decays and fair share is ranked"),
+        honoured("AccountingStorageTRES", "sets which GRES and licenses the accounting commands show"),
+        honoured("ResvOverRun", "lets jobs run past the end of their reservation"),
+        honoured("PurgeJobAfter PurgeEventAfter PurgeTXNAfter", "sets how long history is kept"),
+        honoured("ArchiveDir", "the leader writes there what it purges from history"),
+        honoured("JobCompLoc", "names the file of jobcomp/filetxt"),
+        ("AccountingStorageEnforce", Words(&accounting::ENFORCE)),
+        ("PrivateData", Words(&accounting::PRIVATE_DATA)),
+        ("JobCompType", Words(&accounting::COMPLETION_TYPE)),
         ("PrologFlags", Words(&execution::PROLOG_FLAGS)),
         ("HealthCheckNodeState", Words(&execution::HEALTH_CHECK_STATES)),
         ("MpiDefault", Words(&execution::MPI_DEFAULT)),
@@ -118,7 +129,7 @@ pub const CLUSTER: Table = Table {
         needless("GroupUpdateForce GroupUpdateTime CacheGroups", "groups are looked up when they are used"),
         needless("MaxJobId", "job ids have 64 bits and are never reused"),
         needless("MaxNodeCount", "nodes can be added while the cluster runs"),
-        needless("PriorityCalcPeriod SchedulerRootFilter", "the planner keeps itself up to date"),
+        needless("SchedulerRootFilter", "the planner keeps itself up to date"),
         needless("CompleteWait", "the planner counts on what ending jobs will free"),
         needless(
             "AccountingStorageHost AccountingStorageBackupHost AccountingStoragePort \
@@ -127,17 +138,11 @@ pub const CLUSTER: Table = Table {
              DefaultStoragePort DefaultStorageType DefaultStorageUser MaxDBDMsgs",
             "the replicas keep job history themselves",
         ),
-        lacking(
-            "AccountingStorageType=accounting_storage/none AccountingStorageExternalHost \
-             AccountingStorageTRES AccountingStoreFlags AccountingStoreJobComment TrackWCKey=no",
-            "nothing is sent to an accounting database",
-        ),
-        lacking("AccountingStorageEnforce=0|none", "accounts, QOS and their limits are not enforced"),
-        lacking(
-            "PriorityWeightFairshare=0 PriorityWeightAssoc=0 PriorityWeightQOS=0 \
-             PriorityDecayHalfLife PriorityUsageResetPeriod=none FairShareDampeningFactor",
-            "fair share, associations and QOS add nothing to priority",
-        ),
+        needless("AccountingStorageType", "the replicas keep accounts and history themselves"),
+        needless("AccountingStoreJobComment TrackWCKey", "a job's comment and wckey are always kept"),
+        needless("FairShareDampeningFactor", "Fair Tree does not use it"),
+        lacking("AccountingStorageExternalHost", "nothing is sent to an accounting database"),
+        lacking("AccountingStoreFlags=job_comment", "history has a job's comment, but not its script or environment"),
         lacking(
             "PrioritySiteFactorPlugin=site_factor/none PrioritySiteFactorParameters PriorityParameters",
             "there is no site factor in priority",
@@ -154,11 +159,7 @@ pub const CLUSTER: Table = Table {
              ExtSensorsType=ext_sensors/none ExtSensorsFreq=0",
             "energy is not measured",
         ),
-        lacking(
-            "JobCompType=jobcomp/none JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort \
-             JobCompUser",
-            "no record of ended jobs is written outside Muster",
-        ),
+        lacking("JobCompHost JobCompParams JobCompPass JobCompPort JobCompUser", "ended jobs are sent to no server"),
         lacking(
             "ResvProlog ResvEpilog SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg SlurmEventHandler",
             "the program is not run",
@@ -173,11 +174,9 @@ pub const CLUSTER: Table = Table {
         lacking("MpiParams", "no ports are reserved for MPI"),
         lacking("SallocDefaultCommand", "it is not run; LaunchParameters=use_interactive_step does its usual work"),
         lacking("MaxTasksPerNode", "a job's tasks on a node are not limited"),
-        lacking("ResvOverRun=0", "there are no advance reservations"),
         lacking("RequeueExit RequeueExitHold", "no exit code requeues a job"),
         lacking("JobFileAppend=0", "output files are truncated unless a job asks to append"),
         lacking("TmpFS=/tmp", "temporary disk space is not measured there"),
-        lacking("PrivateData=none", "every user sees all jobs, nodes and partitions"),
         lacking("ReconfigFlags", "a new configuration undoes changes made to partitions at run time"),
         lacking(
             "SuspendProgram SuspendTime=-1|infinite|none SuspendTimeout SuspendRate SuspendExcNodes \

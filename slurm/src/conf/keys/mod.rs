@@ -1,5 +1,6 @@
 //! Every key that Slurm's files have had, with what Muster does about it.
 
+mod accounting;
 mod cluster;
 mod execution;
 mod lines;

@@ -100,11 +100,11 @@ pub const PRIORITY_FLAGS: Table = Table {
         honoured("ACCRUE_ALWAYS", "jobs age while they are held or dependent"),
         honoured("SMALL_RELATIVE_TO_TIME", "divides the size factor by the time limit"),
         honoured("NO_NORMAL_ALL NO_NORMAL_PART NO_NORMAL_TRES", "takes factors as they are, not from 0 to 1"),
-        lacking(
-            "FAIR_TREE NO_FAIR_TREE DEPTH_OBLIVIOUS TICKET_BASED MAX_TRES MAX_TRES_GRES \
-             NO_NORMAL_ASSOC NO_NORMAL_QOS",
-            "fair share, associations and QOS add nothing to priority",
-        ),
+        honoured("NO_NORMAL_ASSOC NO_NORMAL_QOS", "takes factors as they are, not from 0 to 1"),
+        honoured("FAIR_TREE", "fair share ranks users by Fair Tree"),
+        honoured("MAX_TRES", "a job is billed for the dearest of its node resources"),
+        lacking("NO_FAIR_TREE DEPTH_OBLIVIOUS TICKET_BASED", "fair share ranks users by Fair Tree all the same"),
+        lacking("MAX_TRES_GRES", "a job is billed for the sum of its resources, or under MAX_TRES the dearest"),
         lacking("CALCULATE_RUNNING", "a running job keeps the priority that it started with"),
         lacking("INCR_ONLY", "a job's priority may fall"),
     ],
@@ -115,7 +115,8 @@ pub const PREEMPT_TYPE: Table = Table {
     rows: &[
         honoured("none", "no job is preempted"),
         honoured("partition_prio", "jobs preempt those of a lower PriorityTier"),
-        lacking("qos job_prio", "no job is preempted"),
+        honoured("qos", "jobs preempt those of the QOS that theirs lists"),
+        lacking("job_prio", "no job is preempted"),
     ],
 };
 
@@ -124,7 +125,7 @@ pub const PREEMPT_MODE: Table = Table {
     rows: &[
         honoured("OFF CANCEL REQUEUE SUSPEND", "sets what happens to a preempted job"),
         lacking("GANG", "there is no time-slicing; SUSPEND works without it"),
-        lacking("WITHIN PRIORITY", "only PriorityTier decides who preempts whom"),
+        lacking("WITHIN PRIORITY", "only PriorityTier or the lists of the QOS decide who preempts whom"),
     ],
 };
 

@@ -1,5 +1,6 @@
 //! The text of `scontrol show config`: the settings that are in force, under Slurm's names.
 
+mod accounting;
 mod execution;
 
 use itertools::Itertools;
@@ -16,7 +17,7 @@ pub fn show(config: &pb::ConfigVersion) -> String {
     let site = config.site.as_ref().unwrap_or(&blank);
     let running = site.execution.clone().unwrap_or_default();
     let confinement = running.confinement.clone().unwrap_or_default();
-    let mut rows = [cluster(site), jobs(site), planning(site), priority(site)].concat();
+    let mut rows = [cluster(site), jobs(site), planning(site), priority(site), accounting::rows(site)].concat();
     rows.extend(execution::programs(&running));
     rows.extend(running.steps.iter().flat_map(execution::steps));
     rows.extend(execution::plugins(&confinement));
@@ -154,7 +155,11 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
             ],
         ),
         row("TopologyPlugin", if site.switches.is_empty() { "topology/none" } else { "topology/tree" }),
-        row("PreemptType", if preemption.by_partition_tier { "preempt/partition_prio" } else { "preempt/none" }),
+        match (preemption.by_partition_tier, preemption.by_qos) {
+            (true, _) => row("PreemptType", "preempt/partition_prio"),
+            (_, true) => row("PreemptType", "preempt/qos"),
+            _ => row("PreemptType", "preempt/none"),
+        },
         flags("PreemptMode", &PREEMPT_MODES.map(|(name, mode)| (name, mode == preemption.mode()))),
         row("PreemptExemptTime", long_duration(preemption.exempt_time)),
         flags(
@@ -188,6 +193,9 @@ fn priority(site: &pb::SiteConfig) -> Vec<Row> {
             &[
                 ("ACCRUE_ALWAYS", priority.accrue_always),
                 ("SMALL_RELATIVE_TO_TIME", priority.small_relative_to_time),
+                ("MAX_TRES", priority.bills_largest),
+                ("NO_NORMAL_ASSOC", priority.raw_association_factor),
+                ("NO_NORMAL_QOS", priority.raw_qos_factor),
                 ("NO_NORMAL_PART", priority.raw_partition_factor),
                 ("NO_NORMAL_TRES", priority.raw_tres_factor),
             ],

@@ -35,7 +35,7 @@ impl Srun {
         }
         (step.min_nodes, step.max_nodes) = (request.min_nodes, request.max_nodes);
         step.nodes_are_inherited = job.is_inherited("nodes");
-        step.tasks_are_inherited = job.is_inherited("ntasks") && step.tasks.is_some();
+
         step.memory = request.memory;
         step.gres_per_node = gres(&request.gres_per_node)?;
         step.gres_per_step = gres(&request.gres_per_job)?;
@@ -54,7 +54,6 @@ impl Srun {
         {
             step.tasks = in_all.map(|gpus| gpus.saturating_mul(tasks));
             step.tasks_per_node = per_node.map(|gpus| gpus.saturating_mul(tasks));
-            step.tasks_are_inherited = false;
         }
         let Some(cpus) = job.request.cpus_per_gpu else { return };
         let in_all = in_all.or(per_node.zip(step.min_nodes).map(|(gpus, nodes)| gpus.saturating_mul(nodes)));

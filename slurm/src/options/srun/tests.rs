@@ -12,21 +12,21 @@ fn read(environment: &str, line: &str) -> Result<Srun, Error> {
     parse(&words(line), context(&variables(environment)))
 }
 
-/// Nodes, tasks and tasks per node, with `~` before what is inherited.
+/// Nodes, tasks and tasks per node, with `~` before a count of nodes that is inherited.
 fn size(environment: &str, line: &str) -> String {
     let step = read(environment, &format!("{line} true")).unwrap().step;
     let show = |count: Option<u32>, inherited| match count {
         Some(count) => format!("{}{count}", if inherited { "~" } else { "" }),
         None => "-".into(),
     };
-    let (nodes, tasks) = (show(step.min_nodes, step.nodes_are_inherited), show(step.tasks, step.tasks_are_inherited));
+    let (nodes, tasks) = (show(step.min_nodes, step.nodes_are_inherited), show(step.tasks, false));
     format!("{nodes} {tasks} {} {}", show(step.tasks_per_node, false), step.required_nodes.join(",")).trim().into()
 }
 
 #[test]
 fn inherited_sizes_give_way_to_options() {
     for (line, expected) in [
-        ("", "~2 ~4 2"),
+        ("", "~2 4 2"),
         ("-n1", "~1 1 -"),
         ("-n4", "~2 4 2"),
         ("-N1", "1 - 2"),

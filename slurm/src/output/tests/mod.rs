@@ -40,6 +40,7 @@ fn waiting(id: u64, name: &str, priority: u32) -> pb::JobView {
         pb::ParsedRequest { partitions: Some(pb::NameList { names: vec!["cpu".into()] }), ..Default::default() };
     let spec = pb::JobSpec { owner: Some(owner), request: Some(request), parsed: Some(parsed), ..Default::default() };
     pb::JobView {
+        asked: None,
         record: Some(pb::JobRecord { id, submitted: NOW - 600, eligible: NOW - 600, ..Default::default() }),
         spec: Some(spec),
         footprint: Some(pb::Footprint { nodes: 1, cpus: 2, tasks: 1, time_limit: 5400, ..Default::default() }),

@@ -109,7 +109,14 @@ fn priority_sum(parts: &pb::PriorityParts) -> String {
     if parts.fixed {
         return format!("{opening}, set by an administrator");
     }
-    let named = [("age", &parts.age), ("size", &parts.size), ("the partition", &parts.partition_factor)];
+    let named = [
+        ("age", &parts.age),
+        ("size", &parts.size),
+        ("the partition", &parts.partition_factor),
+        ("fair share", &parts.fair_share),
+        ("the QOS", &parts.qos),
+        ("the association", &parts.association),
+    ];
     let terms = named.into_iter().filter_map(|(name, term)| Some((name, term.as_ref()?.points)));
     let terms = terms.chain(parts.tres.iter().map(|term| (term.tres.as_str(), term.points)));
     let terms = terms.chain([("nice", -f64::from(parts.nice))]).filter(|term| term.1.abs() >= 0.5);
@@ -195,6 +202,9 @@ impl Story<'_> {
                 Hold::Admin => "is held by an administrator, and only an administrator can release it".to_owned(),
                 Hold::Requeued => format!("was requeued into a hold; {release}"),
                 Hold::RequeueLimit => format!("is held after too many requeues; {release}"),
+                Hold::ReservationDeleted => {
+                    format!("is held, since its reservation is over or no longer has it; {release}")
+                }
                 Hold::UnknownUser => format!("is held, since a node could not look its owner up; {release}"),
             },
             Reason::ArrayTaskLimit => {
@@ -214,6 +224,17 @@ impl Story<'_> {
                 "needs nodes that are down, drained or not responding: {}",
                 hostlist::compress(&job.outlook().unavailable_nodes)
             ),
+            Reason::Limit => match &job.outlook().breach {
+                Some(breach) => format!("is held by a limit ({}): {}", breach.reason(), breach.describe()),
+                None => "is held by a limit".to_owned(),
+            },
+            Reason::InvalidAccount | Reason::AccountNotAllowed => "may not start under its account".to_owned(),
+            Reason::InvalidQos | Reason::QosNotAllowed => "may not start under its QOS".to_owned(),
+            Reason::Reservation => format!("waits for reservation {} to begin", job.request().reservation()),
+            Reason::ReservedForOthers => "needs nodes that are reserved for others before it would end".to_owned(),
+            Reason::ReservedForMaintenance => {
+                "needs nodes that are reserved for maintenance before it would end".to_owned()
+            }
             Reason::Preempting => "starts once the jobs that it is preempting have left".to_owned(),
             Reason::Paused => "waits because an administrator has paused the scheduling".to_owned(),
             Reason::Switches => {

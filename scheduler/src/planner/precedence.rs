@@ -1,0 +1,54 @@
+//! Under `preempt/qos`, a job goes before those that it could preempt. That alone is no order, so a preemptor is lifted
+//! to just ahead of the best placed of them, and otherwise keeps its place.
+
+use std::collections::BTreeMap;
+
+use crate::accounts::Directory;
+
+/// What decides a job's place in the queue before its own priority does. The higher, the sooner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lead {
+    tier: u32,
+    priority: u64,
+    lifts: u32,
+}
+
+impl Lead {
+    pub fn new(tier: u32, priority: u64) -> Self {
+        Self { tier, priority, lifts: 0 }
+    }
+
+    /// A suspended job goes before every waiting job of its tier.
+    pub fn suspended(tier: u32) -> Self {
+        Self::new(tier, u64::MAX)
+    }
+}
+
+/// By QOS, the least lead that its jobs have.
+#[derive(Clone, Default)]
+pub struct Floors(BTreeMap<String, Lead>);
+
+impl Floors {
+    /// `waiting` has the QOS and the lead of every job that might be the best placed in its QOS.
+    pub fn new<'a>(directory: &Directory, waiting: impl Iterator<Item = (&'a str, Lead)>) -> Self {
+        let mut best = BTreeMap::<&str, Lead>::new();
+        waiting.for_each(|(qos, lead)| _ = best.entry(qos).and_modify(|best| *best = lead.max(*best)).or_insert(lead));
+        let (mut floors, mut is_settled) = (Self::default(), false);
+        // Each round settles one more level, and no chain is longer than there are QOS.
+        for _ in 0..directory.qos.len() {
+            if std::mem::replace(&mut is_settled, true) {
+                break;
+            }
+            for qos in directory.qos.values() {
+                let leads = qos.preempts.iter().filter_map(|prey| best.get(prey.as_str()).max(floors.0.get(prey)));
+                let Some(floor) = leads.max().map(|&lead| Lead { lifts: lead.lifts + 1, ..lead }) else { continue };
+                is_settled &= floors.0.insert(qos.name.clone(), floor) == Some(floor);
+            }
+        }
+        floors
+    }
+
+    pub fn lift(&self, qos: &str, own: Lead) -> Lead {
+        self.0.get(qos).map_or(own, |&floor| floor.max(own))
+    }
+}
