@@ -28,6 +28,9 @@ pub trait Host: Send + 'static {
     /// Describes the machine, and says which of this node's devices it lacks.
     fn report(&mut self, node: &NodeConfig) -> NodeReport;
 
+    /// What the cluster last heard of the health check, which holds until it has run again.
+    fn recall_illness(&mut self, _cause: String) {}
+
     /// Called whenever the settings change, before any run is recorded under them.
     fn configure(&mut self, settings: &NodeSettings);
 

@@ -28,6 +28,8 @@ pub const TARGETS_PER_CHANGE: usize = 10_000;
 pub const TASKS_VISITED: u64 = 10_000_000;
 /// The size of a change, times the jobs or nodes that each get a copy.
 pub const COPIED_BYTES: usize = 16 << 20;
+/// The steps whose summaries are kept, for one run on one node. Earlier ones are dropped, not refused.
+pub const STEPS_KEPT: usize = 10_000;
 pub const REQUEST_ID_BYTES: usize = 16;
 /// How long a command repeats a change before it calls the outcome unknown.
 pub const RETRY_SECONDS: u64 = 60;

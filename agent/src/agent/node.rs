@@ -15,6 +15,8 @@ use crate::reconcile::{Action, Reconciler};
 const RESEND_INTERVAL: Duration = Duration::from_secs(3);
 /// An agent wakes for each heartbeat, and its node may be declared down once it has missed three.
 const STALLED_HEARTBEATS: u32 = 2;
+/// With all the steps that it may have, a report takes about 3 MiB.
+const REPORTS_PER_MESSAGE: usize = 16;
 
 pub struct Node<H> {
     host: H,
@@ -92,7 +94,9 @@ impl<H: Host> Node<H> {
         match event {
             LinkEvent::Described(node) => {
                 self.config = node.config.unwrap_or_default();
-                self.replaces = node.record.and_then(|record| record.report).unwrap_or_default().incarnation;
+                let on_record = node.record.and_then(|record| record.report).unwrap_or_default();
+                self.host.recall_illness(on_record.unhealthy);
+                self.replaces = on_record.incarnation;
                 self.report = self.host.report(&self.config);
                 Vec::new()
             }
@@ -174,7 +178,11 @@ impl<H: Host> Node<H> {
                 self.host.control(run, *control);
             }
             Action::Forget(run) => self.host.forget(run),
-            Action::Report(reports) => self.send(Kind::Runs(RunReports { reports })),
+            Action::Report(reports) => {
+                for reports in reports.chunks(REPORTS_PER_MESSAGE) {
+                    self.send(Kind::Runs(RunReports { reports: reports.to_vec() }));
+                }
+            }
             Action::Register(other) => {
                 tracing::warn!("the replicas have another agent on record for this node");
                 self.replaces = other;

@@ -70,7 +70,9 @@ pub struct LocalHost {
     cpus: BTreeMap<RunId, u32>,
     situation: watch::Sender<Situation>,
     /// Why the health check last failed.
-    sickness: watch::Receiver<String>,
+    /// None until the first health check.
+    sickness: watch::Receiver<Option<String>>,
+    recalled_illness: String,
     /// Each ends in its event.
     tasks: JoinSet<HostEvent>,
     news: (mpsc::UnboundedSender<HostEvent>, mpsc::UnboundedReceiver<HostEvent>),
@@ -83,8 +85,8 @@ impl LocalHost {
         let open = || anyhow::Ok((spool.lock()?, spool.id()?, spool.runs()?));
         let (lock, id, found) = open().with_context(|| format!("cannot use the spool {}", paths.spool.display()))?;
         let topology = Topology::of_host().context("cannot describe this machine")?;
-        let (situation, (health, sickness)) = (watch::Sender::default(), watch::channel(String::new()));
-        let report_health = move |cause| _ = health.send_if_modified(|old| std::mem::replace(old, cause) != *old);
+        let (situation, (health, sickness)) = (watch::Sender::default(), watch::channel(None));
+        let report_health = move |cause| _ = health.send_if_modified(|old| old.replace(cause) != *old);
         tokio::spawn(upkeep::check_health(situation.subscribe(), paths.clone(), report_health));
         Ok(Self {
             report: hardware::detect(&id, &topology).context("cannot describe this machine")?,
@@ -104,6 +106,7 @@ impl LocalHost {
             cpus: BTreeMap::new(),
             situation,
             sickness,
+            recalled_illness: String::new(),
             tasks: JoinSet::new(),
             news: mpsc::unbounded_channel(),
         })
@@ -165,9 +168,13 @@ impl Host for LocalHost {
             missing_devices: self.survey.missing_files.clone(),
             detected_gres: self.survey.detected.clone(),
             port: opened.clone().unwrap_or(0).into(),
-            unhealthy: opened.err().unwrap_or_else(|| self.sickness.borrow().clone()),
+            unhealthy: opened.err().or_else(|| self.sickness.borrow().clone()).unwrap_or(self.recalled_illness.clone()),
             ..self.report.clone()
         }
+    }
+
+    fn recall_illness(&mut self, cause: String) {
+        self.recalled_illness = cause;
     }
 
     fn configure(&mut self, settings: &NodeSettings) {

@@ -343,7 +343,7 @@ impl<'a> Running<'a> {
             let until = Instant::now() + NOTICE_WAIT;
             let _ = notice.and_then(|errand| errand.finish(self.agents, |_| Some(until)));
         }
-        result.steps = std::mem::take(&mut self.sessions.meter.ended);
+        result.steps = std::mem::take(&mut self.sessions.meter.ended).into_values().collect();
         if let Some(stuck) = Some(&self.agents.news.stuck).filter(|reason| !reason.is_empty()) {
             result.drain_reason.clone_from(stuck);
         }

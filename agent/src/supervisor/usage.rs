@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use muster_proto::limits::STEPS_KEPT;
 use muster_proto::pb::{EndCause, Exit, StepSummary, TaskUsage};
 use nix::libc::SIGKILL;
 
@@ -15,7 +16,9 @@ const NAME_CHARS: usize = 64;
 #[derive(Default)]
 pub struct Meter {
     live: BTreeMap<u32, (StepSummary, Vec<TaskUsage>)>,
-    pub ended: Vec<StepSummary>,
+    /// The latest, and the script's, whose id is above them all.
+    pub ended: BTreeMap<u32, StepSummary>,
+    count: usize,
     pub sample_at: Option<Instant>,
 }
 
@@ -25,6 +28,7 @@ impl Meter {
         let (name, started) = (name.chars().take(NAME_CHARS).collect(), jiff::Timestamp::now().as_second());
         let summary = StepSummary { id, name, started, tasks: tasks.len() as u32, cpus, ..StepSummary::default() };
         self.live.insert(id, (summary, tasks));
+        self.count += 1;
         self.sample_at.get_or_insert(Instant::now() + SAMPLE_INTERVAL);
     }
 
@@ -43,11 +47,14 @@ impl Meter {
             }
         }
         let ended = jiff::Timestamp::now().as_second();
-        self.ended.push(StepSummary { ended, exit, cause, usage: Some(usage), ..summary });
+        self.ended.insert(id, StepSummary { ended, exit, cause, usage: Some(usage), ..summary });
+        if self.ended.len() > STEPS_KEPT {
+            self.ended.pop_first();
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.live.len() + self.ended.len()
+        self.count
     }
 
     pub fn live(&self, id: u32) -> Option<&(StepSummary, Vec<TaskUsage>)> {
@@ -70,5 +77,23 @@ impl Meter {
             *task = now;
         }
         self.sample_at = (!self.live.is_empty()).then(|| Instant::now() + SAMPLE_INTERVAL);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::step::BATCH;
+
+    use super::*;
+
+    #[test]
+    fn only_the_latest_summaries_are_kept_but_every_step_counts() {
+        let mut meter = Meter::default();
+        for id in [BATCH].into_iter().chain(0..STEPS_KEPT as u32 + 5) {
+            meter.started(id, "step", 1, Vec::new());
+            meter.ended(id, None);
+        }
+        assert_eq!((meter.count(), meter.ended.len()), (STEPS_KEPT + 6, STEPS_KEPT));
+        assert_eq!((meter.ended.keys().next(), meter.ended.keys().last()), (Some(&6), Some(&BATCH)));
     }
 }

@@ -38,7 +38,7 @@ pub(crate) async fn serve(context: Arc<Context>, connections: BoxStream<'static,
     let served = net::server()
         .add_service(commands::Commands::service(context.clone()))
         .add_service(InterceptedService::new(peers, replicas_only))
-        .add_service(LinkServer::new(LinkService(context.clone())))
+        .add_service(LinkServer::new(LinkService(context.clone())).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(CertificatesServer::new(certificates::Renewals(context.clone())))
         .serve_with_incoming(connections.map(Ok::<_, Infallible>));
     tokio::select! {

@@ -110,6 +110,10 @@ impl Machine {
             return Err(Cause::InvalidRequest.because(format!("there is no signal {}", signal.number)));
         }
         require_started(job)?;
+        // It would reach the script before that has set its traps.
+        if job.run().is_some_and(pb::Run::is_waiting) {
+            return Err(Cause::JobPending.because("its prolog is still running"));
+        }
         self.edit_run(job.id(), JobEvent::Changed, |run| {
             let sequence = run.signals.last().map_or(1, |last| last.sequence.saturating_add(1));
             run.signals.push(pb::Signal { sequence, ..signal });

@@ -51,6 +51,15 @@ impl Machine {
         match job.record.ending.as_deref() {
             // Any exit during a grace time counts as the preemption.
             Some(ending) if job.state() == JobState::Running => self.end(id, pb::Ending { grace: 0, ..ending.clone() }),
+            // Another node said so first, but now it is known that the script never began.
+            Some(ending)
+                if ending.cause() == EndCause::UnknownUser
+                    && share == 0
+                    && done.exit.is_none()
+                    && cause != EndCause::NodeFailure =>
+            {
+                self.fail_run(&job, pb::Ending { node: node.to_owned(), ..ending.clone() });
+            }
             Some(_) => {}
             None if cause == EndCause::NodeFailure || is_failure_to_launch(cause) => {
                 self.fail_run(&job, pb::Ending { node: node.to_owned(), detail: done.detail, ..self.ending(cause) });

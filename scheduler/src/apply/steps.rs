@@ -1,13 +1,11 @@
 //! Steps' summaries. They go to the store alone, and stay there as the job's history does.
 
+use muster_proto::limits::STEPS_KEPT;
 use muster_proto::pb;
 
 use super::text::clip;
 use crate::keys;
 use crate::machine::{Machine, put};
-
-/// For one run on one node.
-const STEPS_KEPT: usize = 10_000;
 
 impl Machine {
     pub(super) fn store_steps(&mut self, run: pb::RunId, share: usize, node: &str, mut steps: Vec<pb::StepSummary>) {

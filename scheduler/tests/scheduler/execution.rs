@@ -5,7 +5,7 @@
 //! | `srun OPTIONS` | Submits a job without a script. |
 //! | `hush NODES` | Their agents say nothing until `reconnect`, but are not found silent. |
 //! | `done NODE ID CAUSE [DETAIL]` | The node reports so. `dirty NODE ID REASON` is an exit that drains it. |
-//! | `ready NODE ID`, `stuck NODE ID REASON` | Likewise. |
+//! | `ready NODE ID`, `stuck NODE ID REASON`, `unbegun NODE ID` | Likewise. |
 //! | `stall`, `unstall`, `fail-prolog ID` | The leader's programs hang, or finish again; its prolog fails. |
 //! | `unhealthy NODE [WHY]`, `detect NODE COUNT`, `restart NODE` | It reports its health, its GPUs, or a new agent. |
 //! | `told NODE`, `owed`, `mail`, `outcome ID` | Show a node's orders, the programs owed, the mail sent since the last look, and how a job stands. |
@@ -62,6 +62,7 @@ pub fn step(world: &mut World, verb: &str, rest: &str) -> Option<Vec<String>> {
             let exit = Some(pb::Exit::default());
             report(run_report::Kind::Done(pb::RunDone { cause, exit, detail: text(3), ..Default::default() }));
         }
+        "unbegun" => report(run_report::Kind::Done(pb::RunDone::default())),
         "dirty" => {
             let exit = Some(pb::Exit::default());
             report(run_report::Kind::Done(pb::RunDone { exit, drain_reason: text(2), ..Default::default() }));

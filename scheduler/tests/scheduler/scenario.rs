@@ -7,6 +7,7 @@
 //! | `slurm.conf`, `gres.conf`, `topology.conf` | Writes the file. The first `slurm.conf` starts a new cluster at the next step. |
 //! | `reconfigure [--force]` | Commits the files. |
 //! | `pause REASON`, `resume` | As `muster cluster` does. |
+//! | `signal IDS NUMBER` | As `scancel -s` does. |
 //! | `new cluster` | Forgets everything. |
 //! | `[USER$] [COUNTx] sbatch`, `scancel`, `scontrol` | As in Slurm; root by default, `USER@NODE$` from a compute node. `{}` is the repetition's number. |
 //! | `squeue [all] [--start] [IDS]`, `tally`, `sprio`, `sinfo`, `licenses`, `shares ID`, `short ID` | Show the state. |
@@ -103,6 +104,11 @@ impl Scenario {
                 "sbatch" if rest.starts_with("--test-only") => printed.extend(trial(world, who, rest)),
                 "sbatch" => printed.extend(refusals(world.ask(who, submission(rest)))),
                 "scancel" => printed.extend(refusals(world.ask(who, job_change(rest, Action::Cancel(pb::Empty {}))))),
+                "signal" => {
+                    let (targets, number) = rest.split_once(' ').unwrap();
+                    let signal = pb::Signal { number: number.parse().unwrap(), ..Default::default() };
+                    printed.extend(refusals(world.ask(who, job_change(targets, Action::Signal(signal)))));
+                }
                 "pause" | "resume" => {
                     let action = if verb == "pause" { Pause(rest.into()) } else { Resume(pb::Empty {}) };
                     printed.extend(refusals(world.ask(who, Kind::Cluster(pb::ClusterChange { action: Some(action) }))));

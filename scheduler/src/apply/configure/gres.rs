@@ -48,12 +48,14 @@ fn devices<'a>(node: &'a pb::NodeConfig, name: &str) -> Vec<(&'a String, Option<
 fn change_to(held: &pb::GresShare, old: &pb::NodeConfig, new: &pb::NodeConfig) -> Option<&'static str> {
     let Some(position) = gres_position(new, held) else { return Some("removes, renames or retypes") };
     let (before, after) = (devices(old, &held.name), devices(new, &held.name));
-    let is_moved = |&number: &u32| {
-        let file = before.get(number as usize).map(|&(_, file)| file);
-        match after.get(number as usize) {
-            Some(&(model, now)) => *model != held.model || file.is_some_and(|file| file != now),
-            None => after.iter().any(|&(_, other)| other.is_some() && Some(other) == file),
-        }
+    let first_of_type = |devices: &[(&String, _)]| devices.iter().position(|(model, _)| **model == held.model);
+    let is_moved = |&number: &u32| match (before.get(number as usize), after.get(number as usize)) {
+        // It has been dropped while in use, so any device that is added might be this one.
+        (None, _) => after.len() > before.len() || after.iter().any(|device| !before.contains(device)),
+        // A detected one is known by its place among those of its type.
+        (Some((_, None)), _) if first_of_type(&before) != first_of_type(&after) => true,
+        (Some(device), Some(now)) => device != now,
+        (Some((_, file)), None) => file.is_some() && after.iter().any(|(_, other)| other == file),
     };
     let gains_numbers = held.devices.is_empty() && device_count(&new.gres[position]) > 0;
     (gains_numbers || held.devices.iter().any(is_moved)).then_some("renumbers the devices of")

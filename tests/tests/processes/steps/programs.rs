@@ -28,6 +28,11 @@ cd @/.; [ -e $name ] && mv $name $name.ran && . ./$name.ran
 echo $name >>log-$SLURM_JOB_ID
 ";
 
+const HEALTH: &str = "#!/bin/sh
+while [ -e @/slow.$SLURMD_NODENAME ]; do echo >@/checking; sleep 0.05; done
+[ ! -e @/sick.$SLURMD_NODENAME ] || { echo disk full; exit 1; }
+";
+
 fn cluster() -> Cluster {
     site(&[
         ("slurm.conf", SITE),
@@ -38,7 +43,7 @@ fn cluster() -> Cluster {
         ),
         ("srun", "#!/bin/sh\necho \"$@\" >@/srun-ran\n"),
         ("mail", "#!/bin/sh\necho \"$3: $2\" >>@/mailbox\n"),
-        ("health", "#!/bin/sh\n[ ! -e @/sick.$SLURMD_NODENAME ] || { echo disk full; exit 1; }\n"),
+        ("health", HEALTH),
         ("reboot", "#!/bin/sh\necho $SLURMD_NODENAME >>@/reboots\n"),
     ])
 }
@@ -140,7 +145,13 @@ fn mail(cluster: &Cluster) {
 fn health(cluster: &Cluster) {
     cluster.ok("touch sick.n2");
     node(cluster, "n2", "drained Health check failed: health failed (exit status: 1): disk full");
-    cluster.ok("rm sick.n2");
+    // A new agent stands by the failure until its own first check is over.
+    cluster.kill("n2");
+    cluster.ok("touch slow.n2");
+    cluster.start("n2");
+    cluster.wait_for_lines("checking", 1);
+    expect(cluster, "sinfo -h -n n2 -o %T", 0, &["drained"], &[]);
+    cluster.ok("rm sick.n2 slow.n2");
     node(cluster, "n2", "idle none");
 }
 
