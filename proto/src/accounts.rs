@@ -81,6 +81,19 @@ impl pb::Breach {
 }
 
 impl pb::LimitKind {
+    pub fn counts_tres(self) -> bool {
+        self.keyword(false).contains("TRES")
+    }
+
+    pub fn is_for_qos_only(self) -> bool {
+        (Self::MinTres..=Self::MaxTresRunMinsPerAccount).contains(&self) || self == Self::MaxJobsAccruePerAccount
+    }
+
+    /// Each of an association's own holds for all that are below it together.
+    pub fn is_group(self) -> bool {
+        (Self::GrpJobs..=Self::GrpTresRunMins).contains(&self)
+    }
+
     /// As `sacctmgr` calls it.
     pub fn keyword(self, of_qos: bool) -> &'static str {
         match self {

@@ -30,6 +30,9 @@ pub const TASKS_VISITED: u64 = 10_000_000;
 pub const COPIED_BYTES: usize = 16 << 20;
 /// The steps whose summaries are kept, for one run on one node. Earlier ones are dropped, not refused.
 pub const STEPS_KEPT: usize = 10_000;
+/// Of an account, a user or a QOS.
+pub const ACCOUNTING_NAME_BYTES: usize = 256;
+pub const DESCRIPTION_BYTES: usize = 4096;
 pub const REQUEST_ID_BYTES: usize = 16;
 /// How long a command repeats a change before it calls the outcome unknown.
 pub const RETRY_SECONDS: u64 = 60;

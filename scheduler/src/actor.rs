@@ -76,6 +76,11 @@ impl Actor {
         Err(Cause::AccessDenied.because(format!("only an administrator may {to}")))
     }
 
+    /// Whether it is that user, on a login node.
+    pub(crate) fn is_user(&self, name: &str) -> bool {
+        self.rights == Rights::User && self.user.name == name
+    }
+
     pub fn is_node(&self, name: &str) -> bool {
         matches!(&self.rights, Rights::Node(node) if node == name)
     }

@@ -19,9 +19,10 @@
 //! | `c` version | `ConfigVersion` |
 //! | `h` id | `StoredJob`, purged from the queue |
 //! | `s` id, run, share | `NodeSteps` |
+//! | `t` time, number | `Transaction` |
 
-use muster_proto::JobId;
 use muster_proto::pb::accounting_record::Kind;
+use muster_proto::{JobId, Timestamp};
 
 use crate::accounts::Holder;
 
@@ -29,6 +30,7 @@ use crate::accounts::Holder;
 pub const LIVE: &[u8] = b"l";
 pub const CONFIGS: &[u8] = b"c";
 pub const CLUSTER: &[u8] = b"lc";
+pub const TRANSACTIONS: &[u8] = b"t";
 
 pub(crate) const SITE: &[u8] = b"ls";
 pub(crate) const PAUSE: &[u8] = b"lp";
@@ -85,6 +87,10 @@ pub fn history(id: JobId) -> Vec<u8> {
 /// The prefix of a run's records, which follow in the order of its nodes.
 pub fn steps(id: JobId, run: u32) -> Vec<u8> {
     named(&numbered(b"s", id.0), run.to_be_bytes())
+}
+
+pub fn transaction(time: Timestamp, number: u64) -> Vec<u8> {
+    numbered(&numbered(TRANSACTIONS, time.max(0).unsigned_abs()), number)
 }
 
 pub fn request(uid: u32, request_id: &[u8]) -> Vec<u8> {

@@ -102,7 +102,8 @@ mod tests {
     fn a_failed_check_runs_again_on_an_idle_node_whatever_the_settings() {
         let now = Instant::now();
         let wait = |interval, used_cpus, failed| {
-            let check = HealthCheckConfig { program: "check".into(), interval, when_allocated: true, ..Default::default() };
+            let check =
+                HealthCheckConfig { program: "check".into(), interval, when_allocated: true, ..Default::default() };
             let execution = Some(ExecutionConfig { health_check: Some(check), ..Default::default() });
             let node = Some(NodeConfig { cpus: 2, ..Default::default() });
             let situation = Situation { settings: NodeSettings { execution, node, ..Default::default() }, used_cpus };

@@ -1,6 +1,7 @@
 //! The one way that the state changes. A refusal is an ordinary outcome and changes nothing, so each
 //! command checks everything before its first edit.
 
+mod accounts;
 mod admission;
 pub(crate) mod blobs;
 mod cluster;
@@ -114,7 +115,7 @@ impl Machine {
             }
             Some(user_command::Kind::Cluster(change)) => self.change_cluster(&actor, change).map(done),
             Some(user_command::Kind::Reservation(change)) => self.change_reservation(&actor, change),
-            Some(user_command::Kind::Accounts(_)) => Err(Cause::NotSupported.into()),
+            Some(user_command::Kind::Accounts(change)) => self.change_accounts(&actor, change).map(done),
             Some(user_command::Kind::Refused(refusal)) => Err(refusal),
             None => Err(Cause::InvalidRequest.because("the request asks for nothing")),
         }

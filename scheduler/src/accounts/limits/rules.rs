@@ -34,11 +34,6 @@ pub struct Rules<'a> {
     pub denies: bool,
 }
 
-fn is_group(kind: LimitKind) -> bool {
-    use LimitKind::{GrpJobs, GrpSubmitJobs, GrpTres, GrpTresMins, GrpTresRunMins, GrpWall};
-    matches!(kind, GrpJobs | GrpSubmitJobs | GrpWall | GrpTres | GrpTresMins | GrpTresRunMins)
-}
-
 impl<'a> Rules<'a> {
     /// None if no limit binds the job there.
     pub fn new(state: &'a State, job: &Job, partition: &pb::PartitionConfig) -> Option<Self> {
@@ -54,7 +49,7 @@ impl<'a> Rules<'a> {
             let (kind, name) = (limit.kind(), qos.name.as_str().into());
             let holder = match kind {
                 _ if !hidden.insert((kind, limit.tres.as_str())) => continue,
-                _ if is_group(kind) => Holder::Qos(name),
+                _ if kind.is_group() => Holder::Qos(name),
                 LimitKind::MaxJobsPerAccount
                 | LimitKind::MaxSubmitJobsPerAccount
                 | LimitKind::MaxTresPerAccount
@@ -72,7 +67,7 @@ impl<'a> Rules<'a> {
         let factor = job_qos.and_then(|qos| qos.limit_factor).unwrap_or(MILLION);
         for (association, limit) in directory.chain(own.id).flat_map(|a| a.limits.iter().map(move |l| (a, l))) {
             let (kind, key) = (limit.kind(), (limit.kind(), limit.tres.as_str()));
-            let holder = match is_group(kind) {
+            let holder = match kind.is_group() {
                 true if !hidden.contains(&key) => Holder::Association(association.id),
                 false if hidden.insert(key) => Holder::Association(own.id),
                 _ => continue,
