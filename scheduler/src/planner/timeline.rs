@@ -198,8 +198,7 @@ mod tests {
 
     use super::*;
 
-    proptest! {
-        impl Load for u64 {
+    impl Load for u64 {
         type Part = u64;
 
         fn add(&mut self, part: &u64) {
@@ -207,7 +206,8 @@ mod tests {
         }
     }
 
-    #[test]
+    proptest! {
+        #[test]
         fn agrees_with_adding_up_every_second(
             stays in vec((select(&[Kind::Running, Kind::Leaving, Kind::Claimed, Kind::Planned][..]), 0..20i64, 1..20i64, 1..9u64), 0..12),
             (start, length) in (0..40i64, 1..20i64),
