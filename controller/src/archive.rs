@@ -4,12 +4,14 @@
 //! The store may be ahead of the caller's snapshot, so what a snapshot names may be gone.
 
 use std::fmt::Display;
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use muster_proto::{JobId, pb};
-use muster_raft::StateView;
-use muster_scheduler::{Payload, Steps, historic_view, keys};
+use muster_raft::{Order, StateView};
+use muster_scheduler::history::{Pairs, Records};
+use muster_scheduler::{Payload, historic_view, keys};
 use prost::Message;
 use tonic::Status;
 
@@ -24,15 +26,6 @@ impl Archive {
 
     pub fn job(&self, id: JobId) -> Result<Option<pb::JobView>, Status> {
         Ok(self.message(&keys::history(id))?.map(historic_view))
-    }
-
-    /// As far as the run's nodes are done with it.
-    pub fn steps(&self, id: JobId, run: u32) -> Result<Vec<pb::StepSummary>, Status> {
-        let mut steps = Steps::default();
-        for record in self.0.scan(&keys::steps(id, run)) {
-            steps.add(pb::NodeSteps::decode(record.map_err(unreadable)?.1).map_err(unreadable)?);
-        }
-        Ok(steps.into_summaries())
     }
 
     pub fn config(&self, version: u64) -> Result<Option<pb::ConfigVersion>, Status> {
@@ -57,6 +50,16 @@ impl Archive {
     fn message<T: Message + Default>(&self, key: &[u8]) -> Result<Option<T>, Status> {
         let value = self.0.get(key).map_err(unreadable)?;
         value.map(T::decode).transpose().map_err(unreadable)
+    }
+}
+
+impl Records for Archive {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        self.0.get(key)
+    }
+
+    fn range(&self, start: &[u8], end: &[u8]) -> Pairs<'_> {
+        self.0.range(start, Some(end), Order::Ascending)
     }
 }
 

@@ -14,6 +14,7 @@ use tonic::transport::Channel;
 
 use crate::archive::Archive;
 use crate::clock::ClusterClock;
+use crate::export::Files;
 use crate::feed::{Feed, Snapshot};
 use crate::leader::Term;
 use crate::link::{Hub, Launches};
@@ -41,6 +42,7 @@ pub(crate) struct Context {
     pub clock: ClusterClock,
     pub policy: Policy,
     pub programs: Arc<dyn Programs>,
+    pub files: Arc<dyn Files>,
     pub underway: Underway,
     /// Set while this replica leads.
     pub term: watch::Sender<Option<Arc<Term>>>,

@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::{self, Clock, ClusterClock};
 use crate::context::Context;
+use crate::export::Files;
 use crate::feed::Feed;
 use crate::link::{self, Hub};
 use crate::machine::Replicated;
@@ -40,6 +41,7 @@ pub struct Seams {
     pub planner_runtime: Handle,
     pub policy: Policy,
     pub programs: Arc<dyn Programs>,
+    pub files: Arc<dyn Files>,
 }
 
 /// What a replica's own files say. They give it its addresses and its Raft timing at every start;
@@ -139,6 +141,7 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
         peers,
         policy: seams.policy,
         programs: seams.programs,
+        files: seams.files,
         term: watch::Sender::default(),
         own,
         replica,

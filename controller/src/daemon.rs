@@ -17,6 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use crate::export::LocalFiles;
 use crate::policy::{self, Policy};
 use crate::programs::LocalPrograms;
 use crate::repair::{self, Repair};
@@ -144,6 +145,7 @@ fn run_replica(setup: Setup, identity: Identity, state: &StateDir, http_address:
         // Still this program after an upgrade has replaced its file.
         policy: Policy::new("/proc/self/exe".into()),
         programs: Arc::new(LocalPrograms),
+        files: Arc::new(LocalFiles),
     };
     let served = api.block_on(serve(setup, seams, http_address));
     // Its tasks may hold the store, and closing RocksDB must not race with the library's own clean-up at exit.

@@ -7,10 +7,12 @@
 mod alarms;
 mod api;
 mod archive;
+mod blocking;
 mod clock;
 mod context;
 mod controller;
 mod daemon;
+pub mod export;
 mod feed;
 mod http;
 mod journal;

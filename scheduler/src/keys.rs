@@ -15,9 +15,16 @@
 //! | `l` `d` kind, name or id | `AccountingRecord` |
 //! | `l` `u` kind, name or id | `UsageRecord` |
 //! | `l` `b` id | `Reservation` |
+//! | `l` `e` name | `NodeEvent` that lasts |
 //! | `b` hash | a script, or an `Environment` |
 //! | `c` version | `ConfigVersion` |
 //! | `h` id | `StoredJob`, purged from the queue |
+//! | `h` id, run | `StoredJob`, as a run left it before a requeue |
+//! | `i` level, bucket, place, run | `Period`: an index of those two |
+//! | `u` uid, level, bucket, place, run | Likewise |
+//! | `a` place, run | Likewise, for arrays |
+//! | `q` number | `StoredJob`, still owed to `JobCompLoc` |
+//! | `e` end, number | `NodeEvent` |
 //! | `s` id, run, share | `NodeSteps` |
 //! | `t` time, number | `Transaction` |
 
@@ -44,6 +51,14 @@ pub(crate) const MAILS: &[u8] = b"lm";
 pub(crate) const DIRECTORY: &[u8] = b"ld";
 pub(crate) const USAGE: &[u8] = b"lu";
 pub(crate) const RESERVATIONS: &[u8] = b"lb";
+pub(crate) const LASTING_OUTAGES: &[u8] = b"le";
+pub(crate) const OUTAGES: &[u8] = b"e";
+pub(crate) const COMPLETIONS: &[u8] = b"q";
+pub(crate) const BY_TIME: &[u8] = b"i";
+pub(crate) const BY_USER: &[u8] = b"u";
+pub(crate) const BY_ARRAY: &[u8] = b"a";
+const HISTORY: &[u8] = b"h";
+const STEPS: &[u8] = b"s";
 
 pub(crate) fn accounting(record: &Kind) -> Vec<u8> {
     match record {
@@ -81,12 +96,46 @@ pub fn config(version: u64) -> Vec<u8> {
 }
 
 pub fn history(id: JobId) -> Vec<u8> {
-    numbered(b"h", id.0)
+    numbered(HISTORY, id.0)
+}
+
+pub(crate) fn requeued(id: JobId, run: u32) -> Vec<u8> {
+    named(&history(id), run.to_be_bytes())
 }
 
 /// The prefix of a run's records, which follow in the order of its nodes.
 pub fn steps(id: JobId, run: u32) -> Vec<u8> {
-    named(&numbered(b"s", id.0), run.to_be_bytes())
+    named(&numbered(STEPS, id.0), run.to_be_bytes())
+}
+
+pub fn node_steps(id: JobId, run: u32, share: usize) -> Vec<u8> {
+    numbered(&steps(id, run), share as u64)
+}
+
+pub(crate) fn completion(number: u64) -> Vec<u8> {
+    numbered(COMPLETIONS, number)
+}
+
+pub(crate) fn outage(end: Timestamp, number: u64) -> Vec<u8> {
+    numbered(&numbered(OUTAGES, end.max(0).unsigned_abs()), number)
+}
+
+/// Whether it is of history, which nothing in memory depends on.
+pub(crate) fn may_expire(key: &[u8]) -> bool {
+    [HISTORY, STEPS, BY_TIME, BY_USER, BY_ARRAY, OUTAGES, TRANSACTIONS].iter().any(|prefix| key.starts_with(prefix))
+}
+
+/// The least key above all that begin with `prefix`, which itself begins with a letter.
+pub(crate) fn after(prefix: &[u8]) -> Vec<u8> {
+    let mut key = prefix.to_vec();
+    while key.pop_if(|byte| *byte == u8::MAX).is_some() {}
+    key.last_mut().into_iter().for_each(|byte| *byte += 1);
+    key
+}
+
+/// The number that a key ends in.
+pub(crate) fn last_number(key: &[u8]) -> u64 {
+    key.last_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
 pub fn transaction(time: Timestamp, number: u64) -> Vec<u8> {

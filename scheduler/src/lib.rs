@@ -10,6 +10,7 @@ mod apply;
 mod demand;
 mod event;
 mod fit;
+pub mod history;
 mod index;
 mod job;
 pub mod keys;

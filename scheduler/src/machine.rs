@@ -157,6 +157,7 @@ impl Machine {
         put(&mut self.writes, keys::named(keys::NODES, &node.name), &node);
         self.state.nodes.get(&name).into_iter().for_each(|old| self.state.index.list_node(old, false));
         self.state.index.list_node(&node, true);
+        self.follow_outage(&node);
         self.state.nodes.insert(name.clone(), Arc::new(node));
         self.events.push(Event::Node(name));
     }

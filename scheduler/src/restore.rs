@@ -49,6 +49,10 @@ impl Restorer {
                 let node = pb::NodeRecord::decode(value)?;
                 state.nodes.insert(node.name.as_str().into(), Arc::new(node));
             }
+            (keys::LASTING_OUTAGES, _) => {
+                let event = pb::NodeEvent::decode(value)?;
+                state.outages.insert(event.node.as_str().into(), Arc::new(event));
+            }
             (keys::LICENSES, _) => {
                 let license = pb::LicenseCount::decode(value)?;
                 state.license_overrides.insert(license.name, license.count);
@@ -115,7 +119,7 @@ impl State {
             && (self.site.revision(), self.site.version()) == (other.site.revision(), other.site.version())
             && self.jobs().map(essence).eq(other.jobs().map(essence))
             && self.arrays == other.arrays
-            && self.nodes == other.nodes
+            && (&self.nodes, &self.outages) == (&other.nodes, &other.outages)
             && self.license_overrides == other.license_overrides
             && (&self.pause, &self.revocations) == (&other.pause, &other.revocations)
             && self.outbox == other.outbox

@@ -21,6 +21,8 @@ pub struct State {
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
     pub(crate) arrays: OrdMap<JobId, pb::ArrayRecord>,
     pub(crate) nodes: OrdMap<Arc<str>, Arc<pb::NodeRecord>>,
+    /// Of the nodes that are down or drained.
+    pub(crate) outages: OrdMap<Arc<str>, Arc<pb::NodeEvent>>,
     /// Counts set at run time, which replace the configuration's.
     pub(crate) license_overrides: OrdMap<String, u64>,
     pub(crate) pause: Option<pb::Pause>,

@@ -4,6 +4,7 @@ mod allocation;
 mod certificates;
 mod change;
 mod commands;
+mod history;
 pub(crate) mod lineage;
 mod listing;
 mod peer;

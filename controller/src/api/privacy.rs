@@ -32,6 +32,13 @@ impl Privacy<'_> {
         self.hidden().partitions
     }
 
+    pub fn check_events(&self) -> Result<(), pb::Refusal> {
+        if self.hidden().events {
+            return Err(Cause::AccessDenied.because("node events are private (PrivateData)"));
+        }
+        Ok(())
+    }
+
     /// An agent may always look its own node up.
     pub fn check_nodes(&self, names: &[String]) -> Result<(), pb::Refusal> {
         if self.hidden().nodes && !matches!(names, [own] if self.actor.is_node(own)) {

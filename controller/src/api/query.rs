@@ -20,8 +20,9 @@ use tonic::Status;
 use super::listing::{Listing, pieces_of};
 use super::prepare::Preparation;
 use super::privacy::Privacy;
-use super::{Pieces, allocation, status};
+use super::{Pieces, allocation, history, status};
 use crate::archive::unreadable;
+use crate::blocking::stream_of;
 use crate::context::Context;
 use crate::feed::Snapshot;
 
@@ -101,10 +102,19 @@ async fn pieces(
                 Some(job) => job.record.runs,
                 None => purged(context, &JobId(id).into())?.record.unwrap_or_default().runs,
             };
-            rest = Some(pieces_of(context.archive().steps(JobId(id), run)?, |steps| QueryReply {
-                steps,
-                ..Default::default()
-            }));
+            rest = Some(history::steps(context, JobId(id), run).await?);
+        }
+        Query::History(filter) => {
+            first.cluster = Some(outline(state.site().config()));
+            rest = Some(history::runs(context, state, actor.clone(), filter)?);
+        }
+        Query::NodeEvents(period) => {
+            rest = Some(history::node_events(context, &privacy, period)?);
+            first.cluster = Some(outline(state.site().config()));
+        }
+        Query::Report(period) => {
+            first.cluster = Some(outline(state.site().config()));
+            rest = Some(history::report(context, state, actor.clone(), period)?);
         }
         Query::Credential(_) => return Err(Cause::NotSupported.because("only an agent gives out credentials").into()),
         Query::Allocation(query) => {
@@ -179,7 +189,7 @@ async fn pieces(
                 ..Default::default()
             }));
         }
-        Query::Transactions(_) | Query::History(_) | Query::NodeEvents(_) | Query::Report(_) => {
+        Query::Transactions(_) => {
             return Err(Cause::NotSupported.into());
         }
         Query::End(id) => {
@@ -191,9 +201,9 @@ async fn pieces(
             return Err(Cause::AccessDenied.because("only an administrator may take a backup").into());
         }
         Query::Backup(_) => {
-            let backup = context.replica.backup();
+            let mut backup = context.replica.backup();
             first.backup_index = backup.info().index;
-            rest = Some(stream::iter(backup).flat_map(backup_pieces).boxed());
+            rest = Some(stream_of(move || backup.next().transpose()).flat_map(backup_pieces).boxed());
         }
         Query::Status(_) => {}
     }

@@ -1,6 +1,7 @@
 //! What only the leader does. It all begins with the first applied entry of a term, when the state
 //! holds everything that earlier leaders committed, and is dropped with the leadership.
 
+mod history;
 mod judging;
 mod leases;
 mod liveness;
@@ -58,7 +59,8 @@ async fn lead(context: &Arc<Context>, planner: &Handle, first: Option<&pb::Confi
             sleep(FAILURE_PAUSE).await;
         }
     };
-    tokio::join!(plan, keep_time(context, &term), judging::run(context, &term), programs::run(context, &term));
+    let (programs, history) = (programs::run(context, &term), history::run(context, &term));
+    tokio::join!(plan, keep_time(context, &term), judging::run(context, &term), programs, history);
 }
 
 async fn bootstrap(context: &Context, term: &Term, first: &pb::Configure) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use muster_controller::export::LocalFiles;
 use muster_controller::policy::Policy;
 use muster_controller::programs::LocalPrograms;
 use muster_controller::{Controller, Seams, Setup, SystemClock};
@@ -133,6 +134,7 @@ impl Cluster {
             planner_runtime: Handle::current(),
             policy: Policy::new(env!("CARGO_BIN_EXE_muster-controller").into()),
             programs: Arc::new(LocalPrograms),
+            files: Arc::new(LocalFiles),
         };
         let mut setup = Setup::new(files).unwrap();
         edit(&mut setup, &mut seams);

@@ -141,6 +141,7 @@ impl Machine {
             self.lose_runs(name, "it was removed from the configuration");
             self.state.nodes.remove(name.as_str()).inspect(|node| self.state.index.list_node(node, false));
             self.writes.insert(keys::named(keys::NODES, name), None);
+            self.end_outage(name);
         }
         // A count set at run time stands until the configuration itself changes that count.
         let recounted = |name: &&String| old.configured_license(name) != site.configured_license(name);

@@ -1,8 +1,8 @@
 //! The end of a job or a run. An `Ending` says why; each node then frees its share when it is done,
 //! and after the last one, and any `EpilogSlurmctld`, the licenses are freed and the job finishes or is requeued.
 
-use muster_proto::JobId;
 use muster_proto::pb::{self, EndCause, JobState, MailKind};
+use muster_proto::{JobId, Timestamp};
 
 use crate::accounts::limits::Hindrance;
 use crate::event::{Event, JobEvent};
@@ -105,16 +105,8 @@ impl Machine {
 
     fn finish(&mut self, id: JobId, ending: pb::Ending) {
         let now = self.now();
-        self.edit_job(id, JobEvent::Finished, |job| {
-            let record = &mut job.record;
-            let exit = record.run.as_ref().and_then(|run| run.exit);
-            if let Some(run) = record.run.as_deref_mut() {
-                super::suspension::close(run, if run.stopped == 0 { ending.at } else { run.stopped });
-            }
-            record.set_state(final_state(ending.cause(), exit));
-            record.ending = Some(Box::new(ending));
-            record.ended = now;
-        });
+        self.edit_job(id, JobEvent::Finished, |job| conclude_record(&mut job.record, ending, now));
+        self.owe_completion(id);
         self.job(id).into_iter().for_each(|job| self.dependents.moved(&job));
         self.mail_end(id);
     }
@@ -127,6 +119,7 @@ impl Machine {
         if !never_ran {
             self.mail(id, MailKind::Requeue);
         }
+        self.keep_requeued_run(id, &ending);
         self.edit_job(id, JobEvent::Requeued, |job| {
             let record = &mut job.record;
             let is_failure = cause == EndCause::NodeFailure || is_failure_to_launch(cause);
@@ -166,6 +159,17 @@ impl Machine {
     }
 }
 
+/// Makes the record that of a finished job.
+pub(super) fn conclude_record(record: &mut pb::JobRecord, ending: pb::Ending, now: Timestamp) {
+    let exit = record.run.as_ref().and_then(|run| run.exit);
+    if let Some(run) = record.run.as_deref_mut() {
+        super::suspension::close(run, if run.stopped == 0 { ending.at } else { run.stopped });
+    }
+    record.set_state(final_state(ending.cause(), exit));
+    record.ending = Some(Box::new(ending));
+    record.ended = now;
+}
+
 /// What a node's word counts as. Only the first node knows of a script's exit or of an `srun`'s death, and
 /// none knows of the causes that are the controller's.
 fn believed_cause(reported: EndCause, share: usize) -> EndCause {
@@ -187,7 +191,7 @@ fn never_ran(job: &Job, ending: &pb::Ending) -> bool {
         && (job.run().is_some_and(pb::Run::is_waiting) || job.shares().first().is_some_and(|s| s.node == ending.node))
 }
 
-fn final_state(cause: EndCause, exit: Option<pb::Exit>) -> JobState {
+pub(crate) fn final_state(cause: EndCause, exit: Option<pb::Exit>) -> JobState {
     match cause {
         EndCause::Exited if exit == Some(pb::Exit::default()) => JobState::Completed,
         EndCause::Exited | EndCause::LaunchFailed | EndCause::PrologFailed | EndCause::UnknownUser => JobState::Failed,

@@ -11,6 +11,7 @@ mod decisions;
 pub(crate) mod dependency;
 mod directory;
 mod ending;
+mod history;
 pub(crate) mod mail;
 mod members;
 mod nodes;
@@ -31,6 +32,7 @@ mod usage;
 use muster_proto::pb::{self, Cause, command, user_command};
 use muster_proto::{JobId, Timestamp, limits};
 
+pub(crate) use self::ending::final_state;
 pub use self::members::FEATURE_LEVEL;
 pub(crate) use self::preemption::CLAIM_PATIENCE;
 use crate::machine::Machine;
@@ -57,7 +59,7 @@ impl Machine {
             Some(command::Kind::Tick(_)) => self.tick(),
             Some(command::Kind::Members(members)) => self.set_members(members),
             Some(command::Kind::Programs(results)) => self.take_program_results(results),
-            Some(command::Kind::History(_)) => {}
+            Some(command::Kind::History(progress)) => self.take_history_progress(progress),
             Some(command::Kind::Bootstrap(_)) | None => {}
         }
         self.tell_dependents();

@@ -19,7 +19,7 @@ impl Machine {
         for step in &mut steps {
             (step.name, step.nodes) = (clip(&step.name), Vec::new());
         }
-        let key = keys::numbered(&keys::steps(run.job_id(), run.number), share as u64);
+        let key = keys::node_steps(run.job_id(), run.number, share);
         put(&mut self.writes, key, &pb::NodeSteps { node: node.to_owned(), steps });
     }
 }

@@ -6,7 +6,7 @@ use muster_proto::pb::{self, EndCause, JobState};
 
 use crate::event::JobEvent;
 use crate::keys;
-use crate::machine::{Machine, put};
+use crate::machine::Machine;
 
 /// Bounds one log entry's work. `State::next_tick` stays due until the rest is done.
 const JOBS_PER_TICK: usize = 2_000;
@@ -52,7 +52,7 @@ impl Machine {
         let Some(job) = self.state.jobs.remove(&id) else { return };
         self.state.index.remove(&job);
         self.blobs.release(&job.spec(), &mut self.writes);
-        put(&mut self.writes, keys::history(id), &job.stored());
+        self.keep_job(&job);
         self.job_changed(id, JobEvent::Purged);
         if job.array_id() != Some(id) {
             self.dependents.forget(id);

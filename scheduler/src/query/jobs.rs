@@ -94,7 +94,12 @@ fn imposed_sharing(partition: &pb::PartitionConfig) -> pb::Sharing {
 
 /// A job from history.
 pub fn historic_view(stored: pb::StoredJob) -> pb::JobView {
-    view(stored.record.unwrap_or_default(), pb::JobSpec::decode(stored.spec).unwrap_or_default(), None)
+    let (record, spec) = (stored.record.unwrap_or_default(), pb::JobSpec::decode(stored.spec).unwrap_or_default());
+    let array = spec.parsed.as_ref().and_then(|parsed| parsed.array.as_ref());
+    let array =
+        array.map(|array| pb::ArrayRecord { id: record.array_id, throttle: array.throttle, ..Default::default() });
+    let asked = record.run.as_ref().and_then(|_| stored.asked.clone());
+    pb::JobView { array, asked, ..view(record, spec, stored.asked) }
 }
 
 fn view(record: pb::JobRecord, spec: pb::JobSpec, asked: Option<pb::Footprint>) -> pb::JobView {

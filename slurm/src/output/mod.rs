@@ -1,6 +1,7 @@
 //! What the reading commands print. Rendering is pure: messages and a [`text::Style`] go in, and text
 //! comes out. Every value passes through [`text::clean`], so users' text cannot forge a line.
 
+pub mod completion;
 pub mod format;
 pub mod job;
 pub mod job_fields;

@@ -72,6 +72,7 @@ impl Cluster {
                     // The site has no script, so no worker is ever started.
                     policy: Policy::new(PathBuf::new()),
                     programs,
+                    files: Arc::new(muster_controller::export::NoFiles),
                 };
                 if let Some(remains) = remains {
                     ledger.lock().restoring(&seams.identity.peer().name);
