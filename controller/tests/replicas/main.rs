@@ -6,6 +6,7 @@ mod changes;
 mod cluster;
 mod daemon;
 mod fixtures;
+mod history;
 mod members;
 mod programs;
 mod queries;

@@ -31,8 +31,9 @@ impl Course {
         let completing = ending.filter(|_| record.state() == JobState::Completing);
         let state = completing.map_or(record.state(), |end| final_state(end.cause(), run.and_then(|run| run.exit)));
         let goes_back = requeued || completing.is_some_and(|ending| ending.requeue);
-        let was_evicted =
-            ending.is_some_and(|ending| ending.requeue) && matches!(state, JobState::Preempted | JobState::NodeFail);
+        let was_evicted = requeued
+            && ending.is_some_and(|ending| ending.requeue)
+            && matches!(state, JobState::Preempted | JobState::NodeFail);
         let waits_for_time =
             state == JobState::Pending && record.hold() == pb::Hold::None && record.dependencies.is_none();
         Self {

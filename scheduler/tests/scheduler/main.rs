@@ -4,6 +4,7 @@
 mod audit;
 mod bounds;
 mod execution;
+mod history;
 mod mixed;
 mod properties;
 mod reference;
