@@ -49,6 +49,15 @@ const UNITS: [(&str, i64); 5] =
 /// Reads `now[+N[UNIT]]`, or a date, a time of day or both. Without a date or a year, it is the next
 /// such moment.
 pub fn parse_instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidInstant> {
+    read_instant(text, now, true)
+}
+
+/// The same for a question about the past: without a date it is today, and without a year this year.
+pub fn parse_past_instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidInstant> {
+    read_instant(text, now, false)
+}
+
+fn read_instant(text: &str, now: &ZonedDateTime, ahead: bool) -> Result<Timestamp, InvalidInstant> {
     let invalid = |position| InvalidInstant { position, text: text.to_owned() };
     let lower = text.to_ascii_lowercase();
     if let Some(offset) = lower.trim().strip_prefix("now") {
@@ -63,7 +72,7 @@ pub fn parse_instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, Inval
             time = Some(found);
         } else {
             rest = before;
-            let found = take_date(&mut rest, now.date()).filter(|_| date.is_none());
+            let found = take_date(&mut rest, now.date(), ahead).filter(|_| date.is_none());
             date = Some(found.ok_or_else(|| invalid(text.len() - before.len()))?);
         }
         rest = rest.trim_start_matches([' ', '-']);
@@ -71,7 +80,7 @@ pub fn parse_instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, Inval
     }
     let date = match (date, time) {
         (Some(date), _) => Some(date),
-        (None, Some(time)) if time < now.time() => now.date().tomorrow().ok(),
+        (None, Some(time)) if ahead && time < now.time() => now.date().tomorrow().ok(),
         (None, time) => time.map(|_| now.date()),
     };
     let zoned =
@@ -119,7 +128,7 @@ fn take_time(rest: &mut &str) -> Option<Time> {
     Time::new(hour, minute, second, 0).ok()
 }
 
-fn take_date(rest: &mut &str, today: Date) -> Option<Date> {
+fn take_date(rest: &mut &str, today: Date, ahead: bool) -> Option<Date> {
     if take_word(rest, "today") {
         return Some(today);
     }
@@ -137,7 +146,7 @@ fn take_date(rest: &mut &str, today: Date) -> Option<Date> {
     };
     let (month, day) = (parse_digits(fields.first()?)?, parse_digits(fields.get(1)?)?);
     let year = match fields[2..] {
-        [] => today.year() + i16::from((month, day) < (today.month(), today.day())),
+        [] => today.year() + i16::from(ahead && (month, day) < (today.month(), today.day())),
         [year] if year.len() == 2 => 2000 + parse_digits::<i16>(year)?,
         [year] if year.len() == 4 => parse_digits(year)?,
         _ => return None,

@@ -4,6 +4,7 @@ mod allocation;
 mod array_task;
 mod jobs;
 pub(crate) mod listing;
+mod sacctmgr;
 pub mod salloc;
 mod sattach;
 mod sbatch;
@@ -14,6 +15,7 @@ pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
 mod srun;
+mod sshare;
 mod sstat;
 mod submission;
 
@@ -33,6 +35,7 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// Every Slurm command, by the name that it is called and linked under.
 pub const COMMANDS: &[(&str, Main)] = &[
+    ("sacctmgr", sacctmgr::main),
     ("salloc", salloc::main),
     ("sattach", sattach::main),
     ("sbatch", sbatch::main),
@@ -43,6 +46,7 @@ pub const COMMANDS: &[(&str, Main)] = &[
     ("sprio", sprio::main),
     ("squeue", squeue::main),
     ("srun", srun::main),
+    ("sshare", sshare::main),
     ("sstat", sstat::main),
 ];
 

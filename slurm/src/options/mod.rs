@@ -7,6 +7,7 @@ mod job;
 mod layout;
 mod listing;
 pub mod node_file;
+pub mod sacctmgr;
 pub mod salloc;
 pub mod sattach;
 pub mod sbatch;
@@ -18,6 +19,7 @@ pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
 pub mod srun;
+pub mod sshare;
 pub mod sstat;
 mod step_target;
 mod table;
@@ -93,6 +95,6 @@ impl Context<'_> {
 }
 
 /// Whether `word` is `keyword`, or its first `shortest` letters or more, in any case.
-fn abbreviates(word: &str, keyword: &str, shortest: usize) -> bool {
+pub(crate) fn abbreviates(word: &str, keyword: &str, shortest: usize) -> bool {
     word.len() >= shortest && keyword.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
 }
