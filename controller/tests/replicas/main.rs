@@ -8,6 +8,7 @@ mod daemon;
 mod fixtures;
 mod history;
 mod members;
+mod privacy;
 mod programs;
 mod queries;
 mod strangers;

@@ -7,7 +7,7 @@
 //! | `done NODE ID CAUSE [DETAIL]` | The node reports so. `dirty NODE ID REASON` is an exit that drains it. |
 //! | `ready NODE ID`, `stuck NODE ID REASON`, `unbegun NODE ID` | Likewise. |
 //! | `stall`, `unstall`, `fail-prolog ID` | The leader's programs hang, or finish again; its prolog fails. |
-//! | `unhealthy NODE [WHY]`, `detect NODE COUNT`, `restart NODE` | It reports its health, its GPUs, or a new agent. |
+//! | `unhealthy NODE [WHY]`, `detect NODE [TYPE:]COUNT...`, `restart NODE` | It reports its health, its GPUs, or a new agent. |
 //! | `told NODE`, `owed`, `mail`, `outcome ID` | Show a node's orders, the programs owed, the mail sent since the last look, and how a job stands. |
 
 use itertools::Itertools;
@@ -75,8 +75,11 @@ pub fn step(world: &mut World, verb: &str, rest: &str) -> Option<Vec<String>> {
         }
         "unhealthy" => world.register(args[0], |report| report.unhealthy = text(1)),
         "detect" => world.register(args[0], |report| {
-            let count = args[1].parse().unwrap();
-            report.detected_gres = vec![pb::GresCount { name: "gpu".into(), model: String::new(), count }];
+            let found = |word: &&str| {
+                let (model, count) = word.rsplit_once(':').unwrap_or(("", word));
+                pb::GresCount { name: "gpu".into(), model: model.into(), count: count.parse().unwrap() }
+            };
+            report.detected_gres = args[1..].iter().map(found).collect();
         }),
         "restart" => {
             let now = world.now;

@@ -1,3 +1,4 @@
+mod accounting;
 mod execution;
 
 use std::fs;
@@ -284,7 +285,7 @@ fn an_update_changes_only_what_it_names() {
     assert_eq!(update("q", "State=UP"), Err(pb::Cause::InvalidPartition));
     assert_eq!(update("p", "Nodes=n3"), Err(pb::Cause::InvalidNodeName));
     assert_eq!(update("p", "MinNodes=2"), Err(pb::Cause::InvalidRequest));
-    assert_eq!(update("p", "AllowQos=high"), Err(pb::Cause::NotSupported));
+    assert_eq!(update("p", "AllowQos=High").unwrap().allow_qos, ["high"]);
 }
 
 #[test]
@@ -303,8 +304,8 @@ fn honoured(table: &Table) -> impl Iterator<Item = &'static str> {
 /// A key or word is honoured only if the site can differ because of it.
 #[test]
 fn every_honoured_key_reaches_the_site() {
-    const VALUES: [&str; 12] =
-        ["1", "0", "7", "700", "1-7", "/dir", "DOWN", "CORE", "cpu=1", "accept", "FORCE", "fence"];
+    const VALUES: [&str; 13] =
+        ["1", "0", "7", "700", "1-7", "/dir", "DOWN", "CORE", "cpu=1", "accept", "FORCE", "fence", "DAILY"];
     let read = |text: &str| {
         let mut files = files(
             "",
