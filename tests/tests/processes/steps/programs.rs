@@ -146,9 +146,9 @@ fn health(cluster: &Cluster) {
     cluster.ok("touch sick.n2");
     node(cluster, "n2", "drained Health check failed: health failed (exit status: 1): disk full");
     // A new agent stands by the failure until its own first check is over.
-    cluster.kill("n2");
+    cluster.kill("agent-n2");
     cluster.ok("touch slow.n2");
-    cluster.start("n2");
+    cluster.start("agent-n2");
     cluster.wait_for_lines("checking", 1);
     expect(cluster, "sinfo -h -n n2 -o %T", 0, &["drained"], &[]);
     cluster.ok("rm sick.n2 slow.n2");
