@@ -13,11 +13,11 @@ use muster_slurm::sacctmgr;
 use crate::scenario::refusals;
 use crate::world::{World, caller};
 
-pub fn step(world: &mut World, verb: &str, rest: &str) -> Option<Vec<String>> {
+pub fn step(world: &mut World, verb: &str, rest: &str) -> Vec<String> {
     let (state, words) = (world.state().clone(), rest.split(' ').collect_vec());
     let root = state.authorize(&caller("root")).unwrap();
     let ids = words.iter().map(|id| JobId(id.parse().unwrap()));
-    Some(match verb {
+    match verb {
         "sacctmgr" => {
             let plan = sacctmgr::plan(&words, &state.accounting_records(&root), state.site().config()).unwrap();
             refusals(world.ask("root", Kind::Accounts(plan.change)))
@@ -36,6 +36,6 @@ pub fn step(world: &mut World, verb: &str, rest: &str) -> Option<Vec<String>> {
                 format!("{} {}", format!("{} {}", own.account, own.user).trim(), view.raw_usage)
             })
             .collect(),
-        _ => return None,
-    })
+        _ => panic!("there is no step {verb:?}"),
+    }
 }

@@ -1,6 +1,7 @@
 //! The scheduler from outside: scenario files, seeded comparisons with a brute-force reference, and
 //! what `apply` promises whatever the planner does.
 
+mod accounting;
 mod audit;
 mod bounds;
 mod execution;

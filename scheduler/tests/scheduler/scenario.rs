@@ -7,6 +7,7 @@
 //! | `slurm.conf`, `gres.conf`, `topology.conf` | Writes the file. The first `slurm.conf` starts a new cluster at the next step. |
 //! | `reconfigure [--force]` | Commits the files. |
 //! | `pause REASON`, `resume` | As `muster cluster` does. |
+//! | `sacctmgr`, `charged`, `breach`, `usage` | See `accounting.rs`. |
 //! | `signal IDS NUMBER` | As `scancel -s` does. |
 //! | `new cluster` | Forgets everything. |
 //! | `[USER$] [COUNTx] sbatch`, `scancel`, `scontrol` | As in Slurm; root by default, `USER@NODE$` from a compute node. `{}` is the repetition's number. |
@@ -95,6 +96,9 @@ impl Scenario {
             let step = step.replace("{}", &repetition.to_string());
             let (verb, rest) = step.split_once(' ').unwrap_or((&step, ""));
             match verb {
+                "sacctmgr" | "charged" | "breach" | "usage" => {
+                    printed.extend(crate::accounting::step(world, verb, rest))
+                }
                 "hold" | "release" => self.planner_held = verb == "hold",
                 "reconfigure" => {
                     let next = pb::Configure { force: rest == "--force", ..configuration(&files) };
@@ -128,7 +132,7 @@ impl Scenario {
     }
 }
 
-fn refusals(outcome: pb::Outcome) -> Vec<String> {
+pub fn refusals(outcome: pb::Outcome) -> Vec<String> {
     let all = outcome.refusal.into_iter().chain(outcome.job_refusals.into_iter().flat_map(|job| job.refusal));
     all.flat_map(|refusal| [format!("refused: {:?}", refusal.cause())].into_iter().chain(refusal.details)).collect()
 }
@@ -271,6 +275,8 @@ fn queue_line(job: &Job, outlook: &pb::Outlook, with_start: bool) -> String {
     line += &format!(" {:?}", job.state());
     if let Some(placement) = job.placement() {
         line += &format!(" {}", nodes_of(placement));
+    } else if let Some(breach) = &outlook.breach {
+        line += &format!(" ({})", breach.reason());
     } else if job.state() == pb::JobState::Pending {
         line += &format!(" ({:?})", outlook.reason());
     }
