@@ -1,6 +1,7 @@
 //! Planted bugs, which show that the checks can fail. Each makes a stand-in, a client or a task beside
 //! the controller do what the bug would do, so the product has no switch for any of them.
 
+use muster_proto::NORMAL_QOS;
 use muster_proto::pb::{self, EndCause, RunDone, command::Kind};
 use muster_raft::Replica;
 use prost::Message;
@@ -65,6 +66,22 @@ pub enum Flaw {
     AllClocksAhead,
     /// Jobs never end
     EndlessJobs,
+    /// Jobs start whatever their limits
+    LimitsIgnored,
+    /// Jobs are taken whatever the limits on submissions
+    SubmitLimitsIgnored,
+    /// A limit holds back jobs that it is not for
+    PhantomLimit,
+    /// Partitions' tiers decide who preempts whom, though the QOS should
+    PreemptionByTier,
+    /// A job that asked for no reservation is let into one
+    ReservationIgnored,
+    /// A new leader charges once more for a second that has been paid for
+    ChargedAgain,
+    /// An edit of the accounts is acknowledged, and has no effect
+    AccountChangeLost,
+    /// A change of usage is made twice
+    AccountChangeRepeated,
 }
 
 impl Flaw {
@@ -92,7 +109,13 @@ impl Flaw {
             Self::ExtraCpus | Self::StepsNotSuspended => Check::Node,
             Self::DroppedConditions => Check::Order,
             Self::AllClocksAhead => Check::Time,
-            Self::EndlessJobs => Check::Progress,
+            Self::EndlessJobs | Self::PhantomLimit => Check::Progress,
+            Self::LimitsIgnored => Check::Limits,
+            Self::SubmitLimitsIgnored => Check::Admission,
+            Self::PreemptionByTier => Check::Preemption,
+            Self::ReservationIgnored => Check::Reserved,
+            Self::ChargedAgain => Check::Usage,
+            Self::AccountChangeLost | Self::AccountChangeRepeated => Check::Audit,
         }
     }
 }
@@ -109,7 +132,7 @@ pub fn falsify(flaw: Option<Flaw>, done: RunDone) -> RunDone {
 }
 
 /// What a flawed leader commits now.
-pub fn hasty_verdict(flaw: Option<Flaw>, ledger: &Ledger) -> Option<pb::Liveness> {
+pub fn hasty_verdict(flaw: Option<Flaw>, ledger: &Ledger) -> Option<Kind> {
     let mut verdict = pb::Liveness::default();
     match flaw? {
         Flaw::NoGraceAfterElection if now() - ledger.replicas.last_led > ledger.site.slurmd_timeout => {
@@ -120,11 +143,23 @@ pub fn hasty_verdict(flaw: Option<Flaw>, ledger: &Ledger) -> Option<pb::Liveness
         }
         _ => {}
     }
-    (verdict != pb::Liveness::default()).then_some(verdict)
+    (verdict != pb::Liveness::default()).then_some(Kind::Liveness(verdict))
 }
 
-pub async fn commit(replica: Replica, verdict: pb::Liveness) {
-    replica.propose(pb::Command { time: 0, kind: Some(Kind::Liveness(verdict)) }.encode_to_vec().into()).await.ok();
+/// What a flawed leader commits as its term begins.
+pub fn second_charge(flaw: Option<Flaw>, term: u64, ledger: &Ledger) -> Option<Kind> {
+    let used = (flaw == Some(Flaw::ChargedAgain)).then(|| ledger.raw_usage(NORMAL_QOS)).filter(|&used| used > 0)?;
+    let usage = vec![pb::UsageSetting { qos: NORMAL_QOS.into(), raw: used + 1, ..Default::default() }];
+    Some(Kind::User(pb::UserCommand {
+        request_id: u128::from(term).to_be_bytes().to_vec().into(),
+        caller: Some(pb::Caller { user: Some(pb::User::default()), ..Default::default() }),
+        kind: Some(pb::user_command::Kind::Accounts(pb::AccountsChange { edits: Vec::new(), usage })),
+        ..Default::default()
+    }))
+}
+
+pub async fn commit(replica: Replica, command: Kind) {
+    replica.propose(pb::Command { time: 0, kind: Some(command) }.encode_to_vec().into()).await.ok();
 }
 
 /// Starts a plain job's first run on the strength of a decision that may never be committed.

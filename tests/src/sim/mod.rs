@@ -4,6 +4,7 @@
 //! A seed picks the site, the workload and the faults, and gives the same run each time, as long as
 //! its process runs no other. The `ledger` watches from outside, and judges.
 
+mod accounting;
 mod cluster;
 mod command;
 mod faults;

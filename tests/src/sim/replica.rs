@@ -123,10 +123,15 @@ async fn run(setup: Setup, seams: Seams, terminate: &Notify, flaw: Option<Flaw>,
     let name = seams.identity.peer().name.clone();
     let controller = muster_controller::start(setup, seams).await.map_err(|error| error.to_string())?;
     let (replica, mut statuses) = (controller.replica(), controller.replica().watch());
+    let mut led = None;
     loop {
         let leads = Some(statuses.borrow_and_update()).filter(|status| status.leading).map(|status| status.term);
         if let Some(verdict) = leads.and_then(|_| flaw::hasty_verdict(flaw, &ledger.lock())) {
             tokio::spawn(flaw::commit(replica.clone(), verdict));
+        }
+        let new_term = leads.filter(|&term| led.replace(term) != Some(term));
+        if let Some(charge) = new_term.and_then(|term| flaw::second_charge(flaw, term, &ledger.lock())) {
+            tokio::spawn(flaw::commit(replica.clone(), charge));
         }
         ledger.lock().replica_at(&name, leads, replica.digest());
         tokio::select! {

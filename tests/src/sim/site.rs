@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use muster_proto::pb;
+use muster_proto::pb::{self, PreemptMode};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
+use super::accounting::{Accounting, LOW};
 use super::flaw::Flaw;
+use super::ledger::Wish;
 
 /// These three are for each node.
 pub const CPUS: u32 = 4;
@@ -55,8 +57,13 @@ impl Partition {
         format!("{self:?}").to_lowercase()
     }
 
-    pub fn is_preemptible(self) -> bool {
-        !matches!(self, Self::Steady | Self::Urgent)
+    fn preempt_mode(self) -> PreemptMode {
+        match self {
+            Self::Steady | Self::Urgent => PreemptMode::Off,
+            Self::Requeued => PreemptMode::Requeue,
+            Self::Suspended => PreemptMode::Suspend,
+            Self::Cancelled => PreemptMode::Cancel,
+        }
     }
 }
 
@@ -93,7 +100,8 @@ pub struct Site {
     /// Prolog and Epilog, and their Slurmctld forms.
     pub has_prologs: bool,
     pub has_controller_prologs: bool,
-    grace_time: u32,
+    pub accounting: Option<Accounting>,
+    pub grace_time: u32,
 }
 
 impl Site {
@@ -111,6 +119,7 @@ impl Site {
             has_brake: false,
             has_prologs: false,
             has_controller_prologs: false,
+            accounting: None,
             grace_time: random.random_range(0..=1),
         }
     }
@@ -136,6 +145,18 @@ impl Site {
         [&self.replicas[..], &self.spares, &self.nodes, &self.logins].concat()
     }
 
+    fn preempts_by_qos(&self) -> bool {
+        self.accounting.is_some_and(|accounting| accounting.preempts_by_qos)
+    }
+
+    /// What preemption may do to such a job. A partition that forbids it protects any QOS.
+    pub fn preempt_mode(&self, wish: &Wish) -> PreemptMode {
+        match wish.partition.preempt_mode() {
+            mode if mode == PreemptMode::Off || !self.preempts_by_qos() => mode,
+            _ => LOW.iter().find(|(qos, _)| *qos == wish.qos()).map_or(PreemptMode::Off, |(_, mode)| *mode),
+        }
+    }
+
     pub fn files(&self, replicas: &[String], edition: Edition, flaw: Option<Flaw>) -> pb::ConfigFiles {
         let Edition { number: edition, lacks_last_node } = edition;
         let hosts: String = replicas.iter().map(|name| format!("SlurmctldHost={name}\n")).collect();
@@ -154,6 +175,11 @@ impl Site {
         } else {
             ""
         };
+        let by_qos = self.preempts_by_qos() && flaw != Some(Flaw::PreemptionByTier);
+        let preempt_type = if by_qos { "qos" } else { "partition_prio" };
+        let accounting = self.accounting.map(|accounting| accounting.settings(flaw)).unwrap_or_default();
+        let [steady, urgent, requeued, suspended, cancelled] = Partition::ALL
+            .map(|it| self.accounting.map(|_| Accounting::partition_settings(it, flaw)).unwrap_or_default());
         let slurm = format!(
             "ClusterName={CLUSTER_NAME}
 {hosts}SlurmctldPort={API_PORT}
@@ -163,7 +189,7 @@ SelectTypeParameters=CR_Core_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=requeue_delay=1,reserve_depth={reserve_depth}
 DependencyParameters=kill_invalid_depend
-PreemptType=preempt/partition_prio
+PreemptType=preempt/{preempt_type}
 PreemptMode=REQUEUE
 PreemptParameters=reclaim_licenses{releases}
 SlurmdTimeout={timeout}
@@ -179,14 +205,14 @@ UnkillableStepTimeout=1
 HealthCheckProgram=/site/health
 RebootProgram=/site/reboot
 MailProg=/site/mail
-GresTypes=gpu
+{accounting}GresTypes=gpu
 Licenses={FIXED_LICENSE}:{LICENSES},{VARIED_LICENSE}:{LICENSES}
 NodeName={nodes} CPUs={cpus} RealMemory={MEMORY} Gres=gpu:{GPUS}
-PartitionName=steady Nodes=ALL PriorityTier=1 PreemptMode=OFF Default=YES
-PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
-PartitionName=requeued Nodes=ALL PriorityTier=1 PreemptMode=REQUEUE GraceTime={grace}
-PartitionName=suspended Nodes=ALL PriorityTier=1 PreemptMode=SUSPEND
-PartitionName=cancelled Nodes=ALL PriorityTier=1 PreemptMode=CANCEL GraceTime={grace}
+PartitionName=steady Nodes=ALL PriorityTier=1 PreemptMode=OFF Default=YES{steady}
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF{urgent}
+PartitionName=requeued Nodes=ALL PriorityTier=1 PreemptMode=REQUEUE GraceTime={grace}{requeued}
+PartitionName=suspended Nodes=ALL PriorityTier=1 PreemptMode=SUSPEND{suspended}
+PartitionName=cancelled Nodes=ALL PriorityTier=1 PreemptMode=CANCEL GraceTime={grace}{cancelled}
 "
         );
         let gres = format!("Name=gpu File=/dev/nvidia[0-{}]\n", GPUS - 1);

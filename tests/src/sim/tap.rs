@@ -10,7 +10,7 @@ use muster_proto::pb;
 use muster_raft::{Space, Write};
 use prost::Message;
 
-use super::ledger::{Cue, Ledger, Record};
+use super::ledger::{Binding, Cue, Group, Ledger, Record};
 
 const GENERATION_BYTES: usize = 4;
 
@@ -107,6 +107,10 @@ pub fn tell(replica: &str, batch: &[Write], ledger: &mut Ledger) {
     }
 }
 
+fn number(bytes: &[u8]) -> Option<u64> {
+    bytes.try_into().ok().map(u64::from_be_bytes)
+}
+
 fn record(write: &Write) -> Option<Record> {
     let (key, value) = match write {
         Write::Put(Space::State, key, value) => (key, Some(value)),
@@ -119,8 +123,16 @@ fn record(write: &Write) -> Option<Record> {
         [b'l', b'n', name @ ..] => Some(Record::Node(String::from_utf8_lossy(name).into(), value.map(decode))),
         [b'l', b'j', ..] => {
             let job: pb::StoredJob = decode(value?);
-            Some(Record::Job(decode::<pb::JobSpec>(&job.spec).request?.name?, job.record?.into()))
+            let pb::JobSpec { owner, request, association, reservation, .. } = decode(&job.spec);
+            Some(Record::Job(request?.name?, Binding { uid: owner?.uid, association, reservation }, job.record?.into()))
         }
+        b"lc" => Some(Record::Cluster(decode(value?))),
+        [b'l', b'b', id @ ..] => Some(Record::Reservation(number(id)?, value.map(decode))),
+        [b'l', b'u', b's', id @ ..] => Some(Record::Usage(Group::Association(number(id)?), value.map(decode))),
+        [b'l', b'u', b'q', name @ ..] => {
+            Some(Record::Usage(Group::Qos(String::from_utf8_lossy(name).into()), value.map(decode)))
+        }
+        [b't', ..] => Some(Record::Transaction(decode(value?))),
         _ => None,
     }
 }

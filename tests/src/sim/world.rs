@@ -9,6 +9,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::task::JoinHandle;
 
+use super::accounting::Accounting;
 use super::cluster::Cluster;
 use super::flaw::{self, Flaw};
 use super::ledger::{Check, Ledger, SharedLedger};
@@ -50,6 +51,10 @@ pub fn run(trial: Trial, prints_timeline: bool) -> Report {
     let mut random = StdRng::seed_from_u64(trial.seed);
     let site = Arc::new(match trial.scenario {
         Some(scenario) => scenario.site(Site::new(&mut random)),
+        // Every other seed has accounts, so that a few seeds try both kinds of site.
+        None if trial.seed.is_multiple_of(2) => {
+            Site { accounting: Some(Accounting::varied(&mut random)), ..Site::varied(&mut random) }
+        }
         None => Site::varied(&mut random),
     });
     let ledger = Arc::new(Mutex::new(Ledger::new(site.clone(), prints_timeline)));
@@ -69,8 +74,12 @@ pub fn run(trial: Trial, prints_timeline: bool) -> Report {
 
 impl World {
     fn chaos(&mut self, seed: u64) -> Going {
-        self.faults = Some(Schedule::new(seed, &mut self.random, &mut self.ledger.lock()));
         let mut users = Vec::new();
+        if let Some(accounting) = self.cluster.site.accounting {
+            self.found_accounts(Some(accounting))?;
+            users.push(self.spawn(1, |root| users::keep_accounts(root, accounting, TROUBLE)));
+        }
+        self.faults = Some(Schedule::new(seed, &mut self.random, &mut self.ledger.lock()));
         for login in 0..self.cluster.logins.len() {
             users.push(self.spawn(login, |client| users::work(client, login, TROUBLE)));
         }
@@ -84,6 +93,11 @@ impl World {
         self.ledger.lock().note(format_args!("the faults are over"));
         self.cluster.machines.values().for_each(|machine| machine.lock().most_work = LAST_WORK);
         self.until("the users' last calls to return", |_| users.iter().all(JoinHandle::is_finished))
+    }
+
+    /// With `limited`, they get limits that suit such a site.
+    pub fn found_accounts(&mut self, limited: Option<Accounting>) -> Going {
+        self.call("the first accounts", |root| root.found_accounts(limited)).map(drop)
     }
 
     fn settle(&mut self) -> Going {

@@ -107,3 +107,23 @@ fn suspension_and_fencing_hold_on_every_node_of_a_run() {
 fn a_node_reboots_once_when_its_job_has_ended() {
     play(Scenario::Reboot);
 }
+
+#[test]
+fn an_accounts_limits_hold_across_a_failover_and_stay_behind_when_it_moves() {
+    play(Scenario::AccountLimits);
+}
+
+#[test]
+fn usage_is_charged_once_across_a_failover_a_requeue_and_a_restart() {
+    play(Scenario::ChargedOnce);
+}
+
+#[test]
+fn only_a_qos_that_may_preempts_a_license_holder() {
+    play(Scenario::QosPreemption);
+}
+
+#[test]
+fn a_reservation_holds_across_a_failover_and_only_for_those_it_names() {
+    play(Scenario::Reservation);
+}

@@ -23,6 +23,12 @@ fn first_trial(flaw: Flaw) -> Trial {
         Flaw::RequeuedAllocation | Flaw::HolderNotWatched | Flaw::LostSummaries => (1, Some(Scenario::DeadHolder)),
         Flaw::StepsNotFenced | Flaw::StepsNotSuspended => (1, Some(Scenario::LaterNodes)),
         Flaw::HastyReboot => (1, Some(Scenario::Reboot)),
+        Flaw::LimitsIgnored | Flaw::SubmitLimitsIgnored | Flaw::PhantomLimit | Flaw::AccountChangeLost => {
+            (1, Some(Scenario::AccountLimits))
+        }
+        Flaw::ChargedAgain | Flaw::AccountChangeRepeated => (1, Some(Scenario::ChargedOnce)),
+        Flaw::PreemptionByTier => (1, Some(Scenario::QosPreemption)),
+        Flaw::ReservationIgnored => (1, Some(Scenario::Reservation)),
         _ => (1, None),
     };
     Trial { seed, scenario, flaw: Some(flaw) }

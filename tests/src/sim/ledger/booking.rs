@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use muster_proto::pb::RunId;
+use muster_proto::pb::{PreemptMode, RunId};
 
 use super::parts::Part;
 use super::runs::Run;
 use super::{Activity, Check, Ledger, PartId, Wish};
-use crate::sim::site::{CPUS, FIXED_LICENSE, GPUS, LICENSES, MEMORY, NodeLoss, Partition, VARIED_LICENSE};
+use crate::sim::site::{CPUS, FIXED_LICENSE, GPUS, LICENSES, MEMORY, NodeLoss, VARIED_LICENSE};
 
 #[derive(Debug, Default)]
 struct Load {
@@ -68,7 +68,7 @@ impl Ledger {
     }
 
     fn may_be_suspended(&self, job: &str) -> bool {
-        self.wish(job).partition == Partition::Suspended || self.jobs.by_name[job].suspend_sent
+        self.site.preempt_mode(self.wish(job)) == PreemptMode::Suspend || self.jobs.by_name[job].suspend_sent
     }
 
     /// Each node is free once it is done with a run that has been told to stop, which its first node
@@ -78,7 +78,8 @@ impl Ledger {
         job.cancel_sent
             || job.requeues_sent > 0
             || job.suspend_sent
-            || job.wish.partition.is_preemptible()
+            || self.site.preempt_mode(&job.wish) != PreemptMode::Off
+            || self.books.overspent.contains(&id)
             || run.shares.iter().any(|share| self.is_given_up(id, &share.node))
             || self.parts.mishaps_of(id).next().is_some()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use muster_proto::pb::{self, DownCause, PartitionState, RunId};
 
-use super::{Check, Ledger, PartId};
+use super::{Binding, Check, Group, Ledger, PartId};
 use crate::sim::site::BRAKE_MIN_NODES;
 use crate::sim::standin::clock::now;
 
@@ -21,7 +21,11 @@ pub enum Record {
     Site(Box<pb::SiteConfig>),
     Node(String, Option<Box<pb::NodeRecord>>),
     /// With its name.
-    Job(String, Box<pb::JobRecord>),
+    Job(String, Binding, Box<pb::JobRecord>),
+    Cluster(Box<pb::ClusterRecord>),
+    Reservation(u64, Option<Box<pb::Reservation>>),
+    Usage(Group, Option<Box<pb::UsageRecord>>),
+    Transaction(Box<pb::Transaction>),
 }
 
 #[derive(Default)]
@@ -78,6 +82,7 @@ impl Ledger {
     pub fn applied(&mut self, term: u64, index: u64, records: Vec<Record>) {
         self.decided.index = index;
         let returned = self.committed(term, index);
+        self.keep_books(&self.replicas.heading(term, index), &records);
         let (bars, unresponsive) = (self.decided.bars(), self.decided.unresponsive());
         let mut jobs = Vec::new();
         for record in records {
@@ -93,7 +98,8 @@ impl Ledger {
                 }
                 Record::Node(name, Some(node)) => drop(decided.nodes.insert(name, *node)),
                 Record::Node(name, None) => drop(decided.nodes.remove(&name)),
-                Record::Job(name, job) => jobs.push((name, job)),
+                Record::Job(name, _, job) => jobs.push((name, job)),
+                _ => {}
             }
         }
         self.check_brake(&(&self.decided.unresponsive() - &unresponsive));

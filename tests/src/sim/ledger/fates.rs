@@ -1,9 +1,8 @@
 //! The replicas say why each run ended, and that must really have happened.
 
-use muster_proto::pb::{self, EndCause, JobKind, JobState, RunId};
+use muster_proto::pb::{self, EndCause, JobKind, JobState, PreemptMode, RunId};
 
 use super::{Check, Ledger, PartId};
-use crate::sim::site::Partition;
 
 impl Ledger {
     /// Whether the cluster may have written off a run's share of `node`, without word from it.
@@ -29,6 +28,7 @@ impl Ledger {
         let has_befallen = id.is_some_and(|id| self.parts.mishaps_of(id).any(|(_, cause)| cause == ending.cause()));
         match ending.cause() {
             EndCause::Exited => run.is_some_and(|run| run.completed == Some(true)),
+            EndCause::TimeLimit if id.is_some_and(|id| self.books.overspent.contains(&id)) => true,
             EndCause::TimeLimit | EndCause::OutOfMemory | EndCause::NodeCannotLaunch | EndCause::UnknownUser => {
                 has_befallen
             }
@@ -36,7 +36,9 @@ impl Ledger {
             EndCause::Cancelled => job.cancel_sent || has_befallen,
             EndCause::Requeued => job.requeues_sent > 0,
             EndCause::Dependency => job.wish.after.as_ref().is_some_and(|first| !self.is_owed(first)),
-            EndCause::Preempted => matches!(job.wish.partition, Partition::Requeued | Partition::Cancelled),
+            EndCause::Preempted => {
+                matches!(self.site.preempt_mode(&job.wish), PreemptMode::Requeue | PreemptMode::Cancel)
+            }
             EndCause::NodeFailure => match id {
                 Some(id) if job.wish.survives_node_loss && !self.is_first_node(id, &ending.node) => false,
                 Some(id) => self.is_lost_on(id, &ending.node),
@@ -55,7 +57,7 @@ impl Ledger {
                 never_ran || wish.may_requeue
             }
             EndCause::Requeued | EndCause::NodeFailure => wish.may_requeue,
-            EndCause::Preempted => wish.may_requeue && wish.partition == Partition::Requeued,
+            EndCause::Preempted => wish.may_requeue && self.site.preempt_mode(wish) == PreemptMode::Requeue,
             _ => false,
         }
     }

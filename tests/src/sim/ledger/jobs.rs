@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use muster_proto::NORMAL_QOS;
 use muster_proto::pb::JobKind;
 
 use super::{Check, Cue, Ledger, Ticket};
@@ -13,6 +14,9 @@ use crate::sim::site::{FIXED_LICENSE, Partition, VARIED_LICENSE};
 pub struct Wish {
     pub kind: JobKind,
     pub partition: Partition,
+    pub account: Option<&'static str>,
+    pub qos: Option<&'static str>,
+    pub reservation: Option<String>,
     pub nodes: u32,
     pub on_node: Option<&'static str>,
     /// These three are for each node.
@@ -47,6 +51,9 @@ impl Default for Wish {
         Self {
             kind: JobKind::Batch,
             partition: Partition::Steady,
+            account: None,
+            qos: None,
+            reservation: None,
             nodes: 1,
             on_node: None,
             cpus: 1,
@@ -70,6 +77,10 @@ impl Default for Wish {
 }
 
 impl Wish {
+    pub fn qos(&self) -> &'static str {
+        self.qos.unwrap_or(NORMAL_QOS)
+    }
+
     pub fn licenses(&self) -> Option<String> {
         let (name, count) = self.license?;
         let other = if name == FIXED_LICENSE { VARIED_LICENSE } else { FIXED_LICENSE };
@@ -92,6 +103,9 @@ impl fmt::Display for Wish {
         };
         let options = [
             Some(format!("{command} -p {} -N{nodes} -c{cpus} --mem={memory} -t 0:{time_limit}", self.partition.name())),
+            self.account.map(|account| format!("-A {account}")),
+            self.qos.map(|qos| format!("-q {qos}")),
+            self.reservation.as_ref().map(|name| format!("--reservation={name}")),
             self.on_node.map(|node| format!("-w {node}")),
             (*gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
             self.licenses().map(|licenses| format!("-L {licenses}")),
@@ -109,6 +123,7 @@ impl fmt::Display for Wish {
 /// A submission, and what clients have tried to do to it since.
 pub struct Job {
     pub wish: Wish,
+    pub uid: u32,
     pub id: Option<u64>,
     pub cancel_sent: bool,
     pub requeues_sent: u32,
@@ -138,6 +153,7 @@ impl Ledger {
             Default::default();
         let job = Job {
             wish,
+            uid: 0,
             id,
             cancel_sent,
             requeues_sent,

@@ -5,6 +5,7 @@
 
 mod allocations;
 mod booking;
+mod books;
 mod decided;
 mod drains;
 mod fates;
@@ -28,6 +29,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::allocations::Abandoned;
+use self::books::Books;
+pub use self::books::{Binding, Group};
 use self::decided::Decided;
 pub use self::decided::Record;
 use self::drains::Drains;
@@ -92,6 +95,18 @@ pub enum Check {
     Node,
     /// What runs fits the licenses, and none is booked once nothing runs.
     Licenses,
+    /// No start breaks a limit of an association or a QOS, and a budget stops runs exactly when it has run out.
+    Limits,
+    /// A job is taken only under its own association and QOS, and within the limits on submissions.
+    Admission,
+    /// A run is preempted only by a job that has the right to, and in the way that is set for it.
+    Preemption,
+    /// A run keeps to its own reservation, and out of the others.
+    Reserved,
+    /// Each association's and QOS's usage is the sum over its runs.
+    Usage,
+    /// An acknowledged change to the accounts is in the audit trail once, and stays in force.
+    Audit,
     /// Replicas have the same digest at the same index.
     Agreement,
     /// No member votes twice in a term or with a wiped disk, and no term has two leaders.
@@ -149,6 +164,7 @@ pub struct Ledger {
     pub programs: Programs,
     pub replicas: Replicas,
     pub decided: Decided,
+    pub books: Books,
     pub histories: Histories,
     /// Someone has tried to take a node out of the configuration.
     pub may_lack_a_node: bool,
@@ -183,6 +199,7 @@ impl Ledger {
             parts,
             replicas,
             decided: Decided::default(),
+            books: Books::default(),
             histories,
             may_lack_a_node: false,
             is_guest_revoked: false,
@@ -201,6 +218,9 @@ impl Ledger {
         ledger.replicas.wanted.clone_from(&site.replicas);
         ledger.note_count(&format!("clusters of {}", site.replicas.len()), format_args!("{site:?}"));
         ledger.count(&format!("sites with NodeLossPolicy {:?}", site.node_loss));
+        if let Some(accounting) = site.accounting {
+            ledger.count(&format!("sites with AccountingStorageEnforce={}", accounting.enforce));
+        }
         ledger
     }
 
@@ -268,6 +288,9 @@ impl Ledger {
         if is_settled {
             self.check_work_done();
             self.check_epilogs_ran();
+            if self.site.accounting.is_some() {
+                self.check_final_usage();
+            }
         }
     }
 

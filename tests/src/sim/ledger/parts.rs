@@ -184,7 +184,9 @@ impl Ledger {
     /// The supervisor has been given a time limit.
     pub fn limited(&mut self, id: &PartId, seconds: u32) {
         let Some(job) = self.parts.live.get(id).map(|part| &self.jobs.by_name[&part.job]) else { return };
-        if seconds != job.wish.time_limit && !(job.update_sent && seconds == SHORTENED_LIMIT) {
+        // The books check where a reservation cuts it.
+        let is_cut = job.wish.reservation.is_some() && seconds < job.wish.time_limit;
+        if seconds != job.wish.time_limit && !is_cut && !(job.update_sent && seconds == SHORTENED_LIMIT) {
             self.fail(Check::Outcome, format!("run {id} gets a time limit of {seconds} s, which nobody asked for"));
         }
     }

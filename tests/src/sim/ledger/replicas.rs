@@ -7,6 +7,7 @@ use muster_proto::pb::NodeAction::{Down, Reboot, Resume, Undrain};
 use muster_proto::pb::{self, command::Kind, decision, user_command};
 use muster_raft::{BackupInfo, Digest, RestoreError};
 
+use super::books::Heading;
 use super::{Check, Cue, Ledger};
 use crate::sim::site::RECOVERY;
 use crate::sim::standin::clock::now;
@@ -43,7 +44,7 @@ pub struct Replicas {
     pub(super) fleeting: BTreeSet<String>,
 }
 
-/// The nodes that an entry names.
+/// The nodes that an entry names, and what the books need of it.
 #[derive(Default)]
 struct Entry {
     given_up: Vec<String>,
@@ -52,6 +53,13 @@ struct Entry {
     returned: Vec<String>,
     to_reboot: Vec<String>,
     started_on: Vec<String>,
+    heading: Heading,
+}
+
+impl Replicas {
+    pub(super) fn heading(&self, term: u64, index: u64) -> Heading {
+        self.entries.get(&(term, index)).map(|entry| entry.heading.clone()).unwrap_or_default()
+    }
 }
 
 impl Ledger {
@@ -153,6 +161,7 @@ impl Ledger {
         self.count("log entries");
         for command in commands {
             self.check_time(command.time);
+            entry.heading.time = entry.heading.time.into_iter().chain([command.time]).min();
             match command.kind {
                 Some(Kind::Bootstrap(_)) => self.replicas.first_epoch = command.time as u32,
                 Some(Kind::Liveness(verdict)) => {
@@ -170,6 +179,9 @@ impl Ledger {
                         Reboot => entry.to_reboot.extend(change.nodes),
                         _ => {}
                     },
+                    user_command::Kind::Submit(submit) => {
+                        entry.heading.submissions.extend(submit.submission.and_then(|it| it.request?.name));
+                    }
                     user_command::Kind::Configure(pb::Configure { site: Some(site), .. }) => {
                         entry.given_up.extend_from_slice(&self.site.nodes[site.nodes.len()..]);
                     }
@@ -197,7 +209,8 @@ impl Ledger {
     /// Gives the nodes that the entry may put back in service on an administrator's word.
     pub(super) fn committed(&mut self, term: u64, index: u64) -> Vec<String> {
         let Replicas { entries, verdicts, fleeting, .. } = &mut self.replicas;
-        let Some(Entry { given_up, registered, returned, to_reboot, started_on }) = entries.get(&(term, index)) else {
+        let Some(Entry { given_up, registered, returned, to_reboot, started_on, .. }) = entries.get(&(term, index))
+        else {
             return Vec::new();
         };
         verdicts.extend(given_up.iter().map(|node| (node.clone(), now())));

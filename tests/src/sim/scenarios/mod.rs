@@ -1,6 +1,7 @@
 //! Failures that other schedulers have had, each played out on purpose. The seed still picks the site
 //! and the timing, and every check of a random run applies as well.
 
+mod accounts;
 mod execution;
 mod restoring;
 mod steps;
@@ -12,6 +13,7 @@ use muster_proto::pb::{self, JobState};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
+use super::accounting::Accounting;
 use super::harm::{Harm, Traffic, both_ways, power_off};
 use super::ledger::{Cue, Wish};
 use super::site::{FIXED_LICENSE, LICENSES, NodeLoss, SLURMD_TIMEOUT, Site};
@@ -63,6 +65,14 @@ pub enum Scenario {
     LaterNodes,
     /// A busy node is to reboot as soon as possible, and the leader changes as it does
     Reboot,
+    /// The leader changes while an account's limits hold a job back, and the account then moves
+    AccountLimits,
+    /// A job runs through a failover, a move of its account, a requeue and a restart from snapshots
+    ChargedOnce,
+    /// The leader changes while a license holder is being preempted by QOS
+    QosPreemption,
+    /// The leader changes while a node is reserved, and an account then moves out of the reservation
+    Reservation,
 }
 
 impl Scenario {
@@ -75,6 +85,9 @@ impl Scenario {
             Self::MassFailure => (site.has_brake, site.slurmd_timeout) = (true, 4 * SECOND),
             Self::FailedProlog => (site.has_prologs, site.has_controller_prologs) = (true, true),
             Self::OwedPrograms => site.has_controller_prologs = true,
+            Self::AccountLimits | Self::ChargedOnce | Self::QosPreemption | Self::Reservation => {
+                site.accounting = Some(Accounting::default());
+            }
             _ => {}
         }
         site
@@ -102,6 +115,10 @@ impl Scenario {
             Self::DeadHolder => world.dead_holder(),
             Self::LaterNodes => world.later_nodes(),
             Self::Reboot => world.reboot(),
+            Self::AccountLimits => world.account_limits(),
+            Self::ChargedOnce => world.charged_once(),
+            Self::QosPreemption => world.qos_preemption(),
+            Self::Reservation => world.reservation(),
         }
     }
 }

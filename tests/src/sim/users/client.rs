@@ -18,6 +18,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::time::timeout;
 
+use crate::sim::accounting::user_name;
 use crate::sim::flaw::Flaw;
 use crate::sim::ledger::{Access, Check, SharedLedger, Wish};
 use crate::sim::site::{Edition, VARIED_LICENSE};
@@ -71,7 +72,7 @@ impl Client {
     /// An agent, who it should vouch for, and how long to wait for it.
     fn line(&mut self) -> (Agent, pb::Caller, Duration) {
         let uid = self.uid;
-        let user = pb::User { uid, gid: uid, name: format!("user{uid}"), group: "users".into() };
+        let user = pb::User { uid, gid: uid, name: user_name(uid), group: "users".into() };
         let gives_up = self.is_impatient && self.random.random_bool(0.2);
         let patience = Duration::from_millis(if gives_up { self.random.random_range(10..500) } else { 3_600_000 });
         let agent = self.agents.choose(&mut self.random).expect("there are agents").clone();
@@ -134,10 +135,15 @@ impl Client {
         let array = |(size, throttle)| format!("0-{}%{}", size - 1, if has_conditions { throttle } else { size });
         let kind = if self.flaw == Some(Flaw::RequeuedAllocation) { JobKind::Batch } else { wish.kind };
         let script = Script { work: wish.work, lingers: wish.lingers, is_hog: wish.is_hog };
+        let is_gatecrasher = self.flaw == Some(Flaw::ReservationIgnored);
+        let crashed = self.ledger.lock().books.reservations().find(|_| is_gatecrasher).map(|it| it.name.clone());
         let request = pb::JobRequest {
             kind: (kind != JobKind::Batch).then_some(kind.into()),
             name: Some(name.to_owned()),
             partitions: Some(wish.partition.name()),
+            account: wish.account.map(String::from),
+            qos: wish.qos.map(String::from),
+            reservation: wish.reservation.clone().or(crashed),
             required_nodes: wish.on_node.map(String::from),
             min_nodes: Some(wish.nodes),
             max_nodes: Some(wish.nodes),
@@ -167,6 +173,7 @@ impl Client {
     pub async fn submit(&mut self, name: &str, wish: Wish) -> Option<u64> {
         let submission = self.submission(name, &wish);
         self.ledger.lock().submitting(name, wish.clone());
+        self.ledger.lock().job(name).uid = self.uid;
         let outcome = self.change(submission).await?;
         let mut ledger = self.ledger.lock();
         let Some(refusal) = outcome.refusal else {
@@ -176,6 +183,9 @@ impl Client {
         match refusal.cause() {
             // The count may have been lowered.
             Cause::InvalidLicense if wish.license == Some((VARIED_LICENSE, 2)) && !wish.takes_either_license => {}
+            cause if ledger.is_fair_refusal(name, cause) => {
+                ledger.note_count(&format!("submissions refused: {cause:?}"), name);
+            }
             _ if ledger.may_lack_a_node && wish.nodes as usize == ledger.site.nodes.len() => {}
             _ => ledger.fail(Check::Accepted, format!("{name} was refused: {refusal:?}")),
         }

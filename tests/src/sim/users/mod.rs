@@ -1,9 +1,11 @@
 //! Users at work on login hosts.
 
+mod accountant;
 mod admin;
 mod clerk;
 mod client;
 pub mod operator;
+mod reserver;
 mod settle;
 pub mod srun;
 mod workload;
@@ -15,12 +17,15 @@ use rand::seq::IndexedRandom;
 use tokio::time::sleep;
 
 pub use self::client::{Client, name_of};
+pub use self::reserver::only;
 pub use self::settle::settle;
+use super::accounting::Accounting;
 use super::standin::clock::now;
 
 /// The names under which a report counts the users' actions.
 pub fn action_names() -> impl Iterator<Item = String> {
-    names(workload::DEEDS).chain(names(admin::DEEDS)).chain(names(operator::DEEDS))
+    let of_accounts = names(accountant::DEEDS).chain(names(reserver::DEEDS));
+    names(workload::DEEDS).chain(names(admin::DEEDS)).chain(names(operator::DEEDS)).chain(of_accounts)
 }
 
 fn names<Doer>(deeds: &[Deed<Doer>]) -> impl Iterator<Item = String> {
@@ -48,6 +53,11 @@ async fn keep_busy<Doer: AsMut<Client>>(mut doer: Doer, deeds: &[Deed<Doer>], lo
             doer.as_mut().ledger.lock().count(&counter(name));
         }
     }
+}
+
+/// Runs the administrators of accounts and reservations until `end`.
+pub async fn keep_accounts(mut root: Client, accounting: Accounting, end: Duration) {
+    tokio::join!(accountant::work(root.as_user(root.uid), accounting, end), reserver::work(root, end));
 }
 
 /// Runs the users of one login host until `end`.

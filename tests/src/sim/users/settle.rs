@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{self, JobKind, JobState, NodeAction};
+use muster_proto::pb::{self, JobKind, JobState, NodeAction, Repetition, reservation_change};
 use tokio::time::sleep;
 
 use super::clerk;
@@ -25,6 +25,22 @@ pub async fn settle(mut root: Client) {
         ledger.jobs.by_name.iter().filter(|(_, job)| job.id.is_some()).map(|(name, _)| name.clone()).collect()
     };
     join_all(names.into_iter().map(|name| find(root.as_user(root.uid), name))).await;
+    let has_accounts = root.ledger.lock().site.accounting.is_some();
+    while has_accounts && read_accounts(&mut root).await.is_none() {}
+}
+
+/// None if it must be tried again, as when a change that was given up on has come after all.
+async fn read_accounts(root: &mut Client) -> Option<()> {
+    let length = root.ledger.lock().audit_length();
+    let directory = root.directory().await?;
+    let trail = root.query(Query::Transactions(pb::Period::default())).await?.transactions;
+    let shares = root.query(Query::Shares(pb::Empty {})).await?.shares;
+    let mut ledger = root.ledger.lock();
+    (ledger.audit_length() == length).then(|| {
+        ledger.check_directory(&directory);
+        ledger.check_trail(&trail);
+        ledger.check_shares(&shares);
+    })
 }
 
 async fn find(mut root: Client, name: String) {
@@ -69,6 +85,13 @@ async fn tidy_up(root: &mut Client) -> Result<(), String> {
     }
     let partitions = root.query(Query::Partitions(pb::Empty {})).await.ok_or(SILENCE)?.partitions;
     let site = root.ledger.lock().site.clone();
+    if site.accounting.is_some() {
+        root.lift_insurmountable_limits().await;
+        // The others end by themselves.
+        for daily in root.reservations().await.ok_or(SILENCE)?.iter().filter(|it| it.repetition() != Repetition::None) {
+            root.change_reservation(&daily.name, reservation_change::Action::Delete(pb::Empty {})).await;
+        }
+    }
     // Fencing that came too late for a lost run would wait for ever.
     let is_stuck = site.node_loss == NodeLoss::Switching && nodes.iter().any(|node| !node.unleased.is_empty());
     if is_stuck || nodes.len() < site.nodes.len() || partitions.iter().any(|it| it.state() != pb::PartitionState::Up) {
@@ -121,7 +144,9 @@ async fn see_through(mut root: Client, job: pb::JobView) -> Result<(), String> {
     if record.run.as_ref().and_then(|run| run.suspension).is_some_and(|suspension| suspension.until_lifted) {
         root.act(name, record.id, Action::Resume(pb::Empty {})).await;
     }
-    if !record.state().is_finished() && root.ledger.lock().job(name).wish.kind == JobKind::Detached {
+    let is_detached = root.ledger.lock().job(name).wish.kind == JobKind::Detached;
+    let is_orphan = root.ledger.lock().has_lost_association(record.id);
+    if !record.state().is_finished() && (is_detached || is_orphan) {
         root.act(name, record.id, Action::Cancel(pb::Empty {})).await;
     }
     if record.state().is_finished() {

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use super::client::Client;
 use super::srun::Fate;
 use super::{Deed, keep_busy};
+use crate::sim::accounting::{JOB_QOS, MEMBERS, user_name};
 use crate::sim::ledger::{Check, Wish};
 use crate::sim::site::{self, Partition};
 
@@ -57,6 +58,38 @@ impl User {
     }
 
     fn wish(&mut self) -> Wish {
+        let wish = self.bare_wish();
+        let wish = self.with_account(wish);
+        self.with_reservation(wish)
+    }
+
+    fn with_account(&mut self, wish: Wish) -> Wish {
+        if self.client.ledger.lock().site.accounting.is_none() {
+            return wish;
+        }
+        let (uid, random) = (self.client.uid, &mut self.client.random);
+        let accounts = MEMBERS.iter().find(|member| member.0 == uid).expect("every user has accounts").1;
+        let usual = if random.random_bool(0.7) { Some(&JOB_QOS[wish.partition as usize]) } else { None };
+        let qos = usual.or_else(|| JOB_QOS.choose(random)).copied();
+        Wish { account: accounts.choose(random).copied(), qos, ..wish }
+    }
+
+    /// Often one that is for this user or for some accounts, and then mostly with a job that it can hold.
+    fn with_reservation(&mut self, wish: Wish) -> Wish {
+        let (ledger, user, random) = (self.client.ledger.lock(), user_name(self.client.uid), &mut self.client.random);
+        let open: Vec<_> =
+            ledger.books.reservations().filter(|it| it.users.is_empty() || it.users.contains(&user)).collect();
+        let Some(chosen) = open.choose(random).filter(|_| random.random_bool(0.6)) else { return wish };
+        let cores = chosen.nodes.first().map(|node| node.cores).filter(|&cores| cores > 0 && random.random_bool(0.9));
+        Wish {
+            reservation: Some(chosen.name.clone()),
+            nodes: 1,
+            cpus: wish.cpus.min(cores.unwrap_or(site::CPUS)),
+            ..wish
+        }
+    }
+
+    fn bare_wish(&mut self) -> Wish {
         let site = self.client.ledger.lock().site.clone();
         let after = self.jobs.last().map(|(name, _)| name.clone());
         let is_plain = |wish: &Wish| wish.array.is_none() && wish.exit_code == 0;
@@ -106,7 +139,8 @@ impl User {
             let work = self.client.millis(8000..60_000);
             let Wish { partition, lingers, survives_node_loss, mail_type, .. } = wish;
             let nodes = if self.client.random.random_bool(0.4) { 2 } else { 1 };
-            wish = Wish { partition, nodes, license, work, lingers, survives_node_loss, mail_type, ..Wish::default() };
+            let plain = Wish { account: wish.account, qos: wish.qos, ..Wish::default() };
+            wish = Wish { partition, nodes, license, work, lingers, survives_node_loss, mail_type, ..plain };
         }
         self.submit(&name, wish).await?;
         if self.client.look_up(&name).await.is_some_and(|records| records.is_empty()) {
