@@ -48,11 +48,13 @@ pub struct Accounting {
     /// In seconds. 0 is no decay.
     pub half_life: u32,
     pub fair_share_weight: u32,
+    /// `PurgeJobAfter`, in seconds. 0 is for ever.
+    pub keeps_jobs: u32,
 }
 
 impl Default for Accounting {
     fn default() -> Self {
-        Self { enforce: "limits,qos", preempts_by_qos: true, half_life: 0, fair_share_weight: 0 }
+        Self { enforce: "limits,qos", preempts_by_qos: true, half_life: 0, fair_share_weight: 0, keeps_jobs: 0 }
     }
 }
 
@@ -78,6 +80,7 @@ impl Accounting {
             preempts_by_qos: random.random_bool(0.7),
             half_life: if random.random_bool(0.4) { random.random_range(3..30) } else { 0 },
             fair_share_weight: if random.random_bool(0.7) { 10_000 } else { 0 },
+            keeps_jobs: if random.random_bool(0.4) { random.random_range(2..12) } else { 0 },
         }
     }
 
@@ -97,6 +100,8 @@ impl Accounting {
         let Self { half_life, fair_share_weight, .. } = self;
         let is_lax = matches!(flaw, Some(Flaw::LimitsIgnored | Flaw::SubmitLimitsIgnored));
         let enforce = if is_lax { "associations" } else { self.enforce };
+        let keeps_jobs = if flaw == Some(Flaw::EarlyExpiry) { self.keeps_jobs / 2 } else { self.keeps_jobs };
+        let keeps_jobs = if keeps_jobs == 0 { "NONE".into() } else { format!("{keeps_jobs}seconds") };
         format!(
             "AccountingStorageEnforce={enforce}
 PriorityType=priority/multifactor
@@ -104,6 +109,7 @@ PriorityDecayHalfLife=0:{half_life}
 PriorityCalcPeriod=0:2
 PriorityWeightFairshare={fair_share_weight}
 PriorityWeightQOS=1000
+PurgeJobAfter={keeps_jobs}
 "
         )
     }

@@ -82,6 +82,10 @@ pub enum Flaw {
     AccountChangeLost,
     /// A change of usage is made twice
     AccountChangeRepeated,
+    /// History has only each job's latest run
+    ForgottenRuns,
+    /// Jobs are deleted from history in half the time
+    EarlyExpiry,
 }
 
 impl Flaw {
@@ -116,6 +120,7 @@ impl Flaw {
             Self::ReservationIgnored => Check::Reserved,
             Self::ChargedAgain => Check::Usage,
             Self::AccountChangeLost | Self::AccountChangeRepeated => Check::Audit,
+            Self::ForgottenRuns | Self::EarlyExpiry => Check::History,
         }
     }
 }

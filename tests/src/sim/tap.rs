@@ -132,6 +132,11 @@ fn record(write: &Write) -> Option<Record> {
         [b'l', b'u', b'q', name @ ..] => {
             Some(Record::Usage(Group::Qos(String::from_utf8_lossy(name).into()), value.map(decode)))
         }
+        [b'h', place @ ..] => {
+            let Some(job) = value.map(decode::<pb::StoredJob>) else { return Some(Record::Expired(place.into())) };
+            let (name, is_requeued) = (decode::<pb::JobSpec>(&job.spec).request?.name?, number(place).is_none());
+            Some(Record::Filed { key: place.into(), name, record: job.record?.into(), is_requeued })
+        }
         [b't', ..] => Some(Record::Transaction(decode(value?))),
         _ => None,
     }

@@ -78,6 +78,8 @@ const EFFECTS: &[&str] = &[
     "meters compared exactly",
     "decays of usage",
     "account changes acknowledged",
+    "requeued runs found in history",
+    "records of history expired",
     "comment calls unknown",
     "license calls answered",
     "queue calls unknown",

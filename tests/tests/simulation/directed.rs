@@ -127,3 +127,8 @@ fn only_a_qos_that_may_preempts_a_license_holder() {
 fn a_reservation_holds_across_a_failover_and_only_for_those_it_names() {
     play(Scenario::Reservation);
 }
+
+#[test]
+fn a_job_leaves_history_when_it_is_old_enough_whatever_the_leaders_clock() {
+    play(Scenario::Retention);
+}

@@ -26,9 +26,10 @@ fn first_trial(flaw: Flaw) -> Trial {
         Flaw::LimitsIgnored | Flaw::SubmitLimitsIgnored | Flaw::PhantomLimit | Flaw::AccountChangeLost => {
             (1, Some(Scenario::AccountLimits))
         }
-        Flaw::ChargedAgain | Flaw::AccountChangeRepeated => (1, Some(Scenario::ChargedOnce)),
+        Flaw::ChargedAgain | Flaw::AccountChangeRepeated | Flaw::ForgottenRuns => (1, Some(Scenario::ChargedOnce)),
         Flaw::PreemptionByTier => (1, Some(Scenario::QosPreemption)),
         Flaw::ReservationIgnored => (1, Some(Scenario::Reservation)),
+        Flaw::EarlyExpiry => (1, Some(Scenario::Retention)),
         _ => (1, None),
     };
     Trial { seed, scenario, flaw: Some(flaw) }

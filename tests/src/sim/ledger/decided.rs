@@ -26,6 +26,14 @@ pub enum Record {
     Reservation(u64, Option<Box<pb::Reservation>>),
     Usage(Group, Option<Box<pb::UsageRecord>>),
     Transaction(Box<pb::Transaction>),
+    /// A job that has left the queue, or a run that its job was requeued after.
+    Filed {
+        key: Vec<u8>,
+        name: String,
+        record: Box<pb::JobRecord>,
+        is_requeued: bool,
+    },
+    Expired(Vec<u8>),
 }
 
 #[derive(Default)]
@@ -99,6 +107,8 @@ impl Ledger {
                 Record::Node(name, Some(node)) => drop(decided.nodes.insert(name, *node)),
                 Record::Node(name, None) => drop(decided.nodes.remove(&name)),
                 Record::Job(name, _, job) => jobs.push((name, job)),
+                Record::Filed { key, name, record, is_requeued } => self.filed(key, &name, &record, is_requeued),
+                Record::Expired(key) => self.expired(&key),
                 _ => {}
             }
         }

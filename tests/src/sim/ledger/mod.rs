@@ -9,6 +9,7 @@ mod books;
 mod decided;
 mod drains;
 mod fates;
+mod history;
 mod jobs;
 mod linear;
 mod models;
@@ -34,6 +35,7 @@ pub use self::books::{Binding, Group};
 use self::decided::Decided;
 pub use self::decided::Record;
 use self::drains::Drains;
+use self::history::History;
 use self::jobs::Jobs;
 pub use self::jobs::Wish;
 pub use self::linear::Ticket;
@@ -107,6 +109,8 @@ pub enum Check {
     Usage,
     /// An acknowledged change to the accounts is in the audit trail once, and stays in force.
     Audit,
+    /// History has each acknowledged job and each run once, until it is as old as the site keeps them.
+    History,
     /// Replicas have the same digest at the same index.
     Agreement,
     /// No member votes twice in a term or with a wiped disk, and no term has two leaders.
@@ -165,6 +169,7 @@ pub struct Ledger {
     pub replicas: Replicas,
     pub decided: Decided,
     pub books: Books,
+    pub history: History,
     pub histories: Histories,
     /// Someone has tried to take a node out of the configuration.
     pub may_lack_a_node: bool,
@@ -200,6 +205,7 @@ impl Ledger {
             replicas,
             decided: Decided::default(),
             books: Books::default(),
+            history: History::default(),
             histories,
             may_lack_a_node: false,
             is_guest_revoked: false,

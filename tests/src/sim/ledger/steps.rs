@@ -65,7 +65,7 @@ impl Steps {
 impl Ledger {
     /// `found` is the answer to a query, after the job has finished with `run`.
     pub fn check_steps(&mut self, run: RunId, found: &[pb::StepSummary]) {
-        if let Some(fault) = self.steps.fault_in(run, found) {
+        if let Some(fault) = self.steps.fault_in(run, found).filter(|_| !self.history.has_lost_run(run)) {
             self.fail(Check::Steps, format!("in run {run}, {fault}"));
         }
         for summary in found {

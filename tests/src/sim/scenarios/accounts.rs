@@ -1,4 +1,4 @@
-//! Limits, usage, preemption by QOS and reservations, each across a change of leader.
+//! Limits, usage, preemption by QOS, reservations and retention, each across a change of leader.
 
 use muster_proto::NORMAL_QOS;
 use muster_proto::pb::accounting_record::Kind;
@@ -7,6 +7,8 @@ use muster_proto::pb::{self, JobState, LimitKind, reservation_change};
 
 use super::{SECOND, lasting, licensed};
 use crate::sim::accounting::{HIGH, LOW, MEMBERS, PARTITION_QOS, set_limit};
+use crate::sim::cluster::YEAR_MS;
+use crate::sim::harm::Harm;
 use crate::sim::ledger::Wish;
 use crate::sim::site::{CPUS, Partition};
 use crate::sim::standin::clock::{now, unix_seconds};
@@ -34,12 +36,14 @@ impl World {
             if is_account(record, "science") {
                 set_limit(record, limit(LimitKind::GrpJobs, "", 1));
                 set_limit(record, limit(LimitKind::GrpSubmitJobs, "", 2));
+            } else if is_account(record, "arts") {
+                set_limit(record, limit(LimitKind::MaxWall, "", 600));
             } else if matches!(record, Kind::Qos(qos) if qos.name == PARTITION_QOS) {
                 set_limit(record, limit(LimitKind::MaxTres, "cpu", (CPUS - 1).into()));
             }
         })?;
         self.start_as_owner("holder", of("physics", lasting(60 * SECOND)))?;
-        self.submit_as_owner("waiter", of("physics", Wish::default()))?;
+        self.submit_as_owner("waiter", of("physics", lasting(60 * SECOND)))?;
         self.fail_over()?;
         let is_extra_taken = self.submit_as_owner("extra", of("physics", Wish::default()))?;
         // This one has nothing against it, so once it runs the new leader has made a pass.
@@ -47,13 +51,11 @@ impl World {
         self.expect("a third job is taken", is_extra_taken, false)?;
         self.expect_runs("waiter", &[])?;
         self.move_physics()?;
-        self.finish("waiter")?;
+        self.until("the waiter to start", |ledger| ledger.runs.of("waiter").next().is_some())?;
+        self.act("waiter", Action::Cancel(pb::Empty {}))?;
         self.act("holder", Action::Cancel(pb::Empty {}))?;
         // The end of the run lifts the limit that holds the first for good. Nothing is to hold the second.
-        self.submit_as_owner(
-            "capped",
-            of("arts", Wish { partition: Partition::Urgent, cpus: CPUS, ..Wish::default() }),
-        )?;
+        self.submit_as_owner("too-long", of("arts", Wish { time_limit: 900, ..Wish::default() }))?;
         let limits = self.ledger.lock().insurmountable_limits();
         self.expect("a limit holds for good", !limits.is_empty(), true)?;
         self.submit_as_owner("uncapped", of("arts", Wish { cpus: CPUS, ..Wish::default() })).map(drop)
@@ -116,6 +118,18 @@ impl World {
         self.act("requeued", Action::Cancel(pb::Empty {}))?;
         self.reserve(reservation_change::Action::Delete(pb::Empty {}))?;
         self.finish("outsider")
+    }
+
+    pub(super) fn retention(&mut self) -> Going {
+        self.found_accounts(None)?;
+        self.start_as_owner("old", of("physics", Wish::default()))?;
+        self.finish("old")?;
+        self.fail_over()?;
+        let ahead = [Harm::ClockJump(self.leader(), YEAR_MS)];
+        self.cluster.inflict(&ahead);
+        self.until("the old job to expire", |ledger| ledger.history.has_lost_job("old"))?;
+        self.cluster.repair(&ahead);
+        self.start_as_owner("young", of("physics", Wish::default()))
     }
 
     fn reserve(&mut self, action: reservation_change::Action) -> Going {

@@ -73,6 +73,8 @@ pub enum Scenario {
     QosPreemption,
     /// The leader changes while a node is reserved, and an account then moves out of the reservation
     Reservation,
+    /// The leader changes, and its clock runs a year ahead, while a finished job waits out its retention
+    Retention,
 }
 
 impl Scenario {
@@ -88,6 +90,7 @@ impl Scenario {
             Self::AccountLimits | Self::ChargedOnce | Self::QosPreemption | Self::Reservation => {
                 site.accounting = Some(Accounting::default());
             }
+            Self::Retention => site.accounting = Some(Accounting { keeps_jobs: 7, ..Accounting::default() }),
             _ => {}
         }
         site
@@ -119,6 +122,7 @@ impl Scenario {
             Self::ChargedOnce => world.charged_once(),
             Self::QosPreemption => world.qos_preemption(),
             Self::Reservation => world.reservation(),
+            Self::Retention => world.retention(),
         }
     }
 }

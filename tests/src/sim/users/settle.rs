@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::clerk;
 use super::client::{Client, name_of};
+use crate::sim::flaw::Flaw;
 use crate::sim::ledger::{Access, Check};
 use crate::sim::site::{Edition, LICENSES, NodeLoss, VARIED_LICENSE};
 
@@ -27,6 +28,16 @@ pub async fn settle(mut root: Client) {
     join_all(names.into_iter().map(|name| find(root.as_user(root.uid), name))).await;
     let has_accounts = root.ledger.lock().site.accounting.is_some();
     while has_accounts && read_accounts(&mut root).await.is_none() {}
+    while read_history(&mut root).await.is_none() {}
+}
+
+/// None if it must be tried again, as when something has expired meanwhile.
+async fn read_history(root: &mut Client) -> Option<()> {
+    let expiries = root.ledger.lock().history.expiries();
+    let filter = pb::HistoryFilter { every_run: root.flaw != Some(Flaw::ForgottenRuns), ..Default::default() };
+    let runs = root.query(Query::History(filter)).await?.runs;
+    let mut ledger = root.ledger.lock();
+    (ledger.history.expiries() == expiries).then(|| ledger.check_history(&runs))
 }
 
 /// None if it must be tried again, as when a change that was given up on has come after all.
@@ -46,6 +57,7 @@ async fn read_accounts(root: &mut Client) -> Option<()> {
 async fn find(mut root: Client, name: String) {
     loop {
         match root.look_up(&name).await.as_deref() {
+            Some([]) if root.ledger.lock().history.has_lost_job(&name) => return,
             Some([]) => return root.ledger.lock().fail(Check::Kept, format!("{name} was acknowledged, and is gone")),
             Some(records) => {
                 for run in records.iter().filter_map(|record| record.run.as_ref()?.id) {

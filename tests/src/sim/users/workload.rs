@@ -143,7 +143,9 @@ impl User {
             wish = Wish { partition, nodes, license, work, lingers, survives_node_loss, mail_type, ..plain };
         }
         self.submit(&name, wish).await?;
-        if self.client.look_up(&name).await.is_some_and(|records| records.is_empty()) {
+        if self.client.look_up(&name).await.is_some_and(|records| records.is_empty())
+            && !self.client.ledger.lock().history.has_lost_job(&name)
+        {
             self.client
                 .ledger
                 .lock()
