@@ -70,6 +70,9 @@ impl Machine {
         if recounts {
             self.recount();
         }
+        if !moved.is_empty() {
+            self.review_guests();
+        }
         self.events.push(Event::Accounts);
     }
 

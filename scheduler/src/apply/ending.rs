@@ -152,9 +152,7 @@ impl Machine {
         if let Some(job) = self.job(id) {
             self.renew_singletons(&job, first_of_name);
             self.dependents.moved(&job);
-            if job.reservation != 0 && self.state.reservations.get(job.reservation).is_none() {
-                self.unreserve(id, true);
-            }
+            self.review_guest(id);
         }
     }
 }

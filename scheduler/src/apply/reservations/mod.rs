@@ -1,6 +1,7 @@
 //! Making, changing and ending reservations.
 
 mod draft;
+mod guests;
 mod room;
 
 use std::sync::Arc;
