@@ -45,6 +45,17 @@ impl State {
         }
     }
 
+    /// A decision names the configuration that it assumed, but the QOS may have changed since.
+    fn may_evict(&self, job: &Job, prey: &Job, mode: PreemptMode) -> bool {
+        let lists_it = |qos: &pb::Qos| qos.preempts.iter().any(|name| **name == *prey.patron.qos);
+        let partition = prey.placement().and_then(|placement| self.site.partition_named(&placement.partition));
+        let qos_allows = || {
+            self.directory.qos(&job.patron.qos).is_some_and(lists_it)
+                && partition.is_some_and(|partition| self.preempt_mode(prey, partition) == mode)
+        };
+        mode != PreemptMode::Off && (!self.site.preemption.by_qos || qos_allows())
+    }
+
     pub(crate) fn grace_time(&self, victim: &Job) -> u32 {
         // A suspended run has no CPUs to spend one on.
         let running = victim.placement().filter(|_| victim.state() == JobState::Running);
@@ -85,8 +96,8 @@ impl Machine {
         let state = &self.state;
         let Some((job, placement)) = self.job(id).zip(preemption.placement) else { return };
         let victim = |victim: &pb::Victim| {
-            let job = state.job_of_run(victim.run?).filter(|job| !job.is_ending())?;
-            (victim.mode() != PreemptMode::Off).then_some((job.id(), victim.mode()))
+            let prey = state.job_of_run(victim.run?).filter(|prey| !prey.is_ending())?;
+            state.may_evict(&job, prey, victim.mode()).then_some((prey.id(), victim.mode()))
         };
         let Some(victims) = preemption.victims.iter().map(victim).collect::<Option<Victims>>() else { return };
         if job.record.claim.is_some()

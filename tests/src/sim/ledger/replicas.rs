@@ -189,6 +189,9 @@ impl Ledger {
                 },
                 Some(Kind::Decisions(plan)) => {
                     for decision in plan.decisions {
+                        if matches!(decision.kind, Some(decision::Kind::Preempt(_))) {
+                            self.count("preemptions proposed");
+                        }
                         if let Some(decision::Kind::Start(placement)) = decision.kind {
                             self.cue(Cue::Start, "");
                             entry.started_on.extend(placement.shares.iter().map(|share| share.node.clone()));

@@ -12,8 +12,9 @@ use crate::sim::harm::Harm;
 use crate::sim::ledger::Wish;
 use crate::sim::site::{CPUS, Partition};
 use crate::sim::standin::clock::{now, unix_seconds};
+use crate::sim::standin::disk::Ailment;
 use crate::sim::users::only;
-use crate::sim::world::{Going, World};
+use crate::sim::world::{Going, Halt, World};
 
 const OWNER: u32 = MEMBERS[0].0;
 
@@ -27,6 +28,13 @@ fn limit(kind: LimitKind, tres: &str, value: u64) -> pb::Limit {
 
 fn is_account(record: &Kind, name: &str) -> bool {
     matches!(record, Kind::Association(it) if it.account == name && it.user.is_empty())
+}
+
+fn set_prey(record: &mut Kind, prey: &[&str]) {
+    match record {
+        Kind::Qos(qos) if qos.name == HIGH => qos.preempts = prey.iter().copied().map(String::from).collect(),
+        _ => {}
+    }
 }
 
 impl World {
@@ -87,12 +95,31 @@ impl World {
         self.pass(SECOND / 2)?;
         self.expect_state("victim", JobState::Running)?;
         self.act("bystander", Action::Hold(pb::Hold::User.into()))?;
-        self.submit_as_owner("hunter", wish(HIGH, Partition::Steady, SECOND / 10))?;
+        self.submit_as_owner("hunter", Wish { held: true, ..wish(HIGH, Partition::Steady, SECOND / 10) })?;
+        self.disarm_as_the_hunter_strikes()?;
+        self.expect_state("victim", JobState::Running)?;
+        self.edit_accounts(|record| set_prey(record, &[LOW[0].0]))?;
         self.until("the preemption", |ledger| ledger.counted("preemptions by QOS") > 0)?;
         self.fail_over()?;
         self.finish("hunter")?;
         self.until("the second run", |ledger| ledger.runs.of("victim").count() == 2)?;
         self.act("victim", Action::Cancel(pb::Empty {})).map(drop)
+    }
+
+    /// Slow disks put the change between the planner's look at the state and its decision.
+    fn disarm_as_the_hunter_strikes(&mut self) -> Going {
+        let edits =
+            self.call("the accounts", |mut root| async move { root.draft_edits(|it, _| set_prey(it, &[])).await })?;
+        let slow = |replica: &String| Harm::Disk(replica.clone(), Ailment::Slow(SECOND / 5));
+        let slow: Vec<_> = self.cluster.site.replicas.iter().map(slow).collect();
+        self.cluster.inflict(&slow);
+        let id = self.ledger.lock().job("hunter").id.ok_or(Halt)?;
+        self.spawn(0, |mut root| async move { root.act("hunter", id, Action::Release(pb::Empty {})).await });
+        self.pass(SECOND / 10)?;
+        self.call("a change of accounts", |mut root| async move { root.send_edits(edits?).await })?;
+        self.cluster.repair(&slow);
+        self.pass(SECOND / 2)?;
+        self.expect("preemptions proposed", self.counted("preemptions proposed"), 1)
     }
 
     pub(super) fn reservation(&mut self) -> Going {

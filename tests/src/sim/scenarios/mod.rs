@@ -69,7 +69,7 @@ pub enum Scenario {
     AccountLimits,
     /// A job runs through a failover, a move of its account, a requeue and a restart from snapshots
     ChargedOnce,
-    /// The leader changes while a license holder is being preempted by QOS
+    /// A QOS loses the right to preempt as its job is about to, regains it, and the leader changes
     QosPreemption,
     /// The leader changes while a node is reserved, and an account then moves out of the reservation
     Reservation,

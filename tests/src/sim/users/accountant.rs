@@ -81,19 +81,26 @@ impl Client {
         None
     }
 
-    async fn send_edits(&mut self, edits: Vec<pb::AccountEdit>) -> Option<()> {
+    pub async fn send_edits(&mut self, edits: Vec<pb::AccountEdit>) -> Option<()> {
         (!edits.is_empty()).then_some(())?;
         self.change_accounts(pb::AccountsChange { edits, usage: Vec::new() }).await
     }
 
-    /// Shows `change` each record, and sends those that it has changed.
-    pub async fn edit_accounts(&mut self, mut change: impl FnMut(&mut Kind)) -> Option<()> {
+    /// Shows `change` each record, and gives the edits that it has made.
+    pub async fn draft_edits(
+        &mut self,
+        mut change: impl FnMut(&mut Kind, &mut StdRng),
+    ) -> Option<Vec<pb::AccountEdit>> {
         let edits = self.directory().await?.into_iter().filter_map(|before| {
             let mut after = before.clone();
-            change(&mut after);
+            change(&mut after, &mut self.random);
             (before != after).then(|| edit(Some(before), Some(after)))
         });
-        let edits = edits.collect();
+        Some(edits.collect())
+    }
+
+    pub async fn edit_accounts(&mut self, change: impl Fn(&mut Kind)) -> Option<()> {
+        let edits = self.draft_edits(move |record, _| change(record)).await?;
         self.send_edits(edits).await
     }
 
@@ -179,13 +186,7 @@ fn change_prey(record: &mut Kind, random: &mut StdRng) {
 impl Accountant {
     /// Of the records that `change` changes, it sends one or two.
     async fn edit(&mut self, change: impl Fn(&mut Kind, &mut StdRng)) -> Option<()> {
-        let (records, random) = (self.root.directory().await?, &mut self.root.random);
-        let mut edits = Vec::new();
-        for before in records {
-            let mut after = before.clone();
-            change(&mut after, random);
-            edits.extend((before != after).then(|| edit(Some(before), Some(after))));
-        }
+        let (edits, random) = (self.root.draft_edits(change).await?, &mut self.root.random);
         let count = random.random_range(1..=2);
         let edits = edits.sample(random, count).cloned().collect();
         self.root.send_edits(edits).await
