@@ -78,7 +78,7 @@ pub use machine::{BoxError, Digest, StateMachine, StateView};
 pub use membership::{ChangeError, Joined};
 pub use proposer::Committed;
 pub use replica::Replica;
-pub use restore::{Edits, last_entry, recover, restore};
+pub use restore::{Edits, amend, last_entry, recover, restore};
 pub use runtime::seed_thread_randomness;
 pub use settings::{MAX_COMMAND_BYTES, Member, Settings};
 pub use status::{Divergence, MemberStatus, Role, Status, Waiting};

@@ -85,6 +85,11 @@ pub(crate) fn last(store: &dyn ReadView) -> io::Result<Option<LogId>> {
     }
 }
 
+/// Whether a replica with an empty store would need a snapshot.
+pub(crate) fn is_purged(store: &dyn ReadView) -> io::Result<bool> {
+    Ok(get_meta::<LogId>(store, PURGED_KEY)?.is_some())
+}
+
 /// What makes an empty log follow a state that ends at `last`.
 pub(crate) fn begin_after(last: LogId, member: MemberId) -> [Write; 2] {
     [put_meta(PURGED_KEY, &last), put_meta(VOTE_KEY, &Vote::new(last.leader_id.term, member))]

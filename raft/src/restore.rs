@@ -78,6 +78,19 @@ pub async fn recover(
     refound(store, founder, fill, edit).await
 }
 
+/// Changes the state of a stopped replica behind its log's back, to load more than the log could carry in any
+/// reasonable time. No other replica may ever replay that log from before, so it must be the only member and have been
+/// [restored](restore) or have purged its log. A crash keeps the first of the batches.
+pub async fn amend(store: Arc<dyn Store>, batches: impl IntoIterator<Item = Edits>) -> io::Result<()> {
+    let applied = View::of(&*store)?.applied().clone();
+    if applied.membership.nodes().count() != 1 || !log::is_purged(&*store)? {
+        return Err(io::Error::other("only the one replica of a restored cluster can be amended"));
+    }
+    let state = State::open(store.clone())?;
+    batches.into_iter().try_for_each(|edits| state.advance(applied.clone(), edits))?;
+    synced(&*store).await
+}
+
 /// The term and the index of the last entry that a stopped replica's store holds.
 pub fn last_entry(store: &dyn Store) -> Result<(u64, u64), RestoreError> {
     Identity::stored(store)?;

@@ -13,6 +13,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::codec::{encode, invalid};
 use crate::machine::{StateView, record_hash};
+use crate::runtime::blocking;
 use crate::state::{Applied, Generation, State, View, state_key};
 use crate::store::{Order, Space, Write, successor, synced};
 use crate::types::Snapshot;
@@ -137,7 +138,7 @@ impl Iterator for Outgoing {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.hold.get_or_init(|| self.sending.upgrade().unwrap_or_default());
-        self.parts.next()
+        blocking(|| self.parts.next())
     }
 }
 
@@ -170,7 +171,8 @@ impl Incoming {
             .records
             .into_iter()
             .map(|Record { key, value }| Write::Put(Space::State, state_key(self.generation, &key), value));
-        self.state.store.write(writes.collect())?;
+        // The store makes writes wait while its compactions are behind, and the connection must stay alive meanwhile.
+        blocking(|| self.state.store.write(writes.collect()))?;
         // Paces the sender, and leaves no backlog for the next vote's sync to wait behind.
         synced(&*self.state.store).await
     }

@@ -11,7 +11,7 @@ use super::harness::{Cluster, member};
 use super::ledger::{Ledger, set};
 use crate::{
     BoxError, ChangeError, Edits, Error, Failure, MemoryStore, Order, RestoreError, RocksStore, Settings, Space,
-    StartError, StateView, Store, Waiting, last_entry, recover, restore, verify_backup,
+    StartError, StateView, Store, Waiting, amend, last_entry, recover, restore, verify_backup,
 };
 
 /// Appends to the key `a`, to show that an edit sees the state.
@@ -177,4 +177,27 @@ async fn rocksdb_is_restored_into_and_recovered_from() {
     cluster.start(0).await;
     assert_eq!(cluster.commit(set("a", "new")).await.outcome, "precious edited edited");
     cluster.stop_all().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_amended_after_a_restore_reaches_a_newcomer() {
+    let batches = || ["b", "c"].map(|key| vec![(key.into(), Some("loaded".into()))]);
+    let mut file = Vec::new();
+    let (mut cluster, stores) = Cluster::in_memory(2, Settings::default());
+    cluster.found().await;
+    cluster.commit(set("a", "precious")).await;
+    cluster.assert_agreement().await;
+    cluster.replica(0).backup().write_to(&mut file).unwrap();
+    cluster.stop(0).await;
+    cluster.stop(1).await;
+    assert!(amend(Arc::new(stores[0].clone()), batches()).await.is_err());
+
+    let store = MemoryStore::default();
+    restore(&file[..], Arc::new(store.clone()), &member(0), edit).await.unwrap();
+    amend(Arc::new(store.clone()), batches()).await.unwrap();
+    store.power_loss();
+    cluster.restart_on(0, store).await;
+    rejoin(&mut cluster, 1).await;
+    cluster.assert_agreement().await;
+    assert_eq!(["a", "b", "c"].map(|key| cluster.value(1, key).unwrap()), ["precious edited", "loaded", "loaded"]);
 }
