@@ -6,9 +6,10 @@ SIMULATE := $(CARGO) run --locked --release -p muster-tests --bin simulate --
 SEEDS ?= 1..100
 SEED ?= 1
 ROUNDS ?= 20
+JOBS ?= 5000000
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test chaos replay bench-failover bench-srun lint
+.PHONY: help build demo test chaos replay bench-failover bench-history bench-srun lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -36,6 +37,10 @@ replay: ## Simulate SEED=N again, and print its timeline
 bench-failover: build ## Time failovers, a preemption and a fill, each ROUNDS=N times
 	MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(CARGO) run --locked --release -p muster-tests --bin bench-failover -- \
 		--rounds $(ROUNDS)
+
+bench-history: build ## Time sacct and a new replica, with JOBS=N finished jobs in history
+	MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(CARGO) run --locked --release -p muster-tests --bin bench-history -- \
+		--jobs $(JOBS)
 
 bench-srun: build ## Time srun's start and its pipes
 	$(RELEASE)/muster dev run -- scripts/bench-srun

@@ -1,5 +1,6 @@
 //! Muster's simulation, real-process tests and benchmarks.
 
+pub mod bench;
 pub mod cluster;
 pub mod rig;
 pub mod shell;

@@ -7,9 +7,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use crate::disk;
-use crate::figures::{Figures, Target};
-use crate::watch::{Commands, until};
+use muster_tests::bench::disk;
+use muster_tests::bench::figures::{Figures, Target};
+use muster_tests::bench::watch::{Commands, until};
 
 const SUBMITTERS: u32 = 2;
 /// Between one submitter's calls.

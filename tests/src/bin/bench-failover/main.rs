@@ -1,18 +1,15 @@
 //! Measures how soon a cluster recovers from the loss of its leader, and how soon it starts a job in two
 //! hard cases. `docs/benchmarks.md` gives the method.
 
-mod disk;
 mod failover;
-mod figures;
 mod scheduling;
-mod watch;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::Parser;
-
-use self::figures::{Figures, Target};
+use muster_tests::bench::figures::{Figures, Target};
+use muster_tests::bench::{disk, watch};
 
 const SCHEDULING_TARGET: Target = Target::worst(Duration::from_secs(2));
 

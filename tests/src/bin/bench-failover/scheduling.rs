@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use muster_tests::cluster::Cluster;
 use muster_tests::shell::repository;
 
-use crate::figures::Figures;
-use crate::watch::{Commands, until};
+use muster_tests::bench::figures::Figures;
+use muster_tests::bench::watch::{Commands, until};
 
 const SCRIPT: &str = "echo $SLURM_JOB_ID >>$SLURM_JOB_NAME.started; exec sleep 3600";
 

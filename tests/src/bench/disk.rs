@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Instant;
 
-use crate::figures::Figures;
+use super::figures::Figures;
 
 const APPENDS: usize = 100;
 

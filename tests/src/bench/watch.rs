@@ -4,8 +4,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use muster_tests::cluster::Cluster;
 use nix::sys::signal::{SigHandler, Signal, signal};
+
+use crate::cluster::Cluster;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -22,13 +23,26 @@ pub fn catch_interrupts() {
     }
 }
 
+pub fn check_interrupts() {
+    assert!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+}
+
 /// Looks every millisecond.
-pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+pub fn until(what: &str, condition: impl FnMut() -> bool) {
+    wait(what, PATIENCE, Duration::from_millis(1), condition);
+}
+
+/// For what may take minutes. Looks twice a second.
+pub fn patiently(what: &str, condition: impl FnMut() -> bool) {
+    wait(what, 20 * PATIENCE, Duration::from_millis(500), condition);
+}
+
+fn wait(what: &str, patience: Duration, pause: Duration, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + patience;
     while !condition() {
-        assert!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+        check_interrupts();
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(1));
+        std::thread::sleep(pause);
     }
 }
 
@@ -43,11 +57,16 @@ impl<'a> Commands<'a> {
         Self { cluster, socket: cluster.ok("echo \"$MUSTER_SOCKET\"") }
     }
 
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(self.cluster.dir().join("c/bin").join(name));
+        command.current_dir(self.cluster.dir()).env_clear();
+        command.env("PATH", "/usr/bin:/bin").env("TZ", "UTC").env("MUSTER_SOCKET", &self.socket);
+        command
+    }
+
     /// The output of a command that must succeed.
     pub fn run(&self, name: &str, arguments: &[&str]) -> String {
-        let mut command = Command::new(self.cluster.dir().join("c/bin").join(name));
-        command.args(arguments).current_dir(self.cluster.dir()).env_clear();
-        let output = command.env("PATH", "/usr/bin:/bin").env("MUSTER_SOCKET", &self.socket).output().unwrap();
+        let output = self.command(name).args(arguments).output().unwrap();
         assert!(output.status.success(), "{name} {arguments:?} failed: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into()
     }

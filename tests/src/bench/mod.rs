@@ -1,0 +1,5 @@
+//! What the benchmarks share.
+
+pub mod disk;
+pub mod figures;
+pub mod watch;
