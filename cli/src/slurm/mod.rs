@@ -2,8 +2,10 @@
 
 mod allocation;
 mod array_task;
+mod history;
 mod jobs;
 pub(crate) mod listing;
+mod sacct;
 mod sacctmgr;
 pub mod salloc;
 mod sattach;
@@ -11,9 +13,11 @@ mod sbatch;
 mod sbcast;
 pub mod scancel;
 pub mod scontrol;
+mod seff;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
+mod sreport;
 mod srun;
 mod sshare;
 mod sstat;
@@ -35,6 +39,7 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// Every Slurm command, by the name that it is called and linked under.
 pub const COMMANDS: &[(&str, Main)] = &[
+    ("sacct", sacct::main),
     ("sacctmgr", sacctmgr::main),
     ("salloc", salloc::main),
     ("sattach", sattach::main),
@@ -42,9 +47,11 @@ pub const COMMANDS: &[(&str, Main)] = &[
     ("sbcast", sbcast::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
+    ("seff", seff::main),
     ("sinfo", sinfo::main),
     ("sprio", sprio::main),
     ("squeue", squeue::main),
+    ("sreport", sreport::main),
     ("srun", srun::main),
     ("sshare", sshare::main),
     ("sstat", sstat::main),

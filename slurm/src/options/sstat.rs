@@ -8,7 +8,9 @@ use muster_proto::step;
 
 use super::{Error, StepTarget};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
-use crate::sstat::{DEFAULT_FIELDS, PID_FIELDS, Parting, Table, columns};
+use crate::output::ruled::{Parting, columns};
+use crate::sstat::fields::FIELDS;
+use crate::sstat::{DEFAULT_FIELDS, PID_FIELDS, Table};
 
 #[derive(Clone, Copy)]
 enum Key {
@@ -60,7 +62,7 @@ pub fn parse(args: &[OsString]) -> Result<Sstat, Error> {
             Key::Flag(field) => *field(&mut sstat) = true,
             Key::Format => fields.push(given.text()),
             Key::Jobs => jobs.push(given.text()),
-            Key::Parting(parting) => sstat.table.parting = parting,
+            Key::Parting(parting) => sstat.table.layout.parting = parting,
             Key::Verbose => {}
         }
     }
@@ -79,7 +81,7 @@ pub fn parse(args: &[OsString]) -> Result<Sstat, Error> {
     if sstat.targets.is_empty() {
         return Err(Error::Failed("You didn't give me any jobs to stat.".into()));
     }
-    sstat.table.columns = columns(&fields.join(","))?;
+    sstat.table.layout.columns = columns(FIELDS, &fields.join(","))?;
     Ok(sstat)
 }
 

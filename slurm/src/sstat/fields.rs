@@ -9,10 +9,11 @@ use self::Part::{Amount, Node, Rank};
 use self::Statistic::{Average, Least, Most, Total};
 use super::{Row, Task};
 use crate::hostlist;
+use crate::output::ruled::Field;
 use crate::output::text::long_duration;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Cell {
+pub(crate) enum Cell {
     Id,
     Nodes,
     Pids,
@@ -25,7 +26,7 @@ pub(super) enum Cell {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Measure {
+pub(crate) enum Measure {
     Cpu,
     Pages,
     Read,
@@ -36,7 +37,7 @@ pub(super) enum Measure {
 
 /// The extremes are of each task's peak, and the others of what it has now.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Statistic {
+pub(crate) enum Statistic {
     Average,
     Total,
     Most(Part),
@@ -45,7 +46,7 @@ pub(super) enum Statistic {
 
 /// What to show of the task that holds an extreme.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Part {
+pub(crate) enum Part {
     Amount,
     Node,
     Rank,
@@ -56,7 +57,7 @@ const IN: &[(&str, Measure)] =
 const OUT: &[(&str, Measure)] = &[("fs/disk", Written)];
 
 /// Names and widths, in the order in which an abbreviation is looked up.
-pub(super) const FIELDS: &[(&str, i32, Cell)] = &[
+pub(crate) const FIELDS: &[Field<Cell>] = &[
     ("AveCPU", 10, Cell::One(Cpu, Average)),
     ("AveCPUFreq", 10, Cell::Unmeasured("0")),
     ("AveDiskRead", 12, Cell::One(Read, Average)),
@@ -118,12 +119,26 @@ impl Cell {
             Self::Nodes => hostlist::compress(tasks.iter().map(|task| &task.node).unique()),
             Self::Pids => tasks.iter().map(|task| task.usage.pid).join(","),
             Self::Tasks => tasks.len().to_string(),
-            Self::One(measure, statistic) => statistic.text(measure, tasks, in_bytes).unwrap_or_default(),
+            Self::One(..) | Self::Several(..) => {
+                self.usage(|measure, statistic| statistic.text(measure, tasks, in_bytes))
+            }
+            Self::Unmeasured(text) => text.into(),
+        }
+    }
+
+    pub(crate) fn is_usage(self) -> bool {
+        matches!(self, Self::One(..) | Self::Several(..))
+    }
+
+    /// The text of a field of usage, without what `figure` does not know.
+    pub(crate) fn usage(self, figure: impl Fn(Measure, Statistic) -> Option<String>) -> String {
+        match self {
+            Self::One(measure, statistic) => figure(measure, statistic).unwrap_or_default(),
             Self::Several(measures, statistic) => measures
                 .iter()
-                .filter_map(|&(name, measure)| Some(format!("{name}={}", statistic.text(measure, tasks, in_bytes)?)))
+                .filter_map(|&(name, measure)| Some(format!("{name}={}", figure(measure, statistic)?)))
                 .join(","),
-            Self::Unmeasured(text) => text.into(),
+            _ => String::new(),
         }
     }
 }

@@ -1,0 +1,38 @@
+//! seff's options.
+
+use std::ffi::OsString;
+
+use super::{Context, Error, Setter, StepTarget};
+use crate::getopt::{self, NO_SHORT as __, Opt};
+
+#[derive(Debug, Default)]
+pub struct Seff {
+    pub job: StepTarget,
+    pub stale: bool,
+    pub help: bool,
+    pub version: bool,
+}
+
+#[rustfmt::skip]
+static OPTIONS: &[Opt<Setter<Seff>>] = &[
+    Opt::flag('d', "debug", Err("`sacct --json` gives the figures behind the report"), ""),
+    Opt::flag('h', "help", Ok(|seff, _| seff.help = true), "print this help"),
+    Opt::flag(__, "stale", Ok(|seff, _| seff.stale = true), "show what a replica has, even without a quorum"),
+    Opt::flag('v', "version", Ok(|seff, _| seff.version = true), "print the version"),
+];
+
+pub fn parse(args: &[OsString], context: Context) -> Result<Seff, Error> {
+    let (seff, operands): (Seff, _) = context.read(OPTIONS, &[], args)?;
+    match &operands[..] {
+        _ if seff.help || seff.version => Ok(seff),
+        [word] => match StepTarget::parse(word) {
+            Some(job) if job.step.is_none() => Ok(Seff { job, ..seff }),
+            _ => Err(Error::Failed(format!("Invalid job id: {word}"))),
+        },
+        _ => Err(Error::Plain(help().trim_end().to_owned())),
+    }
+}
+
+pub fn help() -> String {
+    format!("Usage: seff [OPTION...] JOB\nShows how well a job used its CPUs and memory.\n\n{}", getopt::help(OPTIONS))
+}
