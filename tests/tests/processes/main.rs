@@ -6,6 +6,7 @@ mod dev;
 mod examples;
 mod failover;
 mod fencing;
+mod history;
 mod identity;
 mod membership;
 mod nodes;
