@@ -274,8 +274,8 @@ impl Given {
     /// Slurm's defaults depend on whether jobs and states are named.
     fn period(&self, context: Context) -> Result<Option<Period>, Error> {
         let (by_job, by_state) = (!self.jobs.is_empty(), !self.states.is_empty());
-        if by_job && self.start.is_none() && self.end.is_none() {
-            return Ok((by_state || self.truncate).then(Period::default));
+        if by_job && !by_state && self.start.is_none() && self.end.is_none() {
+            return Ok(self.truncate.then(Period::default));
         }
         let clock = (context.now)();
         let now = clock.timestamp().as_second();
@@ -288,7 +288,7 @@ impl Given {
         };
         let until = match &self.end {
             Some(text) => read(text)?.max(1),
-            None if by_state => from,
+            None if by_state && self.start.is_some() => from,
             None => now,
         };
         if from > until {

@@ -252,7 +252,7 @@ fn the_window_depends_on_whether_jobs_and_states_are_named() {
     for (line, expected) in [
         ("", Some((MIDNIGHT, soon))),
         ("-j 1", None),
-        ("-j 1 -s R", Some((0, 0))),
+        ("-j 1 -s R", Some((0, soon))),
         ("-s R", Some((NOW, soon))),
         ("-s R -S 07:00", Some((NOW - 3600, NOW - 3600))),
         ("-j 1 -E 07:00", Some((0, NOW - 3600))),

@@ -65,6 +65,7 @@ fn selecting(cluster: &Cluster) {
         ("-j 5 -D -o JobID,State", "5|REQUEUED 5.batch|CANCELLED 5|PENDING"),
         ("-j 6 -o JobID,State,Start,Elapsed,NodeList", "6_[1-4%2]|PENDING|Unknown|00:00:00|None assigned"),
         ("-j 6_2,9999", ""),
+        ("-j 6 -s PD", ""),
         ("-X -j 7_2 -o JobID", "7_2"),
         ("-X -s F,TO", ""),
         ("-X -s F,TO -S now-1hour -E now -o JobID", "2 3"),
