@@ -33,6 +33,8 @@ pub const STEPS_KEPT: usize = 10_000;
 /// Of an account, a user or a QOS.
 pub const ACCOUNTING_NAME_BYTES: usize = 256;
 pub const DESCRIPTION_BYTES: usize = 4096;
+/// What is kept of the command line that submitted a job. The rest is dropped, not refused.
+pub const SUBMIT_LINE_BYTES: usize = 1024;
 pub const REQUEST_ID_BYTES: usize = 16;
 /// How long a command repeats a change before it calls the outcome unknown.
 pub const RETRY_SECONDS: u64 = 60;

@@ -83,3 +83,24 @@ impl pb::NodeConfig {
         tres
     }
 }
+
+impl pb::PartitionConfig {
+    /// What these amounts are billed as here, in millionths. `by_largest` is `PriorityFlags=MAX_TRES`.
+    pub fn bill(&self, amounts: &Tres, by_largest: bool) -> u64 {
+        let amount = |name: &str| amounts.get(name).copied().unwrap_or(0);
+        if self.billing_weights.is_empty() {
+            return amount(CPU).saturating_mul(MILLION);
+        }
+        let (mut largest, mut sum) = (0, 0u64);
+        for weight in &self.billing_weights {
+            let cost = u128::from(amount(&weight.tres)) * u128::from(weight.millionths) / u128::from(weight.per.max(1));
+            let cost = cost.try_into().unwrap_or(u64::MAX);
+            if by_largest && !weight.tres.starts_with("license/") {
+                largest = cost.max(largest);
+            } else {
+                sum = sum.saturating_add(cost);
+            }
+        }
+        sum.saturating_add(largest)
+    }
+}

@@ -15,7 +15,7 @@ use muster_slurm::{conf, request};
 use prost::Message;
 
 use crate::context::Context;
-use crate::policy::Verdict;
+use crate::policy::{self, Verdict};
 
 pub(super) struct Preparation<'a> {
     context: &'a Context,
@@ -126,7 +126,9 @@ impl<'a> Preparation<'a> {
     async fn submit(&mut self, mut submission: pb::Submission) -> Result<pb::Submit, Refusal> {
         check_sizes(&submission)?;
         check_rights(&self.state.authorize(self.caller)?, &submission)?;
-        let verdict = self.context.policy.submit(self.state.site().version(), self.caller, &mut submission).await;
+        let facts = has_policy(self.state).then(|| policy::facts(self.state, self.caller, submission.request.as_ref()));
+        let config = self.state.site().version();
+        let verdict = self.context.policy.submit(config, self.caller, facts.unwrap_or_default(), &mut submission).await;
         self.heed(verdict)?;
         // The policy may have added to it.
         check_sizes(&submission)?;
@@ -173,8 +175,9 @@ impl<'a> Preparation<'a> {
             self.state.payload(&actor, id)?;
             let job = self.state.job_view(id).ok_or(Cause::InvalidJobId)?;
             let mut edited = update.clone();
+            let facts = policy::facts(self.state, self.caller, update.request.as_ref());
             let mut verdict =
-                self.context.policy.modify(self.state.site().version(), self.caller, &job, &mut edited).await;
+                self.context.policy.modify(self.state.site().version(), self.caller, facts, &job, &mut edited).await;
             if agreed.is_some() && verdict.refusal.is_none() {
                 verdict.notes.clear();
             }

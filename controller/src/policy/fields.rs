@@ -50,6 +50,7 @@ fn plain<'a>(request: &'a mut JobRequest, name: &str) -> Option<Field<'a>> {
         "name" => Text(&mut request.name),
         "account" => Text(&mut request.account),
         "qos" => Text(&mut request.qos),
+        "reservation" | "resv_name" => Text(&mut request.reservation),
         "wckey" => Text(&mut request.wckey),
         "comment" => Text(&mut request.comment),
         "admin_comment" => Text(&mut request.admin_comment),

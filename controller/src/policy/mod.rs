@@ -5,6 +5,7 @@
 //! when it overruns. `script` is the whole Lua binding, and knows nothing of processes.
 
 mod draft;
+mod facts;
 mod fields;
 mod pool;
 mod records;
@@ -21,6 +22,7 @@ use muster_proto::UNLIMITED;
 use muster_proto::pb::{self, Cause, PolicyLogLevel};
 use parking_lot::Mutex;
 
+pub use facts::facts;
 use pool::Pool;
 pub use worker::worker_main;
 
@@ -60,10 +62,11 @@ impl Policy {
         &self,
         config: &pb::ConfigVersion,
         caller: &pb::Caller,
+        facts: pb::PolicyFacts,
         submission: &mut pb::Submission,
     ) -> Verdict {
         submission.request.iter_mut().for_each(spell_out_limit);
-        self.judge(config, caller, None, submission).await
+        self.judge(config, caller, facts, None, submission).await
     }
 
     /// Changes `update` only if the script accepts it.
@@ -71,6 +74,7 @@ impl Policy {
         &self,
         config: &pb::ConfigVersion,
         caller: &pb::Caller,
+        facts: pb::PolicyFacts,
         job: &pb::JobView,
         update: &mut pb::JobUpdate,
     ) -> Verdict {
@@ -84,7 +88,7 @@ impl Policy {
         spell_out_limit(&mut request);
         request.time_limit = resulting.or(request.time_limit);
         let mut submission = pb::Submission { request: Some(request), ..Default::default() };
-        let verdict = self.judge(config, caller, Some(job), &mut submission).await;
+        let verdict = self.judge(config, caller, facts, Some(job), &mut submission).await;
         let mut request = submission.request.unwrap_or_default();
         if request.time_limit.take_if(|limit| Some(*limit) == resulting).is_none() {
             update.time_limit_change = None;
@@ -97,6 +101,7 @@ impl Policy {
         &self,
         config: &pb::ConfigVersion,
         caller: &pb::Caller,
+        facts: pb::PolicyFacts,
         job: Option<&pb::JobView>,
         submission: &mut pb::Submission,
     ) -> Verdict {
@@ -108,6 +113,7 @@ impl Policy {
             caller: Some(caller.clone()),
             submission: Some(submission.clone()),
             job: job.cloned(),
+            facts: Some(facts),
         };
         let answer = self.pool.ask(self.setup_for(config, site), question).await;
         log(&answer);

@@ -1,4 +1,6 @@
-//! What a script only reads: Slurm's constants, partitions, and the job that is being updated.
+//! What a script only reads: Slurm's constants, partitions, reservations, and the job that is being updated.
+
+use std::fmt::Display;
 
 use itertools::Itertools;
 use mlua::{Lua, Result, Table};
@@ -72,12 +74,37 @@ pub fn partition(lua: &Lua, partition: &pb::PartitionConfig, cpus: u64) -> Resul
     table.set("nodes", hostlist::compress(&partition.nodes))?;
     table.set("total_nodes", partition.nodes.len())?;
     table.set("total_cpus", cpus)?;
-    table.set("allow_groups", (!partition.allow_groups.is_empty()).then(|| partition.allow_groups.join(",")))?;
+    table.set("allow_groups", list(&partition.allow_groups))?;
+    table.set("allow_accounts", list(&partition.allow_accounts))?;
+    table.set("deny_accounts", list(&partition.deny_accounts))?;
+    table.set("allow_qos", list(&partition.allow_qos))?;
+    table.set("deny_qos", list(&partition.deny_qos))?;
+    table.set("qos", list([&partition.qos]))?;
     for (kind, amount) in [("def", partition.default_memory), ("max", partition.max_memory)] {
         table.set(format!("{kind}_mem_per_cpu"), memory_per(amount, MemoryScope::Cpu))?;
         table.set(format!("{kind}_mem_per_node"), memory_per(amount, MemoryScope::Node))?;
     }
     Ok(table)
+}
+
+/// Nil if it is empty.
+fn list(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    Some(items.into_iter().join(",")).filter(|text| !text.is_empty())
+}
+
+pub fn reservations(lua: &Lua, reservations: &[pb::Reservation]) -> Result<Table> {
+    let all = lua.create_table()?;
+    for pb::Reservation { name, start, end, licenses, users, accounts, partition, .. } in reservations {
+        let table =
+            lua.create_table_from([("start_time", *start), ("end_time", *end), ("duration", (end - start) / 60)])?;
+        table.set("name", name.as_str())?;
+        table.set("users", list(users))?;
+        table.set("accounts", list(accounts))?;
+        table.set("partition", list([partition]))?;
+        table.set("licenses", list(licenses.iter().map(|license| format!("{}:{}", license.name, license.count))))?;
+        all.set(name.as_str(), table)?;
+    }
+    Ok(all)
 }
 
 pub fn owner(lua: &Lua, user: &pb::User) -> Result<Table> {

@@ -65,7 +65,8 @@ impl Judge {
     fn run(&mut self, question: pb::PolicyQuestion) -> Result<(i32, Option<pb::Submission>)> {
         let script = self.script.take().map_or_else(|| Script::load(&self.setup, &self.messages), Ok)?;
         let caller = question.caller.unwrap_or_default();
-        let judge = |submission| script.judge(&self.setup, &caller, submission, question.job.as_ref(), &self.messages);
+        let (facts, job) = (question.facts.unwrap_or_default(), question.job.as_ref());
+        let judge = |submission| script.judge(&self.setup, &caller, &facts, submission, job, &self.messages);
         let (code, submission) = question.submission.map(judge).transpose()?.unzip();
         self.script = Some(script);
         Ok((code.unwrap_or(0), submission))
@@ -85,6 +86,8 @@ pub fn describe(error: &Error) -> String {
 
 struct Script {
     lua: Lua,
+    /// The table of that name.
+    slurm: Table,
     /// For each partition, a metatable that supplies its fields.
     partitions: Vec<Table>,
 }
@@ -114,7 +117,8 @@ impl Script {
             Ok(())
         })?;
         let prelude = lua.load(include_str!("prelude.lua")).set_name("=slurm");
-        prelude.call::<()>((records::constants(&lua)?, &sources, tell, log))?;
+        let slurm = records::constants(&lua)?;
+        prelude.call::<()>((&slurm, &sources, tell, log))?;
 
         lua.load(&sources.get::<BString>(config.script)?[..]).set_name("@job_submit.lua").exec()?;
         if !lua.globals().get::<Value>("slurm_job_submit")?.is_function() {
@@ -123,7 +127,7 @@ impl Script {
         let metatable =
             |(partition, &cpus)| lua.create_table_from([("__index", records::partition(&lua, partition, cpus)?)]);
         let partitions = setup.partitions.iter().zip(&setup.partition_cpus).map(metatable).collect::<Result<_>>()?;
-        Ok(Self { lua, partitions })
+        Ok(Self { lua, slurm, partitions })
     }
 
     /// The script's code, and the submission as it left it.
@@ -131,6 +135,7 @@ impl Script {
         &self,
         setup: &pb::PolicySetup,
         caller: &pb::Caller,
+        known: &pb::PolicyFacts,
         submission: pb::Submission,
         job: Option<&pb::JobView>,
         messages: &RefCell<Messages>,
@@ -139,6 +144,10 @@ impl Script {
         let user = caller.user.clone().unwrap_or_default();
         let facts = records::owner(lua, &user)?;
         facts.set("job_id", job.and_then(|job| job.record.as_ref()).map(|record| record.id))?;
+        for (field, name) in [("default_account", &known.default_account), ("default_qos", &known.default_qos)] {
+            facts.set(field, Some(name.as_str()).filter(|name| !name.is_empty()))?;
+        }
+        self.slurm.set("reservations", records::reservations(lua, &known.reservations)?)?;
         let draft = Draft::new(submission, facts);
         let (job_desc, part_list) = (Draft::proxy(&draft, lua)?, self.part_list(setup, user.uid, &caller.groups)?);
         let mut in_vain = Vec::new();

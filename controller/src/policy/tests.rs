@@ -29,6 +29,11 @@ fn alice() -> pb::Caller {
     pb::Caller { user: Some(user), groups: vec!["users".into()], via_node: None }
 }
 
+fn facts() -> pb::PolicyFacts {
+    let class = pb::Reservation { name: "class".into(), end: 600, users: vec!["alice".into()], ..Default::default() };
+    pb::PolicyFacts { default_account: "physics".into(), default_qos: String::new(), reservations: vec![class] }
+}
+
 fn submission(request: pb::JobRequest) -> pb::Submission {
     let environment = pb::Environment { variables: vec!["B=1".into(), "A=x=y".into()], ..Default::default() };
     pb::Submission { request: Some(request), script: "#!/bin/sh\n".into(), environment: Some(environment) }
@@ -41,6 +46,7 @@ fn answer(script: &str, request: pb::JobRequest) -> pb::PolicyAnswer {
         caller: Some(alice()),
         submission: Some(submission(request)),
         job: None,
+        facts: Some(facts()),
     })
 }
 
@@ -126,14 +132,20 @@ fn a_user_sees_the_partitions_open_to_them() {
 }
 
 #[test]
+fn defaults_and_reservations_can_be_read() {
+    shows("job", pb::JobRequest::default(), "account=nil default_account=physics default_qos=nil reservation=nil");
+    shows("slurm.reservations.class", pb::JobRequest::default(), "name=class duration=10 users=alice accounts=nil");
+}
+
+#[test]
 fn writes_take_effect_or_say_that_they_have_none() {
     let answer = run("job.partition = require('rules').queue job.qos = dofile('/etc/x/rules.lua').queue
          job.time_limit = 90.5 job.tres_per_node = 'gres/gpu=2' job.shared = 0 job.nice = 2^31 + 5
          job.min_mem_per_cpu = '300' job.cpus_per_task = 2 job.min_cpus = 5 job.max_nodes = slurm.NO_VAL
          job.environment.C = 3 job.environment.B = nil job.network = nil
-         job.reservation = 'r' job.comment = job.reservation");
+         job.reservation = 'class' job.mcs_label = 'r' job.comment = job.mcs_label");
     assert_eq!(answer.failure, None);
-    assert_eq!(answer.notes, ["job_submit.lua changed job_desc.reservation, which has no effect in Muster"]);
+    assert_eq!(answer.notes, ["job_submit.lua changed job_desc.mcs_label, which has no effect in Muster"]);
     let changed = answer.submission.unwrap();
     assert_eq!(changed.environment.unwrap().variables, ["A=x=y", "C=3"]);
     let expected = pb::JobRequest {
@@ -147,6 +159,7 @@ fn writes_take_effect_or_say_that_they_have_none() {
         cpus_per_task: Some(2),
         tasks: Some(3),
         comment: Some("r".into()),
+        reservation: Some("class".into()),
         ..Default::default()
     };
     assert_eq!(changed.request, Some(expected));
@@ -221,7 +234,7 @@ async fn workers_run_scripts_and_are_killed_when_they_overrun() {
     )) + " function slurm_job_modify(job, old) job.time_limit = math.min(job.time_limit, 2 * old.time_limit) end";
     let submit = async |settings: &str, name: &str| {
         let mut submission = submission(pb::JobRequest { name: Some(name.into()), ..Default::default() });
-        let verdict = policy.submit(&config(settings, &script), &alice(), &mut submission).await;
+        let verdict = policy.submit(&config(settings, &script), &alice(), facts(), &mut submission).await;
         (verdict.refusal.map(|refusal| refusal.cause()), submission.request.unwrap().comment)
     };
     let patient = "JobSubmitTimeout=30";
@@ -233,7 +246,7 @@ async fn workers_run_scripts_and_are_killed_when_they_overrun() {
 
     for (body, details) in [("return 2048", 1), ("slurm.user_msg('no') return 2048", 0)] {
         let config = pb::ConfigVersion { version: 2 + details, ..config(patient, &on_submit(body)) };
-        let verdict = policy.submit(&config, &alice(), &mut submission(Default::default())).await;
+        let verdict = policy.submit(&config, &alice(), facts(), &mut submission(Default::default())).await;
         assert_eq!(verdict.refusal.unwrap().details.len() as u64, details, "a refusal is explained once");
     }
 
@@ -262,12 +275,15 @@ async fn workers_run_scripts_and_are_killed_when_they_overrun() {
         pb::JobView { footprint: Some(pb::Footprint { time_limit: 600, ..Default::default() }), ..Default::default() };
     for (change, expected) in [(60, (Some(60), None)), (6000, (None, Some(1200)))] {
         let mut update = pb::JobUpdate { time_limit_change: Some(change), ..Default::default() };
-        assert_eq!(policy.modify(&config(patient, &script), &alice(), &job, &mut update).await, Verdict::default());
+        assert_eq!(
+            policy.modify(&config(patient, &script), &alice(), facts(), &job, &mut update).await,
+            Verdict::default()
+        );
         assert_eq!((update.time_limit_change, update.request.unwrap().time_limit), expected);
     }
     let request = Some(pb::JobRequest { time_limit: Some(0), ..Default::default() });
     let mut update = pb::JobUpdate { request, ..Default::default() };
-    policy.modify(&config(patient, &script), &alice(), &job, &mut update).await;
+    policy.modify(&config(patient, &script), &alice(), facts(), &job, &mut update).await;
     assert_eq!(update.request.unwrap().time_limit, Some(1200), "0 is no limit, and so over the script's");
 
     let broken = config(patient, "\nfunction(");
@@ -279,8 +295,8 @@ async fn workers_run_scripts_and_are_killed_when_they_overrun() {
 async fn without_a_script_no_process_is_needed() {
     let policy = Policy::new("/nonexistent".into());
     let mut config = config("", &on_submit(""));
-    let verdict = policy.submit(&config, &alice(), &mut pb::Submission::default()).await;
+    let verdict = policy.submit(&config, &alice(), facts(), &mut pb::Submission::default()).await;
     assert_eq!(verdict.refusal.map(|refusal| refusal.cause()), Some(Cause::PolicyFailed));
     config.site.as_mut().unwrap().submit_policy = None;
-    assert_eq!(policy.submit(&config, &alice(), &mut pb::Submission::default()).await, Verdict::default());
+    assert_eq!(policy.submit(&config, &alice(), facts(), &mut pb::Submission::default()).await, Verdict::default());
 }

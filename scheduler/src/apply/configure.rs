@@ -154,6 +154,7 @@ impl Machine {
         put(&mut self.writes, keys::config(site.version().version), site.version());
         self.install(site.clone());
         self.change_leases(&old);
+        self.widen_reservations();
         if site.priority.usage_reset() == pb::UsageReset::Now && old.priority.usage_reset() != pb::UsageReset::Now {
             self.reset_usage();
         }

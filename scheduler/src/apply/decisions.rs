@@ -104,7 +104,7 @@ impl Machine {
         if !state.has_nodes(&job, &placement, |node| state.occupancy(node))
             || !state.has_licenses(&placement.licenses)
             || !state.within_limits(&job, &placement, self.now())
-            || !state.respects_reservations(&job, &placement, self.now())
+            || !state.respects_reservations(&job, &placement, self.now(), |_| false)
         {
             return;
         }

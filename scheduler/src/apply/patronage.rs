@@ -123,12 +123,19 @@ impl State {
         Ok(Some(reservation))
     }
 
-    /// Refuses a job that its reservation's nodes could never hold.
-    pub(super) fn check_reserved_nodes(&self, shape: &Shape) -> Result<(), pb::Refusal> {
+    /// Refuses a job that its reservation could never hold.
+    pub(crate) fn check_reserved_nodes(&self, shape: &Shape) -> Result<(), pb::Refusal> {
         let (site, demand) = (&self.site, shape.demand());
-        let Some(own) = self.reservations.confining(demand.reservation).filter(|own| !own.nodes.is_empty()) else {
+        let Some(own) = self.reservations.confining(demand.reservation) else { return Ok(()) };
+        let is_over =
+            |(name, count): &(String, u64)| own.licenses.iter().any(|has| has.name == *name && has.count < *count);
+        if demand.license_options().all(|option| option.iter().any(is_over)) {
+            return Err(Cause::InvalidLicense
+                .because(format!("reservation {} has fewer licenses than the job needs", own.name)));
+        }
+        if self.reservations.enclosure(own.id) == 0 {
             return Ok(());
-        };
+        }
         let room = |node: &pb::NodeConfig| {
             let (_, cores) = self.reservations.on_node(&node.name).find(|(each, _)| each.id == own.id)?;
             Some(Room { cpus: cpus_of(node, cores), ..Room::whole(node) })

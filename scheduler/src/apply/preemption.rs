@@ -104,6 +104,7 @@ impl Machine {
             || !state.within_limits(&job, &placement, self.now())
             || !state.has_nodes(&job, &placement, |node| state.occupancy_without(node, &victims))
             || !placement.licenses.iter().all(|license| state.has_license_without(license, &victims))
+            || !state.respects_reservations(&job, &placement, self.now(), |other| fate(other, &victims) != Fate::Runs)
         {
             return;
         }

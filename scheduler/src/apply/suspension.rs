@@ -29,6 +29,7 @@ impl State {
         };
         placement.shares.iter().filter(|share| !share.done).all(has_cpus)
             && (!suspension.licenses_released || self.has_licenses(&placement.licenses))
+            && self.resumes_outside_reservations(job)
     }
 }
 

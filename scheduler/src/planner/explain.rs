@@ -153,7 +153,11 @@ impl Forecast {
             let could_serve = |fit: &Fit| {
                 !fit.excludes(index) && fit.suits(node) && fit.offer(index, &crate::fit::Room::whole(node)).is_some()
             };
-            state.is_available(&node.name) && fits.iter().any(could_serve)
+            let (reservations, now) = (state.reservations(), self.standings.now);
+            state.is_available(&node.name)
+                && reservations.lets_onto(job.reservation, &node.name)
+                && reservations.cpus_open_to(reservations.access(job.reservation), node, &(now..now + 1)) > 0
+                && fits.iter().any(could_serve)
         };
         nodes.iter().copied().filter(is_usable).collect()
     }
@@ -170,11 +174,14 @@ impl Forecast {
         let rivals: BTreeSet<PartitionIndex> = nodes.flat_map(|&node| site.partitions_of(node)).copied().collect();
         let wants = |name: &String| own.shape.0.demand().licenses.iter().any(|(own, _)| own == name);
 
+        let enclosure = standings.state.reservations().enclosure(job.reservation);
+        let is_rival = |terms: &Terms| rivals.contains(&terms.partition) && terms.access.enclosure() == enclosure;
+
         let mut count = 0;
         let ahead = standings.queue.entries().filter_map(|entry| {
             let shares_license = entry.shape.0.demand().licenses.iter().any(|(name, _)| wants(name));
             let (place, terms) = standings.places(entry).iter().find_map(|place| {
-                Some((place, place.routes.iter().find(|terms| shares_license || rivals.contains(&terms.partition))?))
+                Some((place, place.routes.iter().find(|terms| shares_license || is_rival(terms))?))
             })?;
             let (other, theirs) = (standings.job(entry), standings.position(entry, place, 0));
             let tasks = other.task_count().min(standings.state.array_room(other));

@@ -13,6 +13,7 @@ use super::queue::{Entry, ShapeKey};
 use super::search::least_time;
 use super::standing::{Standings, damped};
 use super::tenure::needed_from;
+use super::timeline::Window;
 use crate::accounts::limits::Hindrance;
 use crate::fit::{Fit, Room, Terms};
 use crate::job::Job;
@@ -28,6 +29,7 @@ pub struct Forecast {
     ranks: Memo<u32, BTreeMap<JobId, u64>>,
     missing_nodes: Memo<ShapeKey, Vec<String>>,
     reserved_nodes: Memo<ShapeKey, Option<u64>>,
+    misfits: Memo<ShapeKey, Option<pb::Refusal>>,
 }
 
 struct Memo<K, V>(Mutex<BTreeMap<K, Arc<V>>>);
@@ -79,8 +81,11 @@ impl Forecast {
         }
         if let Some((suspension, placement)) = job.suspension().zip(job.placement()) {
             let released = placement.licenses.iter().filter(|_| suspension.licenses_released);
-            outlook.shortages =
-                released.filter_map(|license| self.license_shortage(job, &license.name, license.count)).collect();
+            let now = self.standings.now;
+            let window = now..job.limit_reached(now).unwrap_or(i64::MAX).max(now + 1);
+            outlook.shortages = released
+                .filter_map(|license| self.license_shortage(job, &license.name, license.count, &window))
+                .collect();
             return if outlook.shortages.is_empty() { Reason::Resources } else { Reason::Licenses };
         }
         let progress = self.progress.get(&job.id());
@@ -117,6 +122,13 @@ impl Forecast {
             }
             return reason;
         }
+        if job.reservation != 0 {
+            let misfit = self.misfits.get(ShapeKey(shape.clone()), || state.check_reserved_nodes(shape).err());
+            if let Some(refusal) = &*misfit {
+                outlook.obstacles.clone_from(&refusal.details);
+                return Reason::BadConstraints;
+            }
+        }
         if !state.is_reservation_open(job, self.standings.now) {
             outlook.expected_start = state.reservations().get(job.reservation).map_or(0, |own| own.start);
             return Reason::Reservation;
@@ -135,12 +147,18 @@ impl Forecast {
                 return Reason::NodesUnavailable;
             }
         }
+        let window = self.window(shape, &routes[0]);
         let shortages = |option: &[(String, u64)]| {
-            option.iter().filter_map(|(name, count)| self.license_shortage(job, name, *count)).collect_vec()
+            option.iter().filter_map(|(name, count)| self.license_shortage(job, name, *count, &window)).collect_vec()
         };
         let by_option = shape.demand().license_options().map(shortages).collect_vec();
         if by_option.iter().all(|shortages| !shortages.is_empty()) {
             outlook.shortages = by_option.concat();
+            let is_reserved =
+                |short: &pb::Shortage| short.free < state.licenses_free(short.tres.trim_start_matches("license/"));
+            if outlook.shortages.iter().any(is_reserved) {
+                outlook.obstacles = vec!["reservations keep it from the other licenses that are not in use".into()];
+            }
             return Reason::Licenses;
         }
         match progress {
@@ -163,28 +181,39 @@ impl Forecast {
         })
     }
 
-    /// The first of the reservations without whose nodes the job could not start now, if it could with them.
+    /// The time that such a job would need if it started now.
+    fn window(&self, shape: &Shape, terms: &Terms) -> Window {
+        let (state, now, demand) = (&self.standings.state, self.standings.now, shape.demand());
+        let closing = state.closing_time(demand.reservation, now).unwrap_or(i64::MAX);
+        now..needed_from(now, least_time(demand, terms)).end.min(closing)
+    }
+
+    /// A reservation that keeps the job from starting now even on idle nodes. Of several, it is one on a node that the job
+    /// names, then one for maintenance, then the first.
     fn reservation_in_the_way(&self, shape: &Shape, routes: &[Terms]) -> Option<u64> {
-        let Standings { state, now, .. } = &self.standings;
+        let state = &self.standings.state;
         let (site, reservations, demand) = (state.site(), state.reservations(), shape.demand());
         reservations.iter().next()?;
         let first = std::cell::Cell::new(None);
         let could_start = |terms: &Terms, heeds: bool| {
-            let closing = state.closing_time(demand.reservation, *now).unwrap_or(i64::MAX);
-            let window = *now..needed_from(*now, least_time(demand, terms)).end.min(closing);
+            let window = self.window(shape, terms);
             shape.could_fit(site, terms, |node| {
-                let holds = reservations.node_holds(node).filter(|(on, hold)| {
-                    heeds && hold.amount.is_none() && meet(on, &window) && terms.access.is_kept_from(hold)
-                });
-                let other = holds.map(|(on, hold)| (on.start, hold.reservation)).min();
-                first.set(first.get().into_iter().chain(other).min());
-                let is_open = state.is_available(&node.name) && reservations.lets_onto(demand.reservation, &node.name);
-                (is_open && other.is_none()).then(|| Room::whole(node))
+                if !state.is_available(&node.name) || !reservations.lets_onto(demand.reservation, &node.name) {
+                    return None;
+                }
+                let is_spare = site.node_index(&node.name).is_none_or(|index| !demand.required.contains(&index));
+                let others = reservations
+                    .node_holds(node)
+                    .filter(|(on, hold)| meet(on, &window) && terms.access.is_kept_from(hold));
+                let ranks = others.map(|(on, hold)| (is_spare, !hold.is_maintenance, on.start, hold.reservation));
+                first.set(ranks.chain(first.get()).min());
+                let cpus = if heeds { reservations.cpus_open_to(terms.access, node, &window) } else { node.cpus };
+                (cpus > 0).then(|| Room { cpus, ..Room::whole(node) })
             })
         };
         let is_stopped = !routes.iter().any(|terms| could_start(terms, true))
             && routes.iter().any(|terms| could_start(terms, false));
-        first.get().filter(|_| is_stopped).map(|(_, id)| id)
+        first.get().filter(|_| is_stopped).map(|(.., id)| id)
     }
 
     /// The partitions that it could start in, best first.
@@ -193,11 +222,9 @@ impl Forecast {
         entry.iter().flat_map(|entry| self.standings.places(entry)).flat_map(|place| &place.routes).copied().collect()
     }
 
-    fn license_shortage(&self, job: &Job, name: &str, needed: u64) -> Option<pb::Shortage> {
+    fn license_shortage(&self, job: &Job, name: &str, needed: u64, window: &Window) -> Option<pb::Shortage> {
         let state = &self.standings.state;
-        let is_reserved = state.reservations().license_holds(name).next().is_some();
-        let free =
-            if is_reserved { state.licenses_free_to(job, name, self.standings.now) } else { state.licenses_free(name) };
+        let free = state.licenses_free(name).min(state.licenses_left_to(job, name, window.clone()).unwrap_or(u64::MAX));
         let total = state.license_total(name).unwrap_or(0);
         (needed > free).then(|| pb::Shortage { tres: format!("license/{name}"), needed, free, total })
     }

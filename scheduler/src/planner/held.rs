@@ -50,7 +50,7 @@ impl Board<'_> {
             return dropped;
         }
         if self.has_spot(&spot, false) {
-            if !state.respects_reservations(job, placement, self.now) {
+            if !state.respects_reservations(job, placement, self.now, |_| false) {
                 return dropped;
             }
             self.book(job.id(), &spot);
@@ -87,15 +87,11 @@ impl Board<'_> {
         loop {
             let window = spot.start..needed_from(spot.start, spot.limit).end.min(horizon).max(spot.start + 1);
             let has_cpus = |Portion { node, booking, .. }: &Portion| {
-                let mut loads = self.nodes.timeline(*node).peaks(&window);
-                loads.all(|(_, load)| {
-                    booking.cpus
-                        <= load.free_cpus(
-                            self.site.node(*node),
-                            spot.partition,
-                            cap.map(|cap| cap.max(booking.cpus)),
-                            booking.ways,
-                        )
+                let (config, cap) = (self.site.node(*node), cap.map(|cap| cap.max(booking.cpus)));
+                let is_tolerated = self.state.is_tolerated(job, &config.name);
+                self.nodes.timeline(*node).peaks(&window).all(|(_, load)| {
+                    booking.cpus <= load.free_cpus(config, spot.partition, cap, booking.ways)
+                        && (is_tolerated || booking.cpus <= load.unreserved_cpus(config, booking.ways, spot.access))
                 })
             };
             if spot.portions.iter().all(has_cpus) && self.has_licenses(&spot.licenses, &window, spot.access) {

@@ -13,7 +13,7 @@ use super::timeline::{ALREADY, Load, Stay, Timeline, Window, set_aside};
 use crate::demand::GPU;
 use crate::fit::{Room, Terms};
 use crate::occupancy::{Booking, Occupancy};
-use crate::reserved::{Hold, Holds};
+use crate::reserved::{Access, Hold, Holds};
 use crate::site::{NodeIndex, PartitionIndex, Site};
 use crate::state::State;
 
@@ -24,7 +24,7 @@ pub struct NodePart {
     /// Its partition, if that has a `MaxCPUsPerNode`.
     capped: Option<PartitionIndex>,
     /// The job's.
-    reservation: u64,
+    pub reservation: u64,
     hold: Option<Hold>,
 }
 
@@ -76,11 +76,15 @@ impl NodeLoad {
         self.occupancy.free_cpus(node, ways).min(cap.map_or(u32::MAX, |cap| cap.saturating_sub(taken)))
     }
 
+    /// The CPUs that this load and the reservations leave for such a job.
+    pub fn unreserved_cpus(&self, node: &pb::NodeConfig, ways: u32, access: Access) -> u32 {
+        self.holds.leave_cpus(node, &self.occupancy, ways, access)
+    }
+
     /// Narrows the room to what this load leaves for such a job. False if it leaves nothing.
     pub fn narrow(&self, room: &mut Room, node: &pb::NodeConfig, terms: &Terms, uid: u32) -> bool {
         room.cpus = room.cpus.min(self.free_cpus(node, terms.partition, terms.max_cpus_per_node, terms.ways));
-        let unreserved = self.holds.leave(self.occupancy.free_cpus(node, terms.ways).into(), terms.access);
-        room.cpus = room.cpus.min(unreserved.try_into().unwrap_or(0));
+        room.cpus = room.cpus.min(self.unreserved_cpus(node, terms.ways, terms.access));
         room.memory = room.memory.min(self.occupancy.free_memory(node));
         for (position, free) in room.gres.iter_mut().enumerate() {
             *free = self.occupancy.free_gres(node, position).min(*free);

@@ -8,6 +8,7 @@ use crate::accounts::Directory;
 /// What decides a job's place in the queue before its own priority does. The higher, the sooner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lead {
+    has_reservation: bool,
     tier: u32,
     priority: u64,
     lifts: u32,
@@ -15,7 +16,12 @@ pub struct Lead {
 
 impl Lead {
     pub fn new(tier: u32, priority: u64) -> Self {
-        Self { tier, priority, lifts: 0 }
+        Self { has_reservation: false, tier, priority, lifts: 0 }
+    }
+
+    /// Jobs in reservations go first, so that no other job's plans keep them from what is theirs.
+    pub fn within(self, reservation: u64) -> Self {
+        Self { has_reservation: reservation != 0, ..self }
     }
 
     /// A suspended job goes before every waiting job of its tier.

@@ -98,7 +98,7 @@ impl<'a> Search<'a> {
                 let offers = || {
                     let kept =
                         self.kept.iter().copied().filter(|&node| site.partitions_of(node).contains(&terms.partition));
-                    let others = self.board.nodes.open(terms.partition).filter(|node| !self.keeps(*node));
+                    let others = self.open(terms).filter(|node| !self.keeps(*node));
                     let (fit, window, mut room) = (&fit, &window, Room::default());
                     kept.chain(others).filter_map(move |node| self.offer(fit, node, window, &mut room))
                 };
@@ -108,6 +108,16 @@ impl<'a> Search<'a> {
         })?;
         self.board.stretch(&mut spot, terms);
         Some(spot)
+    }
+
+    /// The nodes with a CPU to spare, best first. A job that may leave its reservation still prefers that.
+    fn open(&self, terms: &Terms) -> impl Iterator<Item = NodeIndex> + use<'a> {
+        let (board, own, partition) = (self.board, self.demand.reservation, terms.partition);
+        let roams = own != terms.access.enclosure();
+        let is_own =
+            move |node: &NodeIndex| roams && board.state.reservations().has_node(own, &board.site.node(*node).name);
+        let first = roams.then(|| board.nodes.open(partition).filter(is_own)).into_iter().flatten();
+        first.chain(board.nodes.open(partition).filter(move |node| !is_own(node)))
     }
 
     fn keeps(&self, node: NodeIndex) -> bool {

@@ -1,4 +1,4 @@
-//! Where jobs stand in the queue at one moment: tier, then damped priority, then seniority.
+//! Where jobs stand in the queue at one moment: a reservation, tier, then damped priority, then seniority.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -119,7 +119,8 @@ impl Standings {
 
     pub fn lead_to_resume(&self, job: &Job) -> Lead {
         let partition = job.placement().and_then(|placement| self.state.site().partition_named(&placement.partition));
-        self.floors.lift(&job.patron.qos, Lead::suspended(partition.map_or(0, |partition| partition.priority_tier)))
+        let lead = Lead::suspended(partition.map_or(0, |partition| partition.priority_tier));
+        self.floors.lift(&job.patron.qos, lead.within(job.reservation))
     }
 
     pub fn damping_steps(&self) -> &[pb::DampingStep] {
@@ -135,7 +136,7 @@ impl Standings {
             }
             let (tier, points) =
                 (partition.priority_tier, priority::shape_points(&self.scales.shape_parts(&self.state, shape, route)));
-            let terms = Terms { access: self.state.reservations().access(shape.demand().reservation), ..route.terms };
+            let terms = self.state.reservations().adapt(route.terms, shape.demand().reservation);
             match places.iter_mut().find(|place| (place.tier, place.points) == (tier, points)) {
                 Some(place) => place.routes.push(terms),
                 None => places.push(Place { tier, points, routes: vec![terms] }),
@@ -215,7 +216,7 @@ impl Standings {
         let priority =
             u64::from(self.scales.priority(&self.state, self.job(entry), place.points, self.now)) * u64::from(damping);
         Position {
-            lead: Reverse(Lead::new(place.tier, priority)),
+            lead: Reverse(Lead::new(place.tier, priority).within(entry.shape.0.demand().reservation)),
             tier: Reverse(place.tier),
             priority: Reverse(priority),
             seniority: entry.seniority,

@@ -9,7 +9,6 @@ use super::Planner;
 use super::search::Search;
 use crate::demand::Demand;
 use crate::event::{Event, JobEvent};
-use crate::fit::Terms;
 
 impl Planner {
     /// Jobs ahead that hold no reservation are left out of the estimate.
@@ -58,7 +57,7 @@ impl Planner {
             .routes()
             .iter()
             .filter(|route| route.obstacle.is_none())
-            .map(|route| Terms { access: state.reservations().access(job.reservation), ..route.terms })
+            .map(|route| state.reservations().adapt(route.terms, job.reservation))
             .collect();
         let opens = state.reservations().confining(job.reservation).map_or(0, |own| own.start);
         let starts = board.now.max(job.record.not_before).max(opens)..Timestamp::MAX;

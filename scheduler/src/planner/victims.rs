@@ -93,15 +93,25 @@ impl<'a> Way<'a> {
         Hunter::new(board.state, self.search.qos, board.site.partition(self.fit.terms.partition).priority_tier)
     }
 
+    /// A job on its reservation's nodes gives way only to others of that reservation.
+    fn may_disturb(&self, reservation: u64) -> bool {
+        reservation == self.fit.terms.access.reservation
+            || self.search.board.state.reservations().enclosure(reservation) == 0
+    }
+
     /// With holders enough to cover it, or None if there are too few.
     fn deficit(&self, name: &str, count: u64, quarry: &mut Quarry) -> Option<(Deficit, Victims)> {
         let board = self.search.board;
         let (license, config) = (board.license(name), board.site.preemption);
         let short = |time| i128::from(count) - license.left(&license.timeline.settled_at(time), self.fit.terms.access);
         let peaks = license.timeline.arrivals(&self.window).map(|time| (time, short(time))).collect();
-        // What a job of another reservation gives up would go back to that.
-        let is_useful =
-            |part: &LicensePart| config.reclaim_licenses && part.reservation == self.fit.terms.access.reservation;
+        // What a job has out of another reservation would go back to that.
+        let source = |reservation| board.state.reservations().license_source(reservation, name);
+        let is_useful = |part: &LicensePart| {
+            config.reclaim_licenses
+                && source(part.reservation) == source(self.fit.terms.access.reservation)
+                && self.may_disturb(part.reservation)
+        };
         let holders =
             || license.timeline.stays().iter().filter(|stay| stay.kind.is_preemptable() && is_useful(&stay.part));
         let mut prey = quarry.among(holders().map(|stay| stay.job), self.hunter(), board);
@@ -151,6 +161,7 @@ impl<'a> Way<'a> {
         let mut options = Vec::new();
         for Offer { node, .. } in prospects {
             let holders = board.nodes.stays(node).iter().filter(|stay| stay.kind.is_preemptable());
+            let holders = holders.filter(|stay| self.may_disturb(stay.part.reservation));
             let prey = quarry.among(holders.map(|stay| stay.job), self.hunter(), board);
             let without_first = |count: usize| self.offer(node, &victims_of(&prey[..count]));
             let Some(offer) = without_first(prey.len()) else { continue };

@@ -1,7 +1,8 @@
 //! Nodes and licenses as commands see them.
 
-use muster_proto::pb;
+use muster_proto::{MILLION, pb};
 
+use crate::accounts::billing::bill;
 use crate::site::Site;
 use crate::state::State;
 
@@ -46,7 +47,10 @@ impl State {
         let completing = self.runs_on(name).filter(|(job, _)| job.state() == pb::JobState::Completing);
         let reservations =
             || self.reservations.on_node(name).map(|(each, _)| each).filter(|each| each.is_on(self.time()));
+        let whole = config.tres();
+        let bills = self.site.partitions_of(index).iter().map(|&p| bill(&self.site, self.site.partition(p), &whole));
         Some(pb::NodeView {
+            billing: bills.max().unwrap_or(u64::from(config.cpus) * MILLION),
             config: Some(config.clone()),
             record: self.node(name).cloned(),
             partitions: self.site.partitions_of(index).iter().map(|&p| self.site.partition(p).name.clone()).collect(),

@@ -2,12 +2,16 @@
 
 use muster_proto::pb::{self, ReservationFlag};
 
+use crate::occupancy::{Booking, Occupancy};
+
 /// What a job's own reservation lets it do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Access {
     /// 0 for a job that is in none.
     pub reservation: u64,
     is_flexible: bool,
+    /// It is not kept to the reservation's nodes and cores.
+    roams: bool,
     is_maintenance: bool,
     overlaps: bool,
 }
@@ -17,9 +21,21 @@ impl Access {
         Self {
             reservation: reservation.id,
             is_flexible: reservation.has(ReservationFlag::Flex),
+            roams: reservation.nodes.is_empty()
+                || reservation.has(ReservationFlag::Flex)
+                || reservation.has(ReservationFlag::AnyNodes),
             is_maintenance: reservation.has(ReservationFlag::Maint),
             overlaps: reservation.has(ReservationFlag::Overlap),
         }
+    }
+
+    /// The reservation whose nodes the job must keep to, or 0.
+    pub fn enclosure(self) -> u64 {
+        if self.roams { 0 } else { self.reservation }
+    }
+
+    fn is_bounded_by(self, hold: &Hold) -> bool {
+        hold.reservation == self.reservation && if hold.is_license { !self.is_flexible } else { !self.roams }
     }
 
     pub fn is_kept_from(self, hold: &Hold) -> bool {
@@ -34,7 +50,7 @@ pub struct Hold {
     pub reservation: u64,
     /// None is the whole node, and what its jobs share there.
     pub amount: Option<u64>,
-    is_maintenance: bool,
+    pub is_maintenance: bool,
     is_license: bool,
 }
 
@@ -75,18 +91,40 @@ impl Holds {
         }
     }
 
-    /// How much such a job may have of what no job has. Below 0, that much would have to be given up first.
-    pub fn leave(&self, mut free: i128, access: Access) -> i128 {
-        let mut quota = i128::MAX;
+    /// What is unused and kept from such a job, and the most that its own reservation still has for it.
+    fn terms(&self, access: Access) -> (i128, i128) {
+        let (mut kept, mut quota) = (0, i128::MAX);
         for hold in &self.holds {
             let taken = self.taken.iter().find(|(other, _)| *other == hold.reservation).map_or(0, |(_, taken)| *taken);
             let unused = i128::from(hold.amount.unwrap_or(u64::MAX)) - i128::from(taken);
             if access.is_kept_from(hold) {
-                free -= unused.max(0);
-            } else if hold.reservation == access.reservation && !access.is_flexible {
+                kept += unused.max(0);
+            } else if access.is_bounded_by(hold) {
                 quota = unused;
             }
         }
-        free.min(quota)
+        (kept, quota)
+    }
+
+    /// How much such a job may have of what no job has. Below 0, that much would have to be given up first.
+    pub fn leave(&self, free: i128, access: Access) -> i128 {
+        let (kept, quota) = self.terms(access);
+        (free - kept).min(quota)
+    }
+
+    /// The same for a node's CPUs. Those kept for others count as shared with nobody, or jobs that share would spread
+    /// onto them.
+    pub fn leave_cpus(&self, node: &pb::NodeConfig, occupancy: &Occupancy, ways: u32, access: Access) -> u32 {
+        let (kept, quota) = self.terms(access);
+        let free = match u32::try_from(kept) {
+            Ok(0) => occupancy.free_cpus(node, ways),
+            Ok(cpus) => {
+                let mut occupancy = occupancy.clone();
+                occupancy.add(&Booking { cpus, ways: 1, ..Booking::default() });
+                occupancy.free_cpus(node, ways)
+            }
+            Err(_) => 0,
+        };
+        quota.min(free.into()).try_into().unwrap_or(0)
     }
 }

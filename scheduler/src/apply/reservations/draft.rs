@@ -1,5 +1,7 @@
 //! A reservation as a request would leave it.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 use muster_proto::pb::{self, Cause, Repetition, ReservationFlag};
 use muster_proto::{Timestamp, UNLIMITED, limits};
@@ -22,9 +24,16 @@ fn change_names(list: &mut Vec<String>, change: Option<&pb::NamesChange>, what: 
     {
         return Err(invalid(format!("a reservation may list at most {} {what}", 10 * limits::LIST_ITEMS)));
     }
-    let kept = change.replace.as_ref().map_or(&*list, |all| &all.names).iter().chain(&change.add);
-    let removed = change.remove.iter().collect::<std::collections::BTreeSet<_>>();
-    *list = kept.filter(|name| !name.is_empty() && !removed.contains(name)).unique().cloned().collect();
+    let old = change.replace.as_ref().map_or(&*list, |all| &all.names);
+    let denies = old.first().map_or(change.add.is_empty(), |name| name.starts_with('-'));
+    let (added, removed): (Vec<String>, BTreeSet<String>) = if denies {
+        let denial = |name: &String| format!("-{name}");
+        (change.remove.iter().map(denial).collect(), change.add.iter().map(denial).collect())
+    } else {
+        (change.add.clone(), change.remove.iter().cloned().collect())
+    };
+    let is_kept = |name: &&String| !name.trim_start_matches('-').is_empty() && !removed.contains(*name);
+    *list = old.iter().chain(&added).filter(is_kept).unique().cloned().collect();
     if !list.iter().map(|name| name.starts_with('-')).all_equal() {
         return Err(invalid(format!("its {what} must be all allowed or all denied")));
     }
@@ -37,20 +46,28 @@ fn set_times(new: &mut pb::Reservation, request: &pb::ReservationRequest, now: T
     if old.is_empty() && (request.start.is_none() || (request.end.is_none() && request.duration.is_none())) {
         return bad("a reservation needs a StartTime, and an EndTime or a Duration");
     }
-    new.start = request.start.map_or(new.start, |start| start.clamp(now, LAST_TIME.max(now)));
+    new.repetition = request.repetition.unwrap_or(new.repetition);
+    let repeats = new.repetition() != Repetition::None;
+    // The start of one that repeats gives the time of day and the day of the week, however long ago it is.
+    let earliest = if repeats && request.start.is_some() { 0 } else { now };
+    new.start = request.start.map_or(new.start, |start| start.min(LAST_TIME).max(earliest));
     let duration = request.duration.map(|seconds| if seconds == UNLIMITED { YEAR } else { seconds.into() });
     let end = request.end.unwrap_or(new.start + duration.unwrap_or(old.end - old.start));
     new.end = end.saturating_add(request.duration_change());
-    if new.end <= new.start.max(now) || new.end > LAST_TIME {
+    // `EndTime=now` is past by the time that it arrives.
+    if old.contains(&now) && request.start.is_none() && new.end >= new.start {
+        new.end = new.end.max(now + 1);
+    }
+    if new.end <= new.start.max(earliest) || new.end > LAST_TIME {
         return bad("it must end after it starts, in the future, and before the year 10000");
     }
-    new.repetition = request.repetition.unwrap_or(new.repetition);
     let period = match new.repetition() {
         Repetition::None => i64::MAX,
         Repetition::Weekly => 7 * DAY,
         Repetition::Daily | Repetition::Weekday | Repetition::Weekend => DAY,
     };
-    if new.end - new.start > period {
+    // An occurrence is an hour longer when the clocks go back.
+    if new.end - new.start > period && (old != (new.start..new.end) || request.repetition.is_some()) {
         return bad("it must end before it repeats");
     }
     let offsets = &request.offsets;
@@ -61,14 +78,17 @@ fn set_times(new: &mut pb::Reservation, request: &pb::ReservationRequest, now: T
         return bad("its time zone is malformed");
     }
     // Only new times are in the caller's zone, which may not be the one that it was made in.
-    let starts_to_repeat = new.offsets.is_empty() && new.repetition() != Repetition::None;
-    if new.repetition() == Repetition::None {
+    let starts_to_repeat = new.offsets.is_empty() && repeats;
+    if !repeats {
         new.offsets.clear();
     } else if starts_to_repeat || (request.start.is_some() && !offsets.is_empty()) {
         new.offsets.clone_from(offsets);
     }
     if starts_to_repeat || old != (new.start..new.end) || request.start.is_some() {
         new.anchor();
+    }
+    if new.end <= now {
+        new.advance(now);
     }
     Ok(())
 }
@@ -106,6 +126,9 @@ impl State {
         if let Some(features) = &request.features {
             if let Some(name) = features.names.iter().find(|name| !self.site.has_feature(name)) {
                 return Err(Cause::InvalidFeature.because(format!("no node has the feature {name}")));
+            }
+            if request.nodes.is_none() && request.node_count.is_none() && request.core_counts.is_empty() {
+                return Err(invalid("Features only chooses nodes, and so needs Nodes, NodeCnt or CoreCnt"));
             }
             new.features = features.names.iter().unique().cloned().collect();
         }

@@ -99,13 +99,13 @@ impl Machine {
         let closed_at = self.state.closing_time(old.id, now).filter(|_| old.is_on(now));
         self.put_reservation(old.id, Some(new));
         uninvited.into_iter().for_each(|id| self.unreserve(id, true));
-        if closed_at.is_some() && closed_at != self.state.closing_time(old.id, now) {
+        if closed_at != self.state.closing_time(old.id, now) {
             runs.into_iter().for_each(|job| self.follow_reservation(job, closed_at));
         }
         Ok(())
     }
 
-    /// Moves the end of a run with that of its reservation, within the time that it asked for.
+    /// Moves the end of a run with that of its reservation, within the time that it asked for and short of the others.
     fn follow_reservation(&mut self, job: &Job, closed_at: Option<i64>) {
         let (now, site) = (self.now(), &self.state.site);
         let Some((run, placement)) = job.run().zip(job.placement()) else { return };
@@ -116,6 +116,12 @@ impl Machine {
         let mut limit: Seconds = asked.map_or(0, |route| route.terms.time_limit).max(placement.time_limit);
         let end = job.deadline.into_iter().chain(self.state.closing_time(job.reservation, now)).min();
         limit = end.and_then(|end| Seconds::try_from((end - began).max(1)).ok()).map_or(limit, |left| left.min(limit));
+        let added = began + i64::from(placement.time_limit)..began + i64::from(limit);
+        if let Some(time) =
+            Some(added).filter(|added| !added.is_empty()).and_then(|added| self.state.first_intrusion(job, added))
+        {
+            limit = Seconds::try_from(time - began).unwrap_or(placement.time_limit);
+        }
         self.edit_run(job.id(), JobEvent::Changed, |run| run.placement.iter_mut().for_each(|p| p.time_limit = limit));
     }
 
@@ -128,6 +134,15 @@ impl Machine {
             } else {
                 self.remove_reservation(over.id);
             }
+        }
+    }
+
+    /// Gives the reservations of all nodes those of a new configuration.
+    pub(super) fn widen_reservations(&mut self) {
+        let (site, all) = (self.state.site.clone(), self.state.reservations.clone());
+        for old in all.iter().filter(|each| each.has(ReservationFlag::AllNodes)) {
+            let nodes = site.nodes().map(|(_, node)| pb::ReservedNode { name: node.name.clone(), cores: 0 }).collect();
+            self.put_reservation(old.id, Some(pb::Reservation { nodes, ..pb::Reservation::clone(old) }));
         }
     }
 

@@ -54,8 +54,13 @@ impl<'a> Survey<'a> {
     /// The node's cores that runs may still have when it starts.
     fn busy(&self, node: &pb::NodeConfig) -> u32 {
         let runs = self.state.runs_on(&node.name).filter(|(job, _)| self.intrudes(job));
-        // Those of another reservation are within its cores, which are counted already.
-        let runs = runs.filter(|(job, _)| may_overlap(self.new) || !self.rivals.contains(&job.reservation));
+        // Those within another reservation's cores are counted with these.
+        let all = &self.state.reservations;
+        let is_counted = |id| {
+            let is_exclusive = !may_overlap(self.new) && all.get(id).is_some_and(|other| !may_overlap(other));
+            is_exclusive && self.rivals.contains(&id) && all.has_node(id, &node.name)
+        };
+        let runs = runs.filter(|(job, _)| !is_counted(all.enclosure(job.reservation)));
         let cpus = runs.filter_map(|(job, share)| job.shares().get(share)).map(|share| share.cpus);
         cpus.fold(0, u32::saturating_add).div_ceil(cpus_of(node, 1).max(1))
     }
@@ -90,24 +95,37 @@ impl State {
         }
         let names = request.nodes.as_ref().map_or(&[][..], |list| &list.names);
         let is_all = matches!(names, [only] if only.eq_ignore_ascii_case("ALL"));
-        let partition = self.site.partition_index(&new.partition);
-        let everywhere = || self.site.nodes().map(|(index, _)| index).collect_vec();
+        if names.is_empty() && new.partition.is_empty() && (request.node_count() > 0 || !request.core_counts.is_empty())
+        {
+            new.partition = self.site.default_partition().map(|default| default.name.clone()).unwrap_or_default();
+        }
+        let members = match self.site.partition_index(&new.partition) {
+            Some(partition) => self.site.nodes_of(partition).to_vec(),
+            None => self.site.nodes().map(|(index, _)| index).collect_vec(),
+        };
         let unknown = |name| Cause::InvalidNodeName.because(format!("there is no node named {name}"));
         let pool: Vec<NodeIndex> = if is_all {
-            partition.map_or_else(everywhere, |partition| self.site.nodes_of(partition).to_vec())
+            members
         } else if names.is_empty() {
-            let default = || self.site.partition_index(&self.site.default_partition()?.name);
-            partition.or_else(default).map_or_else(everywhere, |partition| self.site.nodes_of(partition).to_vec())
+            let own = new.nodes.iter().filter(|_| request.partition.is_none());
+            own.filter_map(|node| self.site.node_index(&node.name)).chain(members).sorted().dedup().collect()
         } else {
             names.iter().unique().map(|name| self.site.node_index(name).ok_or_else(|| unknown(name))).try_collect()?
         };
-        let pool = pool.into_iter().map(|index| self.site.node(index)).collect_vec();
+        let mut pool = pool.into_iter().map(|index| self.site.node(index)).collect_vec();
+        let suits = |node: &&pb::NodeConfig| new.features.iter().all(|feature| node.features.contains(feature));
+        if is_all || names.is_empty() || request.node_count.is_some() {
+            pool.retain(suits);
+        } else if let Some(node) = pool.iter().find(|node| request.features.is_some() && !suits(node)) {
+            return Err(Cause::InvalidFeature.because(format!("{} lacks one of the features", node.name)));
+        }
         let is_named = !names.is_empty() && request.node_count.is_none_or(|count| count as usize == pool.len());
         new.nodes = if is_named { divide(&pool, &request.core_counts)? } else { self.pick(new, pool, request)? };
         new.nodes.sort_by_key(|node| self.site.node_index(&node.name));
         let (named, all) = (ReservationFlag::SpecNodes as i32, ReservationFlag::AllNodes as i32);
         new.flags.retain(|flag| ![named, all].contains(flag));
-        new.flags.extend(is_named.then_some(named).into_iter().chain((is_named && is_all).then_some(all)));
+        let is_whole = is_all && new.partition.is_empty() && new.features.is_empty() && request.core_counts.is_empty();
+        new.flags.extend(is_named.then_some(named).into_iter().chain((is_named && is_whole).then_some(all)));
         Ok(())
     }
 
@@ -120,7 +138,7 @@ impl State {
     ) -> Result<Vec<pb::ReservedNode>, pb::Refusal> {
         let survey = Survey::new(self, new);
         let own: BTreeSet<&String> = new.nodes.iter().map(|node| &node.name).collect();
-        pool.retain(|node| self.is_available(&node.name) && new.features.iter().all(|f| node.features.contains(f)));
+        pool.retain(|node| self.is_available(&node.name));
         pool.sort_by_cached_key(|node| (!own.contains(&node.name), self.runs_on(&node.name).count(), node.weight));
         let mut picked = Vec::new();
         let lacks = match (request.node_count, &request.core_counts[..]) {

@@ -115,11 +115,12 @@ pub struct Pass<'a, 'p> {
     /// Of these, nothing more can start in this pass.
     exhausted: BTreeSet<Peers>,
     array_starts: BTreeMap<JobId, u64>,
-    quota: Quota,
+    /// For the jobs outside administrators' reservations, and for those in them.
+    quotas: [Quota; 2],
     allowances: Allowances<'a>,
     leeway: Leeway,
-    /// Partitions with a node that a job waits for.
-    contested: BTreeSet<PartitionIndex>,
+    /// Partitions with a node that a job waits for, each with that job's enclosure.
+    contested: BTreeSet<(PartitionIndex, u64)>,
     shares: usize,
     preemptions: usize,
     outcome: Outcome,
@@ -134,7 +135,7 @@ impl<'a, 'p> Pass<'a, 'p> {
         hindsight: &'p Hindsight,
     ) -> Self {
         Self {
-            quota: Quota::new(board.site),
+            quotas: [Quota::new(board.site), Quota::new(board.site)],
             allowances: Allowances::new(board.state, board.now),
             leeway: Leeway::default(),
             standings,
@@ -225,7 +226,8 @@ impl<'a, 'p> Pass<'a, 'p> {
     }
 
     fn contest(&mut self, spot: &Spot) {
-        self.contested.extend(spot.nodes().flat_map(|node| self.board.site.partitions_of(node)));
+        let partitions = spot.nodes().flat_map(|node| self.board.site.partitions_of(node));
+        self.contested.extend(partitions.map(|&partition| (partition, spot.access.enclosure())));
     }
 
     fn take(&mut self, turn: &Turn, job: &Job) -> Next {
@@ -294,7 +296,7 @@ impl<'a, 'p> Pass<'a, 'p> {
             return None;
         }
         let lacks_licenses = self.search(turn, job).licenses(&(self.board.now..self.board.now + 1)).is_none();
-        self.quota.ticket(&self.leeway.routes, lacks_licenses)
+        self.quotas[usize::from(job.reservation != 0)].ticket(&self.leeway.routes, lacks_licenses)
     }
 
     fn place(&self, turn: &Turn) -> &'a Place {
@@ -321,7 +323,7 @@ impl<'a, 'p> Pass<'a, 'p> {
     fn note_if_first(&mut self, turn: &Turn, job: &Job) {
         let search = self.search(turn, job);
         let is_free = |terms: &Terms| {
-            !self.contested.contains(&terms.partition)
+            !self.contested.contains(&(terms.partition, terms.access.enclosure()))
                 && search.licenses(&needed_from(self.board.now, least_time(search.demand, terms))).is_some()
         };
         if self.leeway.routes.iter().any(is_free) {
@@ -331,9 +333,14 @@ impl<'a, 'p> Pass<'a, 'p> {
 
     fn reserve(&mut self, turn: &Turn, job: &Job, spot: Spot, ticket: Option<Ticket>) -> Next {
         let (site, now) = (self.board.site, self.board.now);
-        ticket.inspect(|&ticket| self.quota.spend(ticket, spot.partition));
-        if !site.planner.backfill && self.board.has_licenses(&spot.licenses, &(now..now + 1), spot.access) {
-            site.nodes_of(spot.partition).iter().for_each(|&node| self.board.nodes.close(node, now));
+        ticket.inspect(|&ticket| self.quotas[usize::from(job.reservation != 0)].spend(ticket, spot.partition));
+        if !site.planner.backfill && self.blocks_those_behind(&spot) {
+            let all = self.board.state.reservations();
+            let usable = site
+                .nodes_of(spot.partition)
+                .iter()
+                .filter(|&&node| all.lets_onto(job.reservation, &site.node(node).name));
+            usable.for_each(|&node| self.board.nodes.close(node, now));
         }
         let nth = self.nth(job, turn.place);
         let kept = Kept { damping: self.standings.damping(job, nth), nodes: spot.nodes().collect() };
@@ -343,6 +350,14 @@ impl<'a, 'p> Pass<'a, 'p> {
         self.contest(&spot);
         self.progress(job).reserved.push((turn.place, spot));
         Next::Task
+    }
+
+    /// Without backfilling it does, unless it waits for licenses or for an administrator's reservation to end.
+    fn blocks_those_behind(&self, spot: &Spot) -> bool {
+        let Board { state, site, now, .. } = self.board;
+        let mut holds = spot.nodes().flat_map(|node| state.reservations().node_holds(site.node(node)));
+        self.board.has_licenses(&spot.licenses, &(now..now + 1), spot.access)
+            && !holds.any(|(on, _)| on.end == spot.start)
     }
 
     /// The job has a reservation from a better place, and gives it up if it can start here now.

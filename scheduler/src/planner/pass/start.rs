@@ -91,7 +91,7 @@ impl Pass<'_, '_> {
             spot.limit = allowed;
         }
         self.allowances.count(job, &spot, true);
-        let backfilled = self.contested.contains(&spot.partition);
+        let backfilled = self.contested.contains(&(spot.partition, spot.access.enclosure()));
         let placement = pb::Placement { backfilled, priority: turn.position.priority(), ..spot.placement(site) };
         if evicted.is_empty() {
             self.board.book(job.id(), &spot);
