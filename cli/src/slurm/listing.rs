@@ -29,6 +29,7 @@ impl Reader<'_> {
             Query::Nodes(_) => "slurm_load_node error",
             Query::Partitions(_) => "slurm_load_partitions",
             Query::Licenses(_) => "slurm_load_licenses error",
+            Query::Reservations(_) => "slurm_load_reservations error",
             _ => "slurm_load_ctl_conf error",
         };
         let failed = |text: String| Error::Plain(format!("{call}: {text}"));

@@ -77,6 +77,9 @@ fn locate(request: &mut pb::JobRequest, script: Option<&Path>) -> io::Result<()>
     request.command = script.map(path::absolute).transpose()?.map(|path| path.display().to_string());
     request.submit_host = Some(gethostname()?.display().to_string());
     request.submit_session = Some(getsid(None)?.as_raw().unsigned_abs());
+    let mut line = std::env::args_os().map(|word| word.display().to_string()).join(" ");
+    line.truncate(line.floor_char_boundary(limits::SUBMIT_LINE_BYTES));
+    request.submit_line = Some(line);
     let mask = umask(Mode::empty());
     umask(mask);
     request.umask = Some(mask.bits());

@@ -25,6 +25,7 @@ pub(super) fn identity(env: &mut Variables, job: &JobView) {
         for (name, text) in [
             ("SLURM_JOB_ACCOUNT", &request.account),
             ("SLURM_JOB_QOS", &request.qos),
+            ("SLURM_JOB_RESERVATION", &request.reservation),
             ("SLURM_JOB_DEPENDENCY", &request.dependency),
             ("SLURM_SUBMIT_DIR", &request.submit_dir),
             ("SLURM_SUBMIT_HOST", &request.submit_host),

@@ -109,3 +109,8 @@ impl<T> Listing<T> {
 pub(super) fn list(text: String) -> Vec<String> {
     text.split(',').map(|item| item.trim().to_owned()).collect()
 }
+
+/// Accounts and QOS are in lower case, but a job that has no association keeps the account that it gave.
+pub(super) fn list_in_any_case(text: String) -> Vec<String> {
+    list(text).into_iter().flat_map(|name| [name.to_lowercase(), name]).unique().collect()
+}

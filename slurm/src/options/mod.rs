@@ -41,7 +41,6 @@ pub use step_target::StepTarget;
 use crate::getopt::{self, Given, Opt, Order, Value};
 
 const FEDERATION: &str = "Muster has no federations";
-const NO_RESERVATIONS: &str = "Muster has no advance reservations";
 
 /// Looks up a user, or the caller for `None`.
 pub type UidOf = fn(Option<&str>) -> Option<u32>;

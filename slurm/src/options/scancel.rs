@@ -8,8 +8,9 @@ use muster_proto::pb::{self, Cause, JobFilter, JobState, JobTarget, JobView, Ref
 use muster_proto::step;
 use nix::sys::signal::Signal::SIGKILL;
 
+use super::listing::list_in_any_case;
 use super::values::{node_names, parse_signal};
-use super::{Context, Error, FEDERATION, NO_RESERVATIONS, StepTarget, UidOf};
+use super::{Context, Error, FEDERATION, StepTarget, UidOf};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
 use crate::{errors, request};
 
@@ -27,6 +28,7 @@ enum Key {
     Partition,
     Qos,
     Quiet,
+    Reservation,
     Signal,
     State,
     User,
@@ -55,7 +57,7 @@ static OPTIONS: &[Opt<Key>] = &[
     Opt::value('p', "partition", "LIST", Key::Partition, "only jobs in these partitions"),
     Opt::value('q', "qos", "LIST", Key::Qos, "only jobs with these QOS"),
     Opt::flag('Q', "quiet", Key::Quiet, "say nothing of jobs that are already over"),
-    Opt::value('R', "reservation", "NAME", Key::Refused(NO_RESERVATIONS), ""),
+    Opt::value('R', "reservation", "LIST", Key::Reservation, "only jobs in these reservations"),
     Opt::value(__, "sibling", "CLUSTER", Key::Refused(FEDERATION), ""),
     Opt::value('s', "signal", "SIGNAL", Key::Signal, "send this signal instead of cancelling"),
     Opt::value('t', "state", "STATE", Key::State, "only PENDING, RUNNING or SUSPENDED jobs"),
@@ -115,7 +117,7 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cance
         let list = || text.split(',').map(str::to_owned).collect();
         let user = |name| uid_of(name).ok_or_else(|| Error::Failed(format!("Invalid user name: {text}")));
         match given.opt.action {
-            Key::Account => cancel.filter.accounts = list(),
+            Key::Account => cancel.filter.accounts = list_in_any_case(text.into()),
             Key::Batch => scope = SignalScope::Batch,
             Key::Clusters => cancel.clusters = Some(text.into()),
             Key::Full => scope = SignalScope::Full,
@@ -125,8 +127,9 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cance
             Key::Name => cancel.filter.names = vec![text.into()],
             Key::Nodes => cancel.filter.nodes = node_names(text)?,
             Key::Partition => cancel.filter.partitions = list(),
-            Key::Qos => cancel.filter.qos = list(),
+            Key::Qos => cancel.filter.qos = list_in_any_case(text.into()),
             Key::Quiet => cancel.quiet = true,
+            Key::Reservation => cancel.filter.reservations = list(),
             Key::Signal => {
                 number = Some(parse_signal(text).ok_or(Error::Plain(format!("Unknown job signal: {text}")))?)
             }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::listing::{Listing, Table, list, watching};
-use super::{Context, Error, NO_RESERVATIONS, values};
+use super::{Context, Error, values};
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::output::format::Format;
 use crate::output::summary::{Selection, States, VALID_STATES};
@@ -11,6 +11,8 @@ use crate::output::summary::{Selection, States, VALID_STATES};
 #[derive(Debug, Default)]
 pub struct Nodes {
     pub selection: Selection,
+    /// `-T`.
+    pub reservations: bool,
     nodes: Option<String>,
     states: Option<String>,
 }
@@ -26,7 +28,7 @@ fn options() -> Table<Nodes> {
         Opt::flag('N', "Node", Ok(|l, _| l.own.selection.each_node = true), "a line for each node in each partition"),
         Opt::value('n', "nodes", "NODES", Ok(|l, nodes| l.own.nodes = Some(nodes)), "only these nodes"),
         Opt::value('p', "partitions", "LIST", Ok(|l, names| l.own.selection.partitions = Some(list(names))), "only these partitions"),
-        Opt::flag('T', "reservation", Err(NO_RESERVATIONS), ""),
+        Opt::flag('T', "reservation", Ok(|l, _| l.own.reservations = true), "list reservations instead"),
         Opt::flag('r', "responding", Ok(|l, _| l.own.selection.responding = true), "only nodes that respond"),
         Opt::value('t', "states", "LIST", Ok(|l, names| l.own.states = Some(names)), "only nodes in any of these states; & for all"),
         Opt::flag('s', "summarize", Ok(|l, _| l.own.selection.summarize = true), "a line for each partition"),
@@ -37,7 +39,7 @@ const VARIABLES: &[(&str, &str)] = &[("SINFO_ALL", "all"), ("SINFO_PARTITION", "
 
 pub fn parse(args: &[OsString], context: Context) -> Result<Listing<Nodes>, Error> {
     let mut listing = Listing::parse("sinfo", options().into_iter().chain(watching()), VARIABLES, args, context)?;
-    let Nodes { selection, nodes, states } = &mut listing.own;
+    let Nodes { selection, nodes, states, .. } = &mut listing.own;
     selection.nodes = nodes.as_deref().map(values::node_names).transpose()?.map(|names| names.into_iter().collect());
     let invalid = |name| Error::Failed(format!("Bad state string: \"{name}\"\nvalid states: {VALID_STATES}"));
     selection.states = states.as_deref().map(States::parse).transpose().map_err(invalid)?;

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use itertools::Itertools;
 use muster_proto::pb::{JobFilter, JobState};
 
-use super::listing::{Listing, Table, list, watching};
-use super::{Context, Error, NO_RESERVATIONS, UidOf, values};
+use super::listing::{Listing, Table, list, list_in_any_case, watching};
+use super::{Context, Error, UidOf, values};
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::output::format::Format;
 use crate::output::queue::{self, Expansion};
@@ -34,7 +34,7 @@ pub struct Queue {
 fn options() -> Table<Queue> {
     let users = |l: &mut Listing<Queue>, names| l.own.users = list(names).into_iter().map(Some).collect();
     vec![
-        Opt::value('A', "accounts", "LIST", Ok(|l, names| l.own.filter.accounts = list(names)), "only jobs of these accounts"),
+        Opt::value('A', "accounts", "LIST", Ok(|l, names| l.own.filter.accounts = list_in_any_case(names)), "only jobs of these accounts"),
         Opt::flag('a', "all", Ok(|l, _| l.own.all = true), "include jobs in hidden partitions"),
         Opt::flag('r', "array", Ok(|l, _| l.own.expansion.each_task = true), "a line for each array task"),
         Opt::flag(__, "array-unique", Err("use --array"), ""),
@@ -48,8 +48,8 @@ fn options() -> Table<Queue> {
         Opt::flag(__, "only-job-state", Ok(|l, _| l.own.only_state = true), "show only ids and states"),
         Opt::value('p', "partitions", "LIST", Ok(|l, names| l.own.filter.partitions = list(names)), "only jobs in these partitions"),
         Opt::flag('P', "priority", Ok(|l, _| l.own.expansion.each_partition = true), "a line for each partition of a waiting job"),
-        Opt::value('q', "qos", "LIST", Ok(|l, names| l.own.filter.qos = list(names)), "only jobs with these QOS"),
-        Opt::value('R', "reservation", "NAME", Err(NO_RESERVATIONS), ""),
+        Opt::value('q', "qos", "LIST", Ok(|l, names| l.own.filter.qos = list_in_any_case(names)), "only jobs with these QOS"),
+        Opt::value('R', "reservation", "LIST", Ok(|l, names| l.own.filter.reservations = list(names)), "only jobs in these reservations"),
         Opt::flag(__, "start", Ok(|l, _| l.own.start = true), "show when waiting jobs should start"),
         Opt::value('t', "states", "LIST", Ok(|l, names| l.own.states = Some(names)), "only jobs in these states, or all"),
         Opt::optional('s', "steps", "LIST", Ok(|l, ids| l.own.steps = Some(ids)), "list steps rather than jobs; all, or these JOB.STEP"),

@@ -63,6 +63,7 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("ReqNodeList", 8, set!(required_nodes, text)),
     ("ReqNodes", 8, nodes),
     ("Requeue", 4, set!(requeue, choice, &[("0", false), ("1", true)])),
+    ("ReservationName", 3, set!(reservation, text)),
     ("Shared", 2, set!(sharing, choice, SHARING)),
     ("StartTime", 3, set!(begin, instant_or_none)),
     ("StdErr", 6, set!(stderr, stream)),
@@ -140,7 +141,8 @@ pub(super) fn parse(words: &[String], context: Context) -> Result<Command, Error
     } else if let Some(name) = take("LicenseName", 3) {
         Change::License(license(name, &pairs)?)
     } else {
-        let valid = "Give JobId, JobName, NodeName, PartitionName or LicenseName; others are not supported";
+        let valid =
+            "Give JobId, JobName, NodeName, PartitionName, ReservationName or LicenseName; others are not supported";
         return Err(Error::Plain(format!("No valid entity in update command\n{valid}")));
     };
     Ok(Command::Update(Box::new(change)))

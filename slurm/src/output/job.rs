@@ -311,14 +311,15 @@ impl<'a> Job<'a> {
 
     /// What it has, or the least that it would get.
     pub fn tres(&self) -> String {
-        let pb::Footprint { cpus, nodes, total_memory, gres, .. } = self.footprint();
+        let pb::Footprint { cpus, nodes, total_memory, gres, billing, .. } = self.footprint();
+        let billing = text::billing_tres(self.run().map_or(*billing, |run| run.billing));
         let memory =
             if *total_memory == 0 { String::new() } else { format!(",mem={}", self.style.memory(*total_memory)) };
         let gres = text::gres_tres(gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
         let requested = self.parsed().and_then(|parsed| parsed.licenses.as_ref()).map(|request| &request.licenses);
         let licenses = self.placement().map(|placement| &placement.licenses).or(requested).into_iter().flatten();
         let licenses = licenses.map(|license| format!(",license/{}={}", license.name, license.count)).join("");
-        format!("cpu={cpus}{memory},node={nodes},billing={cpus}{gres}{licenses}")
+        format!("cpu={cpus}{memory},node={nodes}{billing}{gres}{licenses}")
     }
 }
 

@@ -10,6 +10,7 @@ pub mod node_fields;
 pub mod priority;
 pub mod queue;
 mod reason;
+pub mod reservation;
 pub(crate) mod ruled;
 pub mod show;
 pub mod step;

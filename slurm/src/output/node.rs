@@ -64,6 +64,10 @@ impl<'a> Node<'a> {
         self.view.completing_runs > 0
     }
 
+    pub fn is_reserved(self) -> bool {
+        !self.view.reservations.is_empty()
+    }
+
     pub fn is_busy(self) -> bool {
         matches!(self.base(), Base::Allocated | Base::Mixed) || self.is_completing()
     }
@@ -86,14 +90,22 @@ impl<'a> Node<'a> {
     /// The one word that `sinfo` shows.
     pub fn state(self, long: bool) -> String {
         let only_reboots = self.record.reboot.is_some() && !self.is_busy();
+        let is_idle = self.base() == Base::Idle && !self.record.drain && !self.is_busy() && !only_reboots;
         let names = match (self.record.drain, self.is_busy()) {
             _ if only_reboots => ("reboot", "boot"),
+            _ if is_idle && self.view.maintenance => ("maint", "maint"),
+            _ if is_idle && self.is_reserved() && !self.is_silent() => ("reserved", "resv"),
             (true, true) => ("draining", "drng"),
             (true, false) => ("drained", "drain"),
             _ if self.is_completing() && self.base() != Base::Down => ("completing", "comp"),
             _ => self.base_names(),
         };
-        let marks = [(self.is_rebooting(), "^"), (self.awaits_reboot() && !only_reboots, "@"), (self.is_silent(), "*")];
+        let marks = [
+            (self.view.maintenance && !is_idle, "$"),
+            (self.is_rebooting(), "^"),
+            (self.awaits_reboot() && !only_reboots, "@"),
+            (self.is_silent(), "*"),
+        ];
         let mark = marks.into_iter().find_map(|(applies, mark)| applies.then_some(mark));
         format!("{}{}", if long { names.0 } else { names.1 }, mark.unwrap_or_default())
     }
@@ -102,8 +114,10 @@ impl<'a> Node<'a> {
         let flags = [
             self.is_completing().then_some(("completing", 0x400)),
             self.record.drain.then_some(("drain", 0x200)),
+            self.view.maintenance.then_some(("maintenance", 0x8000)),
             self.awaits_reboot().then_some(("reboot_requested", 0x1_0000)),
             self.is_rebooting().then_some(("reboot_issued", 0x10_0000)),
+            self.is_reserved().then_some(("reserved", 0x20)),
             self.is_silent().then_some(("not_responding", 0x800)),
         ];
         flags.into_iter().flatten()

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use muster_proto::UNLIMITED;
 use muster_proto::pb::{self, MemoryScope};
+use muster_proto::tres::{self, Tres};
 
 use super::job::{Job, gres_request, state_names};
 use super::node::{self, Node, or_unlimited};
@@ -95,6 +96,7 @@ pub fn job(job: &Job, details: bool) -> Record {
     let scope = if job.min_memory().per() == MemoryScope::Cpu { "CPU" } else { "Node" };
     line!(out, "MinCPUsNode={} MinMemory{scope}={} MinTmpDiskNode={}", footprint.min_cpus_per_node, memory(job.min_memory().mebibytes), memory(request.tmp_disk()));
     line!(out, "Features={} DelayBoot=00:00:00", or_null(request.constraint()));
+    out.add_if_set("Reservation", request.reservation(), "");
     line!(out, "OverSubscribe={} Contiguous=0 Licenses={} Network=(null)", job.over_subscribe(), or_null(request.licenses()));
     line!(out, "Command={}", job.command());
     line!(out, "WorkDir={}", or_null(request.work_dir()));
@@ -171,7 +173,7 @@ pub fn node(view: &pb::NodeView, details: bool, style: &Style) -> Record {
     line!(out, "BootTime={} SlurmdStartTime={}", style.instant(booted, "None"), style.instant(started, "None"));
     line!(out, "LastBusyTime={}", style.instant(if record.last_busy == 0 { started } else { record.last_busy }, "Unknown"));
     let gres = text::gres_tres(config.gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
-    line!(out, "CfgTRES=cpu={0},mem={1},billing={0}{gres}", config.cpus, memory(config.memory));
+    line!(out, "CfgTRES=cpu={},mem={}{}{gres}", config.cpus, memory(config.memory), text::billing_tres(view.billing));
     let gres = text::gres_tres(view.allocated_gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
     match (view.allocated_cpus, view.allocated_memory) {
         (0, 0) => line!(out, "AllocTRES={}", gres.trim_start_matches(',')),
@@ -192,6 +194,22 @@ fn memory_limit(prefix: &str, amount: Option<pb::MemoryAmount>) -> String {
     format!("{prefix}MemPer{scope}={}", or_unlimited(amount.map(|amount| amount.mebibytes)))
 }
 
+/// A list of those denied counts only where there is none of those allowed.
+fn access_list(what: &str, allowed: &[String], denied: &[String]) -> String {
+    if allowed.is_empty() && !denied.is_empty() {
+        format!("Deny{what}={}", denied.join(","))
+    } else {
+        format!("Allow{what}={}", or(allowed.join(","), "ALL"))
+    }
+}
+
+fn bill_for_all(partition: &pb::PartitionConfig, site: &pb::SiteConfig, members: &[&&pb::NodeConfig]) -> u64 {
+    let mut all = Tres::new();
+    members.iter().flat_map(|node| node.tres()).for_each(|(name, amount)| tres::add(&mut all, &name, amount));
+    tres::add_licenses(&mut all, &site.licenses);
+    partition.bill(&all, site.priority.as_ref().is_some_and(|priority| priority.bills_largest))
+}
+
 /// `nodes` holds the cluster's nodes by name.
 #[rustfmt::skip]
 pub fn partition(partition: &pb::PartitionConfig, site: &pb::SiteConfig, nodes: &HashMap<&str, &pb::NodeConfig>) -> Record {
@@ -200,8 +218,9 @@ pub fn partition(partition: &pb::PartitionConfig, site: &pb::SiteConfig, nodes: 
     let no_root = partition.disable_root_jobs.unwrap_or(site.jobs.as_ref().is_some_and(|jobs| jobs.disable_root_jobs));
     let mut out = Record::default();
     line!(out, "PartitionName={}", partition.name);
-    line!(out, "AllowGroups={} AllowAccounts=ALL AllowQos=ALL", or(partition.allow_groups.join(","), "ALL"));
-    line!(out, "AllocNodes=ALL Default={} QoS=N/A", yes_no(partition.is_default));
+    line!(out, "AllowGroups={} {} {}", or(partition.allow_groups.join(","), "ALL"),
+        access_list("Accounts", &partition.allow_accounts, &partition.deny_accounts), access_list("Qos", &partition.allow_qos, &partition.deny_qos));
+    line!(out, "AllocNodes=ALL Default={} QoS={}", yes_no(partition.is_default), or(&partition.qos, "N/A"));
     line!(out, "DefaultTime={} DisableRootJobs={} ExclusiveUser={} GraceTime={} Hidden={}",
         partition.default_time.map_or("NONE".to_owned(), long_duration), yes_no(no_root), yes_no(partition.exclusive_user), partition.grace_time, yes_no(partition.hidden));
     line!(out, "MaxNodes={} MaxTime={} MinNodes={} LLN={} MaxCPUsPerNode={}",
@@ -221,14 +240,16 @@ pub fn partition(partition: &pb::PartitionConfig, site: &pb::SiteConfig, nodes: 
     let total = memory(members.iter().fold(0, |sum: u64, node| sum.saturating_add(node.memory)));
     let gres = text::gres_tres(members.iter().flat_map(|node| &node.gres).map(|gres| (gres.name.as_str(), gres.count)));
     let licenses = site.licenses.iter().map(|license| format!(",license/{}={}", license.name, license.count)).join("");
-    line!(out, "TRES=cpu={cpus},mem={total},node={},billing={cpus}{gres}{licenses}", members.len());
+    let billing = text::billing_tres(bill_for_all(partition, site, &members));
+    line!(out, "TRES=cpu={cpus},mem={total},node={}{billing}{gres}{licenses}", members.len());
+    out.add_if_set("TRESBillingWeights", &crate::tres::show_weights(&partition.billing_weights), "");
     out
 }
 
 pub fn license(license: &pb::LicenseView, one_line: bool) -> String {
-    let pb::LicenseView { name, total, used, .. } = license;
+    let pb::LicenseView { name, total, used, reserved, .. } = license;
     let (gap, free) = (if one_line { " " } else { "\n    " }, total.saturating_sub(*used));
-    format!("LicenseName={}{gap}Total={total} Used={used} Free={free} Reserved=0 Remote=no\n", clean(name))
+    format!("LicenseName={}{gap}Total={total} Used={used} Free={free} Reserved={reserved} Remote=no\n", clean(name))
 }
 
 /// A line for each switch, or for those that are `name` or have that node below them.

@@ -56,7 +56,9 @@ fn state_test(word: &str) -> Option<fn(Node) -> bool> {
         "boot" | "reboot" => |node| node.awaits_reboot(),
         "boot^" | "reboot^" => |node| node.is_rebooting(),
         "no_respond" => |node| node.is_silent(),
-        "resv" | "futr" | "npc" | "planned" | "plnd" => |_| false,
+        "resv" | "reserved" => |node| node.is_reserved(),
+        "maint" => |node| node.view.maintenance,
+        "futr" | "npc" | "planned" | "plnd" => |_| false,
         unused if VALID_STATES.split(',').contains(&unused) => |_| false,
         _ => return None,
     })

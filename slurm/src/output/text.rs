@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 use jiff::tz::TimeZone;
-use muster_proto::{Seconds, Timestamp, UNLIMITED, pb};
+use muster_proto::{MILLION, Seconds, Timestamp, UNLIMITED, pb};
 
 const STANDARD_TIME: &str = "%Y-%m-%dT%H:%M:%S";
 
@@ -149,6 +149,11 @@ pub fn devices(numbers: impl IntoIterator<Item = u32>) -> String {
 pub fn gres_tres<'a>(amounts: impl IntoIterator<Item = (&'a str, u64)>) -> String {
     let totals = amounts.into_iter().into_grouping_map().fold(0, |sum: u64, _, amount| sum.saturating_add(amount));
     totals.into_iter().sorted().filter(|total| total.1 > 0).map(|(name, sum)| format!(",gres/{name}={sum}")).collect()
+}
+
+/// `,billing=2` for so many millionths, or nothing for less than 1.
+pub fn billing_tres(millionths: u64) -> String {
+    if millionths < MILLION { String::new() } else { format!(",billing={}", millionths / MILLION) }
 }
 
 pub fn or(text: impl Into<String>, unset: &str) -> String {

@@ -1,5 +1,6 @@
-//! `scontrol`: carries out one command on jobs, nodes, partitions, licenses or the configuration.
+//! `scontrol`: carries out one command on jobs, nodes, partitions, licenses, reservations or the configuration.
 
+mod reservation;
 mod show;
 
 use std::ffi::OsString;
@@ -86,7 +87,10 @@ fn change_jobs(client: &Client, jobs: Jobs, action: &Action, quiet: bool) -> Res
 }
 
 fn update(client: &Client, change: Change, quiet: bool) -> Result<(), Error> {
-    conclude("slurm_update", client.change(change), quiet)
+    match change {
+        Change::Reservation(change) => reservation::change(client, change),
+        change => conclude("slurm_update", client.change(change), quiet),
+    }
 }
 
 fn reconfigure(client: &Client, force: bool, quiet: bool) -> Result<(), Error> {
@@ -100,14 +104,15 @@ fn conclude(call: &str, result: Result<pb::Outcome, impl Display>, quiet: bool) 
     for line in outcome.notes.iter().flat_map(|note| note.lines()).filter(|_| !quiet) {
         eprintln!("scontrol: warning: {line}");
     }
-    let Some(mut refusal) = outcome.refusal else {
-        return Ok(());
-    };
-    // Here Slurm calls anyone else an invalid user.
+    outcome.refusal.map_or(Ok(()), |refusal| Err(failed(administrative_refusal(refusal))))
+}
+
+/// Here Slurm calls anyone without the right an invalid user.
+fn administrative_refusal(mut refusal: pb::Refusal) -> String {
     if refusal.cause() == Cause::AccessDenied {
         refusal.set_cause(Cause::NotOwner);
     }
-    Err(failed(refusal_text(&refusal)))
+    refusal_text(&refusal)
 }
 
 fn write_script(client: &Client, job: pb::JobTarget, file: Option<String>, stale: bool) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use muster_slurm::options::Error;
 use muster_slurm::options::scontrol::{Entity, Flags};
 use muster_slurm::output::node::{Base, Node};
 use muster_slurm::output::queue::{self, Expansion};
-use muster_slurm::output::{show, step};
+use muster_slurm::output::{reservation, show, step};
 use muster_slurm::{conf, errors, hostlist, request};
 
 use crate::slurm::jobs::name as job_name;
@@ -40,9 +40,7 @@ pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -
                 Ok(ExitCode::SUCCESS)
             }
         },
-        Entity::Reservations => {
-            name.map_or_else(|| print(["No reservations in the system\n"]), |name| missing("Reservation", name))
-        }
+        Entity::Reservations => reservations(reader, flags, name),
         Entity::Hostnames => {
             let own = std::env::var("SLURM_JOB_NODELIST").or_else(|_| std::env::var("SLURM_NODELIST"));
             print(hosts(name.or(own.as_deref().ok()))?.into_iter().map(|host| host + "\n"))
@@ -155,5 +153,18 @@ fn partitions(reader: &Reader, flags: &Flags, name: Option<&str>) -> Result<Exit
         Some(name) if shown.is_empty() => missing("Partition", name),
         None if shown.is_empty() => print(["No partitions in the system\n"]),
         _ => print(shown.iter().map(|partition| show::partition(partition, &site, &nodes).text(flags.oneliner))),
+    }
+}
+
+fn reservations(reader: &Reader, flags: &Flags, name: Option<&str>) -> Result<ExitCode, Error> {
+    let reply = reader.ask(Query::Reservations(pb::Empty {}))?;
+    let style = listing::style(reply.now);
+    let wanted =
+        |view: &&pb::ReservationView| name.is_none_or(|name| view.reservation.iter().any(|it| it.name == name));
+    let shown = reply.reservations.iter().filter(wanted).collect_vec();
+    match name {
+        Some(name) if shown.is_empty() => missing("Reservation", name),
+        None if shown.is_empty() => print([reservation::NONE]),
+        _ => print(shown.iter().map(|view| reservation::record(view, &style).text(flags.oneliner))),
     }
 }

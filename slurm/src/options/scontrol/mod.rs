@@ -1,6 +1,7 @@
 //! scontrol's command line. Keywords may be abbreviated, in any case, and options stand anywhere.
 
 mod reboot;
+mod reservation;
 
 use std::ffi::OsString;
 
@@ -35,7 +36,7 @@ pub enum Command {
     Reconfigure,
     Show(Entity, Option<String>),
     Jobs(Jobs, Box<Action>),
-    /// Of nodes, a partition or a license.
+    /// Of nodes, a partition, a license or a reservation.
     Update(Box<Change>),
     WriteScript(JobTarget, Option<String>),
 }
@@ -87,6 +88,8 @@ type Reader = fn(&[String], Context) -> Result<Command, Error>;
 /// Each keyword, its shortest abbreviation, and what reads the words after it.
 const KEYWORDS: &[(&str, usize, Reader)] = &[
     ("cancel_reboot", 3, |words, _| reboot::cancel(words)),
+    ("create", 2, reservation::create),
+    ("delete", 3, |words, _| reservation::delete(words)),
     ("help", 2, |_, _| Ok(Command::Help)),
     ("hold", 4, |words, _| jobs(words, Action::Hold(Hold::Admin.into()))),
     ("holdu", 5, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
@@ -102,7 +105,10 @@ const KEYWORDS: &[(&str, usize, Reader)] = &[
     ("show", 3, |words, _| show(words)),
     ("suspend", 2, |words, _| jobs(words, Action::Suspend(Empty {}))),
     ("uhold", 2, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
-    ("update", 1, update::parse),
+    ("update", 1, |words, context| match reservation::is_subject(words) {
+        true => reservation::update(words, context),
+        false => update::parse(words, context),
+    }),
     ("version", 4, |_, _| Ok(Command::Version)),
     ("write", 5, |words, _| write(words)),
 ];
@@ -111,7 +117,7 @@ const KEYWORDS: &[(&str, usize, Reader)] = &[
 const MAY_STAND_ALONE: [&str; 6] = ["cancel_reboot", "help", "ping", "reboot_nodes", "reconfigure", "version"];
 
 /// Slurm's other keywords.
-const UNSUPPORTED: &str = "abort completing create delete errnumstr fsdampeningfactor getaddrs \
+const UNSUPPORTED: &str = "abort completing errnumstr fsdampeningfactor getaddrs \
     listpids notify pidinfo schedloglevel setdebug setdebugflags shutdown takeover token top wait_job";
 
 /// What `show` takes, with the shortest abbreviation of each.
@@ -215,7 +221,8 @@ fn write(words: &[String]) -> Result<Command, Error> {
 }
 
 pub fn help() -> String {
-    let commands = "  show ENTITY [NAME]                job, step, node, partition, licenses, config or topology
+    let commands =
+        "  show ENTITY [NAME]                job, step, node, partition, reservation, licenses, config or topology
   show hostnames|hostlist NODES     expand or fold a list of nodes
   hold|uhold|release JOBS           keep jobs from starting, or let them
   requeue|requeuehold JOBS          stop jobs and queue them again
@@ -224,14 +231,18 @@ pub fn help() -> String {
   update NodeName=NODES [State=DRAIN|UNDRAIN|DOWN|RESUME] [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
   update LicenseName=NAME Total=N
+  create reservation KEY=VALUE...   set nodes, cores or licenses aside
+  update ReservationName=NAME KEY=VALUE...
+  delete ReservationName=NAME
   reboot [ASAP] [nextstate=RESUME|DOWN] [reason=TEXT] ALL|NODES
   cancel_reboot NODES               withdraw a reboot that has not begun
   write batch_script JOB [FILE|-]   save a job's script
   ping                              say which replicas answer
   reconfigure                       commit this host's slurm.conf";
     format!(
-        "Usage: scontrol [OPTION...] COMMAND\n\n{commands}\n\nOptions:\n{}\nKeys of a job:\n{}",
+        "Usage: scontrol [OPTION...] COMMAND\n\n{commands}\n\nOptions:\n{}\nKeys of a job:\n{}\nKeys of a reservation:\n{}",
         getopt::help(OPTIONS),
-        update::job_keys()
+        update::job_keys(),
+        reservation::help()
     )
 }

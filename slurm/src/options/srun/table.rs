@@ -153,7 +153,8 @@ pub(in crate::options) const FOR_STEP: &[(&str, &str)] = &[
 
 /// The options that mean nothing to a step in a job that exists.
 pub(super) const JOB_ONLY: &str = "account begin comment constraint deadline dependency gpus-per-socket hold \
-    licenses mail-type mail-user mincpus nice no-kill oversubscribe partition priority qos switches time-min tmp wckey";
+    licenses mail-type mail-user mincpus nice no-kill oversubscribe partition priority qos reservation switches time-min \
+    tmp wckey";
 
 fn cpu_bind(srun: &mut Srun, arg: &Arg) -> Result<(), Error> {
     match arg.str()? {

@@ -18,7 +18,7 @@ const IDENTITY: &str = "a job runs as the user and group that submit it";
 #[rustfmt::skip]
 pub(super) fn options<T>() -> Vec<Opt<Action<T>>> {
     vec![
-        Opt::value('A', "account", "NAME", set!(account, text), "label the job with an account"),
+        Opt::value('A', "account", "NAME", set!(account, text), "charge this account"),
         Opt::value(__, "acctg-freq", "LIST", ignored(SAMPLING), ""),
         Opt::value(__, "bb", "SPEC", Action::Refused(BURST_BUFFER), ""),
         Opt::value(__, "bbf", "FILE", Action::Refused(BURST_BUFFER), ""),
@@ -83,10 +83,10 @@ pub(super) fn options<T>() -> Vec<Opt<Action<T>>> {
         Opt::value(__, "prefer", "FEATURES", ignored(NODE_CHOICE), ""),
         Opt::value(__, "priority", "N|TOP", set!(priority, priority), "fix the priority (administrators)"),
         Opt::value(__, "profile", "TYPES", ignored(SAMPLING), ""),
-        Opt::value('q', "qos", "NAME", set!(qos, text), "label the job with a QOS"),
+        Opt::value('q', "qos", "NAME", set!(qos, text), "run with this QOS"),
         Opt::flag('Q', "quiet", keep!(Job, quiet), "print only errors"),
         Opt::flag(__, "reboot", Action::Refused("only scontrol reboots nodes"), ""),
-        Opt::value(__, "reservation", "NAME", Action::Refused("Muster has no advance reservations"), ""),
+        Opt::value(__, "reservation", "NAME", set!(reservation, text), "run in this reservation"),
         Opt::value(__, "signal", "[B:]SIG[@SECONDS]", set!(warning_signal, warning_signal), "signal the steps, or the script, before the time limit"),
         Opt::value(__, "sockets-per-node", "N", Action::Ignored(LAYOUT, count), ""),
         Opt::flag(__, "spread-job", ignored(NODE_CHOICE), ""),

@@ -1,3 +1,4 @@
+mod reservations;
 mod submitting;
 
 use std::ffi::OsString;
@@ -126,7 +127,7 @@ fn scontrol_reads_abbreviated_commands() {
 
 proptest! {
     #[test]
-    fn no_command_panics(line in "(update |hold |write |job=1 |node|lic|TimeL|State|-s|-t|[-+=_é1. ]){0,8}") {
+    fn no_command_panics(line in "(update |hold |write |create |delete |res|u|fl|job=1 |node|lic|TimeL|State|-s|-t|[-+=_é1. ]){0,8}") {
         let _ = (control(&line), cancel(&line));
     }
 }

@@ -1,4 +1,5 @@
 mod execution;
+mod reservations;
 mod steps;
 
 use std::ffi::OsString;

@@ -3,6 +3,7 @@
 
 mod configuring;
 mod controlling;
+mod reserving;
 mod submitting;
 mod viewing;
 

@@ -16,7 +16,7 @@ fn mistakes_are_found_without_a_cluster() {
     for (line, status, cause) in [
         ("sbatch --bogus", 255, "unrecognized option '--bogus'"),
         ("sbatch -t soon --wrap true", 255, "Invalid --time specification"),
-        ("sbatch --reservation=r --wrap true", 1, "--reservation is not supported"),
+        ("sbatch --reboot --wrap true", 1, "--reboot is not supported"),
         ("sbatch <<<'echo hi'", 1, "This does not look like a batch script"),
         ("scancel", 1, "No job identification provided"),
         ("squeue -t nope", 1, "Invalid job state specified: nope"),
