@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::pb::{self, decision};
 use muster_scheduler::State;
 
+use crate::trespass;
 use crate::world::World;
 
 pub fn check(world: &World) {
@@ -13,6 +14,7 @@ pub fn check(world: &World) {
     licenses_in_use_are_those_held(world.state());
     runs_agree_with_their_shares(world.state());
     nodes_agree_with_their_runs(world.state());
+    trespass::by_no_run(world.state(), world.now);
 }
 
 fn runs_agree_with_their_shares(state: &State) {
@@ -116,6 +118,7 @@ pub fn all_were_taken(decisions: &pb::Decisions, before: &State, after: &State) 
             decision::Kind::Start(_) | decision::Kind::DropClaim(_) => {}
         }
     }
+    trespass::by_no_newcomer(before, after);
     for license in after.license_views() {
         let rose = license.used > before.licenses_used(&license.name);
         assert!(!rose || license.used <= license.total, "{license:?} is overbooked");

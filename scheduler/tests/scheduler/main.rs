@@ -10,6 +10,8 @@ mod mixed;
 mod properties;
 mod reference;
 mod replicated;
+mod reserving;
 mod scenario;
+mod trespass;
 mod wide;
 mod world;

@@ -7,21 +7,21 @@ use muster_proto::pb::JobState;
 
 use crate::scenario::Scenario;
 
-struct Dice(u64);
+pub struct Dice(pub u64);
 
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % bound
     }
 
     /// One of the choices between semicolons.
-    fn pick(&mut self, choices: &str) -> String {
+    pub fn pick(&mut self, choices: &str) -> String {
         let choices: Vec<_> = choices.split(';').collect();
         choices[self.below(choices.len())].to_owned()
     }
 
-    fn each(&mut self, lists: &[&str], separator: &str) -> String {
+    pub fn each(&mut self, lists: &[&str], separator: &str) -> String {
         lists.iter().map(|list| self.pick(list)).filter(|s| !s.is_empty()).collect::<Vec<_>>().join(separator)
     }
 }

@@ -20,7 +20,7 @@
 //! | `leases over [on NODE]`, `brake`, `orders NODE` | The leader has waited every lease out; show the brake, and what a node is told. |
 //! | `late-exit ID RUN NODE`, `failover` | An old run's report arrives; a new leader starts from the store. |
 //!
-//! `execution.rs` has more.
+//! `execution.rs` and `reserving.rs` have more.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -35,8 +35,8 @@ use muster_scheduler::Job;
 use muster_slurm::options::scontrol;
 use muster_slurm::{conf, hostlist, request};
 
-use crate::execution;
 use crate::world::{CONTEXT, START, World, configuration, done, submission, words};
+use crate::{execution, reserving};
 
 #[test]
 fn scenarios() {
@@ -121,6 +121,7 @@ impl Scenario {
                 "srun" => printed.extend(refusals(world.ask(who, execution::without_script(rest)))),
                 _ => {
                     let known = show(world, verb, rest).or_else(|| execution::step(world, verb, rest));
+                    let known = known.or_else(|| reserving::step(world, verb, rest));
                     printed.extend(known.unwrap_or_else(|| happen(world, verb, rest)));
                 }
             }
@@ -162,6 +163,7 @@ fn control(world: &World, line: &str) -> Kind {
         scontrol::Command::Update(change) => match *change {
             Change::Nodes(change) => Kind::Nodes(change),
             Change::License(license) => Kind::License(license),
+            Change::Reservation(change) => Kind::Reservation(change),
             Change::Partition(change) => Kind::Partition(pb::SetPartition {
                 partition: Some(conf::update_partition(site.config(), &change).unwrap()),
                 assumed_site_revision: site.revision(),
@@ -281,7 +283,8 @@ fn queue_line(job: &Job, outlook: &pb::Outlook, with_start: bool) -> String {
         line += &format!(" ({:?})", outlook.reason());
     }
     if with_start && outlook.expected_start != 0 {
-        line += &format!(" {} on {}", clock(outlook.expected_start), hostlist::compress(&outlook.planned_nodes));
+        let place = format!(" {} on {}", clock(outlook.expected_start), hostlist::compress(&outlook.planned_nodes));
+        line += place.trim_end_matches(" on ");
     }
     if job.record.restarts > 0 {
         line += &format!(" restarts={}", job.record.restarts);
