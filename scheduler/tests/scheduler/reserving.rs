@@ -5,7 +5,6 @@
 //! | `reservations`, `reserved` | Show them, and the nodes and licenses of those that are on. |
 //! | `berlin COMMAND`, `calendar` | `scontrol` under central European time; the next occurrences on that clock. |
 //! | `skip-to INSTANT` | The cluster has been off until then. |
-//! | `enrol ACCOUNT PARENT [USER]` | Adds an account, and a new user in it. |
 //! | `limits`, `explain ID` | Show the runs' time limits, and what `muster why` says but for the priorities. |
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,7 +13,7 @@ use itertools::Itertools;
 use jiff::tz::TimeZone;
 use muster_proto::JobId;
 use muster_proto::pb::change_request::Change;
-use muster_proto::pb::{self, accounting_record, user_command::Kind};
+use muster_proto::pb::{self, user_command::Kind};
 use muster_slurm::hostlist;
 use muster_slurm::options::{Context, scontrol};
 use muster_slurm::output::text::{Style, short_duration};
@@ -39,7 +38,6 @@ pub fn step(world: &mut World, verb: &str, rest: &str) -> Option<Vec<String>> {
             }
             other => panic!("{other:?} is not about a reservation"),
         },
-        "enrol" => enrolment(&rest.split(' ').collect_vec()),
         "skip-to" => {
             world.now = rest.parse::<jiff::Timestamp>().unwrap().as_second();
             return Some(Vec::new());
@@ -47,25 +45,6 @@ pub fn step(world: &mut World, verb: &str, rest: &str) -> Option<Vec<String>> {
         _ => return show(world, verb, rest),
     };
     Some(world.ask("root", kind).refusal.iter().map(|refusal| format!("{refusal:?}")).collect())
-}
-
-fn enrolment(args: &[&str]) -> Kind {
-    use accounting_record::Kind::{Account, Association, User};
-    let association = pb::Association { account: args[0].into(), shares: 1, ..Default::default() };
-    let mut records = vec![
-        Account(pb::Account { name: args[0].into(), ..Default::default() }),
-        Association(pb::Association { parent: args[1].into(), ..association.clone() }),
-    ];
-    if let Some(&user) = args.get(2) {
-        records.push(User(pb::AccountUser {
-            name: user.into(),
-            default_account: args[0].into(),
-            ..Default::default()
-        }));
-        records.push(Association(pb::Association { user: user.into(), ..association }));
-    }
-    let edit = |kind| pb::AccountEdit { before: None, after: Some(pb::AccountingRecord { kind: Some(kind) }) };
-    Kind::Accounts(pb::AccountsChange { edits: records.into_iter().map(edit).collect(), ..Default::default() })
 }
 
 fn show(world: &World, verb: &str, rest: &str) -> Option<Vec<String>> {
