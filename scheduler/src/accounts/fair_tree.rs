@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use muster_proto::pb;
 
 use super::extended::Extended;
@@ -48,7 +49,7 @@ impl Ranking {
         Self { levels: walk.levels }
     }
 
-    /// None for root's, and for an account that has its parent's share.
+    /// None for root's.
     pub fn level(&self, association: u64) -> Option<&Level> {
         self.levels.get(&association)
     }
@@ -63,13 +64,12 @@ impl<'a> Walk<'a> {
         Extended::whole(self.state.meters.get(&Holder::Association(association.id)).map_or(0, |meter| meter.ranked))
     }
 
-    /// An account with `Fairshare=parent` is no level: its children count as its parent's.
+    /// By name. An account with `Fairshare=parent` is no level: its children follow it, and count as its parent's.
     fn gather(&self, account: &str, children: &mut Vec<&'a pb::Association>) {
-        for child in self.state.directory.children(account) {
-            if child.shares_parent && child.user.is_empty() {
+        for child in self.state.directory.children(account).sorted_by_key(|child| &child.account) {
+            children.push(child);
+            if is_skipped(child) {
                 self.gather(&child.account, children);
-            } else {
-                children.push(child);
             }
         }
     }
@@ -89,25 +89,31 @@ impl<'a> Walk<'a> {
             self.levels.insert(child.id, Level { shares, usage: usage.into(), quotient, fair_share: None });
             (quotient, child)
         };
-        children.into_iter().map(measure).collect()
+        children.into_iter().map(measure).filter(|(_, child)| !is_skipped(child)).collect()
     }
 
     /// With `is_tied`, the first of them ties with the user who was ranked last.
-    fn rank(&mut self, mut siblings: Vec<(Extended, &'a pb::Association)>, mut is_tied: bool) {
-        siblings.sort_by_key(|(quotient, _)| Reverse(*quotient));
-        for equals in siblings.chunk_by(|a, b| a.0 == b.0) {
-            let (accounts, users): (Vec<_>, Vec<_>) =
-                equals.iter().map(|(_, each)| *each).partition(|each| each.user.is_empty());
-            for user in users {
-                self.rank = if is_tied { self.rank } else { self.unranked };
-                let factor = self.rank as f64 / self.users as f64;
-                self.levels.entry(user.id).and_modify(|level| level.fair_share = Some(factor));
-                (self.unranked, is_tied) = (self.unranked - 1, true);
+    ///
+    /// Slurm's manual says that tied accounts pool their children, but Slurm walks them one after the other, and this
+    /// does as Slurm does.
+    fn rank(&mut self, mut siblings: Vec<(Extended, &'a pb::Association)>, is_tied: bool) {
+        siblings.sort_by_key(|(quotient, each)| (Reverse(*quotient), each.user.is_empty()));
+        let mut previous = None;
+        for (quotient, each) in siblings {
+            let is_tied = previous.replace(quotient).map_or(is_tied, |previous| previous == quotient);
+            if each.user.is_empty() {
+                let children = self.measure_children(each);
+                self.rank(children, is_tied);
+                continue;
             }
-            // Tied accounts pool their children.
-            let pooled = accounts.into_iter().flat_map(|account| self.measure_children(account)).collect();
-            self.rank(pooled, is_tied);
-            is_tied = false;
+            self.rank = if is_tied { self.rank } else { self.unranked };
+            self.unranked -= 1;
+            let factor = self.rank as f64 / self.users as f64;
+            self.levels.entry(each.id).and_modify(|level| level.fair_share = Some(factor));
         }
     }
+}
+
+fn is_skipped(association: &pb::Association) -> bool {
+    association.shares_parent && association.user.is_empty()
 }

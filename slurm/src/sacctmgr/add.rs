@@ -81,7 +81,7 @@ fn accounts(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
         "Settings",
         [description, format!("Organization    = {}", or(given.organization, "Parent/Account Name"))],
     );
-    draft.list("Associations", names.iter().map(|name| format!("A = {name:<10} C = {cluster:<10}")));
+    draft.list("Associations", names.iter().map(|name| format!("A = {name:<10.10} C = {cluster:<10.10}")));
     draft.list("Settings", echo(&template, terms));
     Ok(())
 }
@@ -108,7 +108,7 @@ fn users(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
     }
     let names = fresh(names, "user", |_| false)?;
     accounts.extend(Some(given.default_account.clone()).filter(|name| !name.is_empty()));
-    let first = accounts.first().ok_or(" Need name of account to add user to.")?;
+    let first = accounts.iter().min().ok_or(" Need name of account to add user to.")?;
     if let Some(name) = accounts.iter().find(|name| !draft.old.accounts.contains_key(*name)) {
         return Err(Failure {
             error: format!(" This account '{name}' doesn't exist.\n{ASK}"),
@@ -147,14 +147,17 @@ fn users(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
     let own = own.iter().filter(|(_, value)| !value.is_empty());
     draft.list("Settings =", own.map(|(key, value)| format!("{key:<16}= {value}")));
     draft.list("Associations =", added);
-    draft.say("Non Default Settings");
-    echo(&template, terms).iter().for_each(|line| draft.say(format_args!(" {line}")));
+    let limits = echo(&template, terms);
+    if !limits.is_empty() || terms.iter().any(|term| is_account(term)) {
+        draft.say("Non Default Settings");
+    }
+    limits.iter().for_each(|line| draft.say(format_args!(" {line}")));
     Ok(())
 }
 
 fn membership(Association { account, user, partition, .. }: &Association, cluster: &str) -> String {
-    let partition = if partition.is_empty() { String::new() } else { format!(" P = {partition}") };
-    format!("U = {user:<9} A = {account:<10} C = {cluster:<10}{partition}")
+    let partition = if partition.is_empty() { String::new() } else { format!(" P = {partition:<10.10}") };
+    format!("U = {user:<9.9} A = {account:<10.10} C = {cluster:<10.10}{partition}")
 }
 
 fn qualities(draft: &mut Draft, terms: &[&Term]) -> Result<()> {

@@ -93,7 +93,7 @@ impl Book {
     }
 
     /// A user's associations in an account.
-    pub fn memberships(&self, account: &str, user: &str) -> impl Iterator<Item = &Association> {
+    pub fn memberships<'a>(&'a self, account: &str, user: &str) -> impl Iterator<Item = &'a Association> {
         let from = self.associations.range((account.to_owned(), user.to_owned(), String::new())..);
         from.map(|(_, each)| each).take_while(move |each| each.account == account && each.user == user)
     }

@@ -65,10 +65,8 @@ fn accounts(draft: &mut Draft, filter: &Filter) -> Result<()> {
     let mut gone = old.tree();
     gone.retain(|each| old.chain(each).any(|above| named.contains(above.account.as_str())));
     let orphans = remove_associations(draft, &gone)?;
-    let (places, members): (Vec<&Association>, Vec<&Association>) = gone.iter().partition(|each| each.user.is_empty());
+    let places = gone.iter().filter(|each| each.user.is_empty()).collect_vec();
     places.iter().for_each(|place| drop(draft.book.accounts.remove(&place.account)));
-    let titles = members.iter().map(|each| draft.title(each, 10)).collect_vec();
-    draft.list("Deleting user associations...", titles);
     draft.list("Deleting accounts...", places.iter().map(|place| &place.account));
     remove_users(draft, ORPHANS, &orphans);
     Ok(())

@@ -99,9 +99,9 @@ fn line(title: &str, name: &str, settings: String) -> String {
     format!("{title} - {}{settings}\n", quote(name))
 }
 
-/// The format has no escapes.
+/// The format cannot escape a quote, and Slurm sees a comment even within quotes.
 fn quote(text: &str) -> String {
-    format!("'{}'", text.replace(['\'', '"'], "`"))
+    format!("'{}'", text.replace(['\'', '"'], "`").replace('#', "\\#"))
 }
 
 fn quoted(key: &str, value: &str) -> String {
@@ -133,6 +133,7 @@ fn settings(association: &Association) -> String {
         };
         match association.limits.iter().filter(|limit| limit.kind() == kind).map(value).join(",") {
             values if values.is_empty() => {}
+            // Nor its own gres/gpu:a100, which it leaves unquoted.
             values if values.contains([':', '#']) => text += &quoted(key, &values),
             values => text += &format!(":{key}={values}"),
         }

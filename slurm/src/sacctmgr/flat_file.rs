@@ -49,7 +49,7 @@ fn entry(number: usize, line: &str) -> Result<Entry> {
         "qos" => Title::Qos,
         _ => return Err(malformed.into()),
     };
-    let mut terms = pieces(rest)?.into_iter().map(Term::parse);
+    let mut terms = pieces(rest)?.into_iter().map(|piece| Term::parse(&piece.replace("\\#", "#")));
     let name = terms.next().filter(|name| name.key.is_empty() && !name.value.is_empty()).ok_or(malformed)?;
     let name = if title == Title::User { name.value } else { name.text()? };
     Ok(Entry {
@@ -68,7 +68,7 @@ fn pieces(line: &str) -> Result<Vec<&str>> {
     while let Some(next) = line[at..].chars().next() {
         let after = at + next.len_utf8();
         match next {
-            '#' => break,
+            '#' if !line[..at].ends_with('\\') => break,
             '\'' | '"' if line[item..at].trim_end().is_empty() => {
                 let ends = |end: &usize| line[end + 1..].trim_start().chars().next().is_none_or(|c| ":#,".contains(c));
                 let mut quotes = line[after..].match_indices(next).map(|(offset, _)| after + offset);

@@ -75,7 +75,8 @@ fn factor(term: &Term) -> Result<Option<u64>> {
 /// False if the term is no setting of a QOS.
 pub(super) fn set(draft: &mut Draft, qos: &mut Qos, term: &Term) -> Result<bool> {
     if term.is("Description", 1) {
-        qos.description = term.text()?;
+        // That of `normal` has capitals, which a dump must bring back.
+        qos.description = if draft.is_loading { term.single()?.into() } else { term.text()? };
     } else if term.is("Flags", 2) {
         set_flags(qos, term)?;
     } else if term.is("GraceTime", 3) {

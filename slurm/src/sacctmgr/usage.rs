@@ -37,12 +37,14 @@ impl Heading {
             return Err(format!("expected {} fields, as in the heading", self.count).into());
         }
         let (account, user, usage) = (cells[self.account].to_lowercase(), cells[self.user], cells[self.usage]);
+        let user = if book.users.contains_key(user) { user.to_owned() } else { user.to_lowercase() };
         let usage = parse_digits(usage).ok_or_else(|| format!("RawUsage is {usage:?}, and not a whole number"))?;
-        let mut found =
-            book.memberships(&account, user).filter(|each| self.partition.is_none_or(|at| each.partition == cells[at]));
+        let mut found = book
+            .memberships(&account, &user)
+            .filter(|each| self.partition.is_none_or(|at| each.partition == cells[at]));
         match (found.next(), found.next()) {
             (_, Some(_)) => Err(format!("{user} has several partitions in {account}; {ADVICE}").into()),
-            (only, None) => Ok((only.and_then(|only| book.associations.get(&key(only))), usage)),
+            (only, None) => Ok((only, usage)),
         }
     }
 }
@@ -50,7 +52,8 @@ impl Heading {
 /// Each association that is listed ends with just the usage that is listed, which for an account may be more than
 /// its children's. Setting one changes those above it, so the deepest go first.
 pub(super) fn import(draft: &mut Draft, text: &str) -> Result<()> {
-    let mut lines = lines(text).filter(|(_, line)| !line.starts_with("CLUSTER:"));
+    let mut lines =
+        lines(text).filter(|(_, line)| !line.starts_with("CLUSTER:") && line.contains(char::is_alphanumeric));
     let (number, first) = lines.next().unwrap_or((1, ""));
     let headless = || at_line(number, format!("expected a heading with Account, User and RawUsage; {ADVICE}"));
     let heading = Heading::parse(first).ok_or_else(headless)?;

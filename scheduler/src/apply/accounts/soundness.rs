@@ -38,13 +38,13 @@ pub(super) fn check(state: &State, next: &Directory, edits: &[Edit]) -> Verdict 
             }
             _ => {}
         }
-        match record {
-            Kind::User(pb::AccountUser { name, .. }) | Kind::Association(pb::Association { user: name, .. }) => {
-                next.user(name).into_iter().try_for_each(|user| check_user(next, user))?;
-            }
-            Kind::Account(_) | Kind::Qos(_) => {}
-        }
     }
+    let users = edits.iter().flat_map(Edit::sides).filter_map(|record| match record {
+        Kind::User(pb::AccountUser { name, .. }) | Kind::Association(pb::Association { user: name, .. }) => Some(name),
+        Kind::Account(_) | Kind::Qos(_) => None,
+    });
+    let users: BTreeSet<_> = users.collect();
+    users.into_iter().filter_map(|name| next.user(name)).try_for_each(|user| check_user(next, user))?;
     if edits.iter().flat_map(Edit::sides).any(|record| matches!(record, Kind::Qos(_))) {
         check_preemption(next)?;
     }
