@@ -12,6 +12,7 @@ mod prepare;
 mod privacy;
 mod query;
 mod status;
+mod transactions;
 
 use std::convert::Infallible;
 use std::sync::Arc;

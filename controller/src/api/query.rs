@@ -20,7 +20,7 @@ use tonic::Status;
 use super::listing::{Listing, pieces_of};
 use super::prepare::Preparation;
 use super::privacy::Privacy;
-use super::{Pieces, allocation, history, status};
+use super::{Pieces, allocation, history, status, transactions};
 use crate::archive::unreadable;
 use crate::blocking::stream_of;
 use crate::context::Context;
@@ -189,8 +189,9 @@ async fn pieces(
                 ..Default::default()
             }));
         }
-        Query::Transactions(_) => {
-            return Err(Cause::NotSupported.into());
+        Query::Transactions(period) => {
+            first.cluster = Some(outline(state.site().config()));
+            rest = Some(transactions::within(context, state.clone(), actor.clone(), period));
         }
         Query::End(id) => {
             // An old snapshot keeps old jobs in memory.

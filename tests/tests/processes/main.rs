@@ -14,6 +14,7 @@ mod overload;
 mod reconfigure;
 mod recovery;
 mod rights;
+mod sacctmgr;
 mod step_tools;
 mod steps;
 mod upgrade;
