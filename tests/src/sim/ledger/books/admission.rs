@@ -96,7 +96,9 @@ impl Ledger {
             AccountingPolicy => self.books.refusable.contains(name),
             InvalidQos => self.lacks_qos(job.uid, &job.wish),
             // It may have gone or changed since its name was read.
-            InvalidReservation | ReservationAccessDenied | NodeConfigUnavailable => job.wish.reservation.is_some(),
+            InvalidReservation | ReservationAccessDenied | NodeConfigUnavailable | InvalidLicense => {
+                job.wish.reservation.is_some()
+            }
             _ => false,
         }
     }

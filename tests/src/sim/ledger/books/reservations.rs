@@ -129,7 +129,9 @@ impl Ledger {
         let is_running = |job: &&Queued| job.record.state() == JobState::Running;
         let stayed: Vec<_> = stayed.filter(is_running).collect();
         let mut started = step.started();
-        started.retain(|job| job.reservation() == 0 || step.keeps_reservation(job.reservation()));
+        // What a reservation was at the moment of a start is unknown if the entry changed it.
+        let exists = |id| step.before.reservations.contains_key(&id) || step.after.reservations.contains_key(&id);
+        started.retain(|job| !exists(job.reservation()) || step.keeps_reservation(job.reservation()));
         let own = |job: &Queued| step.after.reservations.get(&job.reservation()).map(Arc::as_ref);
         let trespass = in_no_order(started.clone(), |job, earlier| {
             let others: Vec<_> = stayed.iter().chain(earlier).copied().filter(is_running).collect();

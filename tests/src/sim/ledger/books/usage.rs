@@ -133,7 +133,7 @@ impl Ledger {
             least.charge(job, &before.directory, began - before.time);
             most.charge(job, &before.directory, began - before.time);
         }
-        let opening = Spent { least: least.clone(), most: most.clone() };
+        let mut opening = Spent { least: least.clone(), most: most.clone() };
         let decays = accounting.half_life > 0 && after.decayed > before.decayed && !meters.is_empty();
         let each_second = if decays { 1.0 - 0.693 / f64::from(accounting.half_life) } else { 1.0 };
         let factor = each_second.powf((after.decayed - before.decayed) as f64);
@@ -157,6 +157,7 @@ impl Ledger {
             step.directories.iter().for_each(|directory| most.charge(job, directory, span));
         }
 
+        opening.least.decay(factor, &after.directory);
         let least = opening.least.merged(least, f64::min, -margin(*accounting));
         let most = opening.most.merged(most, f64::max, margin(*accounting));
         if decays {
