@@ -57,5 +57,5 @@ fn join(cluster: &Cluster, name: &str) -> String {
         let replicas = cluster.status()["replicas"].as_array().cloned().unwrap_or_default();
         replicas.iter().any(|one| one["name"] == name && (one["role"] == "follower" || one["role"] == "leader"))
     });
-    format!("{:.1?} | {}", began.elapsed(), newcomer.peak())
+    format!("{:.1} s | {}", began.elapsed().as_secs_f64(), newcomer.peak())
 }

@@ -48,8 +48,9 @@ fn main() {
         replica.wait_until_idle();
         let (store, at_rest) = (site::store_size(&cluster), replica.memory());
         let listing::Listing { first_line, all_lines, peak } = listing::measure(&commands, &past);
+        let times = format!("{} ms | {:.1} s", first_line.as_millis(), all_lines.as_secs_f64());
         let (lines, peaks) = (past.lines, format!("{} | {} | {peak}", replica.peak(), agent.peak()));
-        println!("| {size} | {store} | {at_rest} | {lines} | {first_line:.0?} | {all_lines:.1?} | {peaks} |");
+        println!("| {size} | {store} | {at_rest} | {lines} | {times} | {peaks} |");
     }
 
     println!("\n| New replica | Votes after | Its peak | Calls of `sbatch` | Their times | fdatasync |");

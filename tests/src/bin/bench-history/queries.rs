@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use muster_tests::bench::figures::Figures;
 use muster_tests::bench::watch::{self, Commands};
+use nix::unistd::getuid;
 
 use crate::past::{DAY, Past, Sample};
 
@@ -19,8 +20,8 @@ pub fn measure(commands: &Commands, past: &Past) -> [String; 4] {
         let samples = samples.iter().step_by(samples.len().div_ceil(count));
         samples.map(|sample| (vec![format!("--jobs={}", sample.id)], sample.lines)).collect()
     };
-    let own = past.period(DAY).to_vec();
-    let all = [&own[..], &["--allusers".into()]].concat();
+    let [own, all] =
+        [format!("--uid={}", getuid()), "--allusers".into()].map(|who| [&past.period(DAY)[..], &[who]].concat());
     [
         ("`sacct -j ID`", spread(&past.jobs, JOBS_ASKED), Some(Duration::from_millis(20))),
         ("`sacct -j ID` of an array", spread(&past.arrays, ROUNDS), None),

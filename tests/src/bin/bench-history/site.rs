@@ -31,7 +31,7 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 pub fn prepare(jobs: u64) -> (Cluster, Vec<Model>) {
     let cluster = Cluster::with_conf("MinJobAge=1\n");
     let ids = REAL_JOBS.map(|job| JobId(cluster.submit(&format!("-o /dev/null {job}"))));
-    cluster.wait_for_output("squeue -h -t all", "");
+    patiently("the jobs to leave the queue", || cluster.ok("squeue -h -t all").is_empty());
     cluster.ok("muster backup seed");
     let mut models = Vec::new();
     let read = |stored: &dyn StateView| {
@@ -68,7 +68,7 @@ pub fn fill(cluster: &Cluster, past: &mut Past, jobs: u64) {
     let store = Arc::new(RocksStore::open(cluster.dir().join(STATE).join("store")).unwrap());
     block_on(muster_raft::amend(store, std::iter::from_fn(|| past.next_batch(jobs)))).unwrap();
     cluster.start(FIRST);
-    cluster.wait_for_output("squeue -h", "");
+    patiently("the replica to answer", || cluster.run("squeue").code == Some(0));
 }
 
 pub fn store_size(cluster: &Cluster) -> String {
