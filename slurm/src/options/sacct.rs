@@ -206,7 +206,7 @@ impl Given {
             self.sacct.selection.targets.entry((job, task)).or_default().push(step);
         }
         // `None` comes first, and stands for all of a job's tasks.
-        let by_job = self.sacct.selection.targets.keys().sorted().chunk_by(|(job, _)| *job);
+        let by_job = self.sacct.selection.targets.keys().chunk_by(|(job, _)| *job);
         for (id, targets) in &by_job {
             let tasks: Option<Vec<u32>> = targets.map(|&(_, task)| task).collect();
             self.filter.targets.push(JobTarget { id, tasks: tasks.map(TaskSet::from_ascending) });

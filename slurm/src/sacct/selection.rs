@@ -1,6 +1,6 @@
 //! The choices that sacct makes itself, among the runs that a replica found.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
 use muster_proto::Seconds;
@@ -14,7 +14,7 @@ pub(crate) type Target = (u64, Option<u32>);
 #[derive(Debug, Default)]
 pub(crate) struct Selection {
     /// The steps that `--jobs` names, with `None` for the job and all of them.
-    pub targets: HashMap<Target, Vec<Option<u32>>>,
+    pub targets: BTreeMap<Target, Vec<Option<u32>>>,
     pub no_steps: bool,
     /// For a question about this moment.
     pub present_states: Vec<State>,
