@@ -93,7 +93,8 @@ fn what_would_be_unsound_or_is_misspelt_changes_nothing() {
 fn the_controller_refuses_half_a_change() {
     let world = &mut faculty();
     ok(world, "modify user carol set QOS+=high");
-    let halves: [(&str, fn(&Kind) -> bool, &str); 6] = [
+    type Half = fn(&Kind) -> bool;
+    let halves: [(&str, Half, &str); 6] = [
         ("add account bio", |it| matches!(it, Kind::Account(_)), "no place in the tree"),
         ("add account bio", |it| matches!(it, Kind::Association(_)), "needs account bio"),
         ("add user dave Account=chem", |it| matches!(it, Kind::Association(_)), "needs user dave"),
