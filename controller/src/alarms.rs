@@ -35,7 +35,14 @@ pub(crate) fn of_state(state: &State) -> impl Iterator<Item = pb::Alarm> {
         let effect = "so none is declared down and their jobs are not requeued";
         alarm("brake", format!("{silent} of {in_service} nodes are silent at once, {effect}"))
     });
-    brake.into_iter().chain(paused(state))
+    brake.into_iter().chain(paused(state)).chain(missing_qos(state))
+}
+
+fn missing_qos(state: &State) -> Option<pb::Alarm> {
+    let mut partitions = state.site().partitions().map(|(_, partition)| partition);
+    let pb::PartitionConfig { name, qos, .. } =
+        partitions.find(|each| !each.qos.is_empty() && state.directory().qos(&each.qos).is_none())?;
+    Some(alarm("qos", format!("partition {name} has QOS={qos}, which limits nothing until `sacctmgr add qos {qos}`")))
 }
 
 fn waiting(context: &Context, status: &muster_raft::Status) -> Option<pb::Alarm> {
@@ -67,12 +74,13 @@ fn paused(state: &State) -> Option<pb::Alarm> {
 
 /// Logs each alarm once. Those of digests, clocks and the brake are logged where they are found.
 pub(crate) async fn log(context: Arc<Context>) {
-    let mut logged = [None, None, None];
+    let mut logged = [None, None, None, None];
     loop {
         let status = context.replica.status();
         let is_founding = matches!(status.waiting, Some(Waiting::Founders { .. }));
         let waiting = waiting(&context, &status).filter(|_| !is_founding);
-        let alarms = [waiting, moved(&context, &status), paused(&context.feed.latest().state)];
+        let [paused, missing_qos] = [paused, missing_qos].map(|find| find(&context.feed.latest().state));
+        let alarms = [waiting, moved(&context, &status), paused, missing_qos];
         for alarm in alarms.iter().filter(|alarm| !logged.contains(*alarm)).flatten() {
             tracing::error!("{}", alarm.message);
         }

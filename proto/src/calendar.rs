@@ -22,10 +22,9 @@ impl pb::Reservation {
         local - [before, after].into_iter().find(holds).unwrap_or(before)
     }
 
-    /// Makes `start` and `end` the times that it repeats at.
-    pub fn anchor(&mut self) {
-        (self.local_start, self.local_end) =
-            (self.start + self.offset_at(self.start), self.end + self.offset_at(self.end));
+    /// What its zone's clock shows at that time.
+    pub fn local(&self, time: Timestamp) -> i64 {
+        time + self.offset_at(time)
     }
 
     /// The later occurrences, each with how far it is from this one on the local clock.

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod calendar;
+mod ending;
 mod ids;
 pub mod limits;
 #[cfg(feature = "net")]

@@ -120,7 +120,12 @@ async fn pieces(
         Query::Allocation(query) => {
             drop(snapshot);
             first.allocation = Some(match allocation::find(context, query, stale).await {
-                Some(allocation) => allocation,
+                Some(mut allocation) => {
+                    let outlook = allocation.job.as_mut().and_then(|job| job.outlook.as_mut());
+                    let privacy = Privacy { state: &context.feed.latest().state, actor: &actor };
+                    outlook.into_iter().for_each(|outlook| privacy.redact_outlook(outlook));
+                    allocation
+                }
                 None => pb::Allocation { job: Some(purged(context, &JobId(query.job).into())?), ..Default::default() },
             });
         }

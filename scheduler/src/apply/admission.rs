@@ -42,7 +42,7 @@ impl Machine {
         partition_names(spec).names = partitions.iter().map(|partition| partition.name.clone()).collect();
         state.bind(actor, spec, prior)?;
         partition_names(spec).names = open_partitions(state, actor, spec, partitions)?;
-        let waivers = state.waivers(spec);
+        let waivers = state.waivers(actor, spec, prior);
         spec.allowance = Some(waivers).filter(|waivers| *waivers != pb::Allowance::default());
         let mut shape = self.shapes.of(spec, site)?;
         check_license_totals(

@@ -157,6 +157,9 @@ impl Machine {
         if job.record.run.is_none() {
             return Err(Cause::JobFinished.because("it never ran"));
         }
+        if job.state().is_finished() {
+            self.state.check_limits(job, 1, None)?;
+        }
         if hold && job.record.hold() != Hold::Admin {
             self.edit_job(job.id(), JobEvent::Changed, |job| job.record.set_hold(Hold::Requeued));
         }

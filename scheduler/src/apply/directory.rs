@@ -52,6 +52,7 @@ impl Machine {
             _ => false,
         };
         let recounts = !moved.is_empty() || all.iter().any(is_qos_news);
+        let has_newcomers = all.iter().any(|change| matches!(change, (None, Some(Kind::Association(_)))));
         if recounts {
             self.settle_meters();
         }
@@ -69,6 +70,9 @@ impl Machine {
         }
         if recounts {
             self.recount();
+        }
+        if has_newcomers {
+            self.adopt_strays();
         }
         if !moved.is_empty() {
             self.review_guests();

@@ -152,6 +152,7 @@ impl Machine {
         if let Some(job) = self.job(id) {
             self.renew_singletons(&job, first_of_name);
             self.dependents.moved(&job);
+            self.adopt_if_stray(id);
             self.review_guest(id);
         }
     }
@@ -163,7 +164,7 @@ pub(super) fn conclude_record(record: &mut pb::JobRecord, ending: pb::Ending, no
     if let Some(run) = record.run.as_deref_mut() {
         super::suspension::close(run, if run.stopped == 0 { ending.at } else { run.stopped });
     }
-    record.set_state(final_state(ending.cause(), exit));
+    record.set_state(ending.cause().final_state(exit));
     record.ending = Some(Box::new(ending));
     record.ended = now;
 }
@@ -187,19 +188,4 @@ fn is_failure_to_launch(cause: EndCause) -> bool {
 fn never_ran(job: &Job, ending: &pb::Ending) -> bool {
     is_failure_to_launch(ending.cause())
         && (job.run().is_some_and(pb::Run::is_waiting) || job.shares().first().is_some_and(|s| s.node == ending.node))
-}
-
-pub(crate) fn final_state(cause: EndCause, exit: Option<pb::Exit>) -> JobState {
-    match cause {
-        EndCause::Exited if exit == Some(pb::Exit::default()) => JobState::Completed,
-        EndCause::Exited | EndCause::LaunchFailed | EndCause::PrologFailed | EndCause::UnknownUser => JobState::Failed,
-        EndCause::OutOfMemory => JobState::OutOfMemory,
-        EndCause::TimeLimit => JobState::Timeout,
-        EndCause::NodeFailure | EndCause::NodeCannotLaunch => JobState::NodeFail,
-        EndCause::Preempted => JobState::Preempted,
-        EndCause::Deadline => JobState::Deadline,
-        EndCause::Cancelled | EndCause::Requeued | EndCause::Dependency | EndCause::PartitionRemoved => {
-            JobState::Cancelled
-        }
-    }
 }

@@ -3,6 +3,7 @@
 
 mod accounts;
 mod admission;
+mod adoption;
 pub(crate) mod blobs;
 mod cluster;
 mod configure;
@@ -32,7 +33,6 @@ mod usage;
 use muster_proto::pb::{self, Cause, command, user_command};
 use muster_proto::{JobId, Timestamp, limits};
 
-pub(crate) use self::ending::final_state;
 pub use self::members::FEATURE_LEVEL;
 pub(crate) use self::preemption::CLAIM_PATIENCE;
 use crate::machine::Machine;

@@ -155,11 +155,15 @@ impl State {
         Some((if reason == Reason::QosNotAllowed { Cause::InvalidQos } else { Cause::InvalidAccount }, why))
     }
 
-    /// The partitions' limits that the job's QOS lifts.
-    pub(super) fn waivers(&self, spec: &pb::JobSpec) -> pb::Allowance {
+    /// The partitions' limits that the job's QOS lifts, and whether it has that QOS by an operator's leave.
+    pub(super) fn waivers(&self, actor: &Actor, spec: &pb::JobSpec, prior: Option<&Job>) -> pb::Allowance {
         let qos = spec.request.as_ref().and_then(|request| self.directory.qos(request.qos()));
         let has = |flag| qos.is_some_and(|qos| qos.has(flag));
+        let is_foreign = spec.association != 0
+            && qos.is_some_and(|qos| !self.directory.qos_of(spec.association).contains(qos.name.as_str()));
+        let had_leave = prior.is_some_and(|job| job.spec().allowance.is_some_and(|old| old.waives_qos_list));
         pb::Allowance {
+            waives_qos_list: is_foreign && (actor.is_operator() || had_leave),
             time_cap: None,
             waives_max_time: has(QosFlag::PartitionTimeLimit),
             waives_max_nodes: has(QosFlag::PartitionMaxNodes),

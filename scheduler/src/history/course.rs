@@ -4,7 +4,6 @@ use muster_proto::Timestamp;
 use muster_proto::pb::{self, JobState};
 
 use super::Window;
-use crate::apply::final_state;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Course {
@@ -29,7 +28,7 @@ impl Course {
     pub fn of(record: &pb::JobRecord, requeued: bool) -> Self {
         let (run, ending) = (record.run.as_deref(), record.ending.as_deref());
         let completing = ending.filter(|_| record.state() == JobState::Completing);
-        let state = completing.map_or(record.state(), |end| final_state(end.cause(), run.and_then(|run| run.exit)));
+        let state = completing.map_or(record.state(), |end| end.cause().final_state(run.and_then(|run| run.exit)));
         let goes_back = requeued || completing.is_some_and(|ending| ending.requeue);
         let was_evicted = requeued
             && ending.is_some_and(|ending| ending.requeue)

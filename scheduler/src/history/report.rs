@@ -24,6 +24,7 @@ pub struct Reporter {
     /// By user and account.
     lines: BTreeMap<(String, String), pb::UsageLine>,
     down: Tres,
+    withheld: Tres,
 }
 
 fn add(sum: &mut Tres, amounts: &Tres, seconds: u64) {
@@ -41,7 +42,7 @@ impl Reporter {
             ..Default::default()
         };
         let (runs, outages) = (Search::new(state.clone(), Filter::new(ran, now)?), Outages::new(state, period));
-        Ok(Self { actor, window, now, runs, outages, lines: BTreeMap::new(), down: Tres::new() })
+        Ok(Self { actor, window, now, runs, outages, lines: BTreeMap::new(), down: Tres::new(), withheld: Tres::new() })
     }
 
     /// Does a bounded part of the work, and gives the report after the last.
@@ -58,6 +59,7 @@ impl Reporter {
                 lines: lines.into_values().collect(),
                 capacity: self.capacity(records)?,
                 down,
+                withheld: std::mem::take(&mut self.withheld),
             }));
         }
         Ok(None)
@@ -70,8 +72,10 @@ impl Reporter {
         let account = spec.request.and_then(|request| request.account).unwrap_or_default();
         // Without an association, the account is only the owner's word.
         let overseen = if spec.association == 0 { "" } else { &account };
-        if state.site.private_data().usage && !self.actor.is_privy_to(state, owner.uid, overseen) {
-            return;
+        let (private, seconds) =
+            (state.site.private_data(), Course::of(&record, view.requeued).ran_within(self.window, self.now));
+        if (private.usage || private.users || private.accounts) && !self.actor.is_privy_to(state, owner.uid, overseen) {
+            return add(&mut self.withheld, &run.tres(), seconds);
         }
         let user = if owner.name.is_empty() { owner.uid.to_string() } else { owner.name };
         let line = self.lines.entry((user, account)).or_insert_with_key(|(user, account)| pb::UsageLine {
@@ -80,7 +84,7 @@ impl Reporter {
             ..Default::default()
         });
         line.runs += 1;
-        add(&mut line.tres, &run.tres(), Course::of(&record, view.requeued).ran_within(self.window, self.now));
+        add(&mut line.tres, &run.tres(), seconds);
     }
 
     /// Each configuration counts for as long as it was in force.

@@ -30,31 +30,38 @@ impl Lead {
     }
 }
 
-/// By QOS, the least lead that its jobs have.
+/// By QOS, the least lead that its jobs have: those outside reservations, and those in them.
 #[derive(Clone, Default)]
-pub struct Floors(BTreeMap<String, Lead>);
+pub struct Floors([BTreeMap<String, Lead>; 2]);
 
 impl Floors {
     /// `waiting` has the QOS and the lead of every job that might be the best placed in its QOS.
     pub fn new<'a>(directory: &Directory, waiting: impl Iterator<Item = (&'a str, Lead)>) -> Self {
-        let mut best = BTreeMap::<&str, Lead>::new();
-        waiting.for_each(|(qos, lead)| _ = best.entry(qos).and_modify(|best| *best = lead.max(*best)).or_insert(lead));
-        let (mut floors, mut is_settled) = (Self::default(), false);
-        // Each round settles one more level, and no chain is longer than there are QOS.
-        for _ in 0..directory.qos.len() {
-            if std::mem::replace(&mut is_settled, true) {
-                break;
-            }
-            for qos in directory.qos.values() {
-                let leads = qos.preempts.iter().filter_map(|prey| best.get(prey.as_str()).max(floors.0.get(prey)));
-                let Some(floor) = leads.max().map(|&lead| Lead { lifts: lead.lifts + 1, ..lead }) else { continue };
-                is_settled &= floors.0.insert(qos.name.clone(), floor) == Some(floor);
-            }
+        let mut best = [BTreeMap::<&str, Lead>::new(), BTreeMap::new()];
+        for (qos, lead) in waiting {
+            let best = best[usize::from(lead.has_reservation)].entry(qos).or_insert(lead);
+            *best = lead.max(*best);
         }
-        floors
+        Self(best.map(|best| floors_above(directory, &best)))
     }
 
     pub fn lift(&self, qos: &str, own: Lead) -> Lead {
-        self.0.get(qos).map_or(own, |&floor| floor.max(own))
+        self.0[usize::from(own.has_reservation)].get(qos).map_or(own, |&floor| floor.max(own))
     }
+}
+
+fn floors_above(directory: &Directory, best: &BTreeMap<&str, Lead>) -> BTreeMap<String, Lead> {
+    let (mut floors, mut is_settled) = (BTreeMap::new(), false);
+    // Each round settles one more level, and no chain is longer than there are QOS.
+    for _ in 0..directory.qos.len() {
+        if std::mem::replace(&mut is_settled, true) {
+            break;
+        }
+        for qos in directory.qos.values() {
+            let leads = qos.preempts.iter().filter_map(|prey| best.get(prey.as_str()).max(floors.get(prey)));
+            let Some(floor) = leads.max().map(|&lead| Lead { lifts: lead.lifts + 1, ..lead }) else { continue };
+            is_settled &= floors.insert(qos.name.clone(), floor) == Some(floor);
+        }
+    }
+    floors
 }

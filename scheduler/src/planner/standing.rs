@@ -107,7 +107,11 @@ impl Standings {
 
     fn find_floors(&self) -> Floors {
         let spared = self.spared().filter_map(|id| Entry::of(self.state.job(id)?, &self.state)).collect_vec();
-        let waiting = self.lanes.iter().chain(&spared).filter_map(|entry| {
+        let could_start = |entry: &&Entry| {
+            let (state, job) = (&self.state, self.job(entry));
+            state.is_reservation_open(job, self.now) && state.hindrance_everywhere(job, self.now).is_none()
+        };
+        let waiting = self.lanes.iter().chain(&spared).filter(could_start).filter_map(|entry| {
             Some((&*self.job(entry).patron.qos, self.position(entry, self.places(entry).first()?, 0).lead()))
         });
         let suspended = self.queue.suspended.iter().filter_map(|&id| self.state.job(id));

@@ -22,14 +22,19 @@ impl State {
         own.flat_map(|own| self.directory.chain(own.id)).map(|each| each.account.as_str()).collect()
     }
 
+    /// `own` is what [`Self::accounts_of`] gives.
+    fn sees_association(&self, actor: &Actor, own: &BTreeSet<&str>, each: &pb::Association) -> bool {
+        let private = self.site.private_data();
+        let is_user_open = !private.users || each.user.is_empty() || each.user == actor.user.name;
+        let is_account_open = !private.accounts || own.contains(each.account.as_str());
+        (is_user_open && is_account_open) || actor.oversees(self, &each.account)
+    }
+
     /// QOS, accounts, users and associations, each in order of name or id.
     pub fn accounting_records(&self, actor: &Actor) -> Vec<pb::AccountingRecord> {
         let (directory, private, own) = (&self.directory, self.site.private_data(), self.accounts_of(actor));
         let sees_account = |name: &str| !private.accounts || own.contains(name) || actor.oversees(self, name);
-        let sees = |each: &&pb::Association| {
-            let is_open = !private.users || each.user.is_empty() || each.user == actor.user.name;
-            sees_account(&each.account) && (is_open || actor.oversees(self, &each.account))
-        };
+        let sees = |each: &&pb::Association| self.sees_association(actor, &own, each);
         let sees_user = |name: &str| {
             !private.users || actor.is_operator() || directory.associations_of(name).any(|each| sees(&each))
         };
@@ -49,7 +54,8 @@ impl State {
         let is_seen = |each: &pb::Association| {
             let is_own =
                 if each.user.is_empty() { own.contains(each.account.as_str()) } else { each.user == actor.user.name };
-            !self.site.private_data().usage || is_own || actor.oversees(self, &each.account)
+            self.sees_association(actor, &own, each)
+                && (!self.site.private_data().usage || is_own || actor.oversees(self, &each.account))
         };
         let mut views = Vec::new();
         let mut coming = self.directory.association(Directory::ROOT).map(|root| (root, 0)).into_iter().collect_vec();

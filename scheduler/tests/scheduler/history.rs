@@ -348,6 +348,7 @@ fn a_report_counts_what_ran_within_its_period_against_the_capacity_of_its_time()
     assert_eq!(cpus(site.report("root", period(0, 999))), "alice 200 in 1, bob 70 in 1 of 1500 less 360");
     assert_eq!(cpus(site.report("root", period(40, 50))), "alice 20 in 1 of 40 less 0");
     assert_eq!(cpus(site.report("bob", period(0, 200))), "bob 70 in 1 of 900 less 160");
+    assert_eq!(site.report("bob", period(0, 200)).withheld["cpu"], 200);
     let whole = site.report("alice", period(0, 100));
     let expected = [("billing", 200), ("cpu", 200), ("mem", 20_000), ("node", 100)];
     assert_eq!(whole.lines[0].tres, BTreeMap::from(expected.map(|(name, amount)| (name.to_owned(), amount))));

@@ -275,16 +275,5 @@ fn state(job: &Job, requeued: bool) -> State {
         (JobState::Completing, Some(ending)) => ending,
         (state, _) => return State::Job(state),
     };
-    State::Job(match ending.cause() {
-        EndCause::NodeFailure | EndCause::NodeCannotLaunch => JobState::NodeFail,
-        EndCause::Preempted => JobState::Preempted,
-        EndCause::Exited if job.run().and_then(|run| run.exit) == Some(pb::Exit::default()) => JobState::Completed,
-        EndCause::Exited | EndCause::LaunchFailed | EndCause::PrologFailed | EndCause::UnknownUser => JobState::Failed,
-        EndCause::OutOfMemory => JobState::OutOfMemory,
-        EndCause::TimeLimit => JobState::Timeout,
-        EndCause::Deadline => JobState::Deadline,
-        EndCause::Cancelled | EndCause::Requeued | EndCause::Dependency | EndCause::PartitionRemoved => {
-            JobState::Cancelled
-        }
-    })
+    State::Job(ending.cause().final_state(job.run().and_then(|run| run.exit)))
 }

@@ -42,8 +42,14 @@ fn remove_associations<'a>(draft: &mut Draft, gone: &[&'a Association]) -> Resul
     gone.iter().for_each(|each| drop(draft.book.associations.remove(&key(each))));
     let book = &draft.book;
     let remaining: HashSet<&str> = book.associations.values().map(|each| each.user.as_str()).collect();
+    // Under PrivateData, a default account that the caller cannot see is a sign of associations that remain.
+    let has_hidden_default = |user: &str| {
+        let default = book.users.get(user).map(|user| user.default_account.as_str());
+        default.is_some_and(|default| !default.is_empty() && draft.old.memberships(default, user).next().is_none())
+    };
+    let stays = |each: &&Association| remaining.contains(each.user.as_str()) || has_hidden_default(&each.user);
     let (kept, orphaned): (Vec<&Association>, Vec<&Association>) =
-        gone.iter().filter(|each| !each.user.is_empty()).partition(|each| remaining.contains(each.user.as_str()));
+        gone.iter().copied().filter(|each| !each.user.is_empty()).partition(stays);
     let loses_default = |each: &&Association| {
         book.users.get(&each.user).is_some_and(|user| user.default_account == each.account)
             && book.memberships(&each.account, &each.user).next().is_none()

@@ -101,7 +101,8 @@ pub fn render(
     let lines = lines::lines(sreport, &report.lines, &reply.accounting, names.first().copied().unwrap_or(CPU));
     let rows = lines.iter().cartesian_product(names).map(|(line, tres)| {
         let of = |amounts: &Tres| amounts.get(tres).copied().unwrap_or(0);
-        Row { line, tres, used: of(&line.used), down: of(&report.down), capacity: of(&report.capacity) }
+        let withheld = if sreport.kind == Kind::Utilization { of(&report.withheld) } else { 0 };
+        Row { line, tres, used: of(&line.used) + withheld, down: of(&report.down), capacity: of(&report.capacity) }
     });
     // As in Slurm, a time before the cluster was there has no line.
     let rows = rows.filter(|_| sreport.kind != Kind::Utilization || !report.capacity.is_empty()).collect_vec();

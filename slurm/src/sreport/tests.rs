@@ -18,7 +18,8 @@ fn reply() -> pb::QueryReply {
         runs: 1,
     };
     let lines = [("ann", "physics", 1000), ("ann", "theory", 1500), ("bob", "gone", 2000), ("cat", "theory", 108)];
-    let report = pb::Report { lines: lines.map(line).into(), capacity: tres(8 * DAY), down: tres(DAY) };
+    let report =
+        pb::Report { lines: lines.map(line).into(), capacity: tres(8 * DAY), down: tres(DAY), ..Default::default() };
     let below = |(account, parent): (&str, &str)| {
         let association = pb::Association { account: account.into(), parent: parent.into(), ..Default::default() };
         pb::AccountingRecord { kind: Some(Record::Association(association)) }

@@ -5,6 +5,7 @@ mod measure;
 mod rules;
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
 use muster_proto::pb::{self, Reason};
 use muster_proto::{Seconds, Timestamp};
@@ -35,6 +36,20 @@ impl Hindrance {
             Self::Limit(_) => Reason::Limit,
         }
     }
+}
+
+/// The last of these times if it is allowed, or else the longest in whole minutes that is, or else the first.
+pub(crate) fn longest_allowed(times: RangeInclusive<Seconds>, mut is_allowed: impl FnMut(Seconds) -> bool) -> Seconds {
+    let (least, most) = times.into_inner();
+    if least >= most || is_allowed(most) {
+        return most;
+    }
+    let (mut allowed, mut refused) = (least / 60, most.div_ceil(60));
+    while allowed + 1 < refused {
+        let middle = allowed.midpoint(refused);
+        *(if is_allowed(middle * 60) { &mut allowed } else { &mut refused }) = middle;
+    }
+    least.max(allowed * 60)
 }
 
 /// `names` are all that the subject goes by.
@@ -72,6 +87,15 @@ impl State {
         if config.enforce_qos && self.directory.qos(qos).is_none() {
             return Some(Hindrance::Barred(Reason::InvalidQos, format!("there is no QOS {qos}")));
         }
+        let has_leave = job.shape.as_ref().is_some_and(|shape| shape.demand().allowance.waives_qos_list);
+        let lacks_qos = |own: &pb::Association| !self.directory.qos_of(own.id).contains(&**qos);
+        if config.enforce_qos && !has_leave && association.is_some_and(lacks_qos) {
+            return Some(Hindrance::Barred(Reason::InvalidQos, format!("its association does not have QOS {qos}")));
+        }
+        if job.reservation == 0 && self.directory.qos(qos).is_some_and(|qos| qos.has(pb::QosFlag::RequiresReservation))
+        {
+            return Some(Hindrance::Barred(Reason::InvalidQos, format!("QOS {qos} is only for jobs in a reservation")));
+        }
         let account: Cow<str> = match association {
             Some(association) => association.account.as_str().into(),
             None if partition.allow_accounts.is_empty() && partition.deny_accounts.is_empty() => "".into(),
@@ -105,6 +129,16 @@ impl State {
         let mut limit = placement.time_limit;
         self.keep_to_ends(job, &mut limit, now);
         rules.breach(tallies, &Ask::placed(&self.site, placement, limit), now).map(Hindrance::Limit)
+    }
+
+    /// How far towards `wanted` the limits let a run's time be raised.
+    pub(crate) fn longest_extension(&self, job: &Job, placement: &pb::Placement, wanted: Seconds) -> Seconds {
+        let rules = self.site.partition_named(&placement.partition).and_then(|own| Rules::new(self, job, own));
+        let Some(rules) = rules else { return wanted };
+        let others = self.tallies.without(job.id());
+        longest_allowed(placement.time_limit..=wanted, |limit| {
+            rules.breach(&others, &Ask::placed(&self.site, placement, limit), self.time()).is_none()
+        })
     }
 
     /// The whole check of a start, or of a claim.

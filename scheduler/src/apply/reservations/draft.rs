@@ -84,9 +84,16 @@ fn set_times(new: &mut pb::Reservation, request: &pb::ReservationRequest, now: T
     } else if starts_to_repeat || (request.start.is_some() && !offsets.is_empty()) {
         new.offsets.clone_from(offsets);
     }
-    if starts_to_repeat || old != (new.start..new.end) || request.start.is_some() {
-        new.anchor();
+    // The occurrence on record may be one that a change of the clocks has moved, lengthened or shortened.
+    let length = duration.unwrap_or(new.local_end - new.local_start);
+    if starts_to_repeat || request.start.is_some() {
+        new.local_start = new.local(new.start);
     }
+    new.local_end = match request.end {
+        None => new.local_start + (length + request.duration_change()).max(1),
+        Some(_) if repeats && old.contains(&now) && new.end == now + 1 => new.local_start + length,
+        Some(_) => new.local(new.end),
+    };
     if new.end <= now {
         new.advance(now);
     }

@@ -105,17 +105,19 @@ impl Machine {
         Ok(())
     }
 
-    /// Moves the end of a run with that of its reservation, within the time that it asked for and short of the others.
+    /// Moves the end of a run with that of its reservation, within its request and limits, and short of the others.
     fn follow_reservation(&mut self, job: &Job, closed_at: Option<i64>) {
         let (now, site) = (self.now(), &self.state.site);
         let Some((run, placement)) = job.run().zip(job.placement()) else { return };
-        let began = if run.is_waiting() { now } else { run.started };
+        let suspended = i64::from(run.time_suspended) + job.suspension().map_or(0, |suspension| now - suspension.since);
+        let began = if run.is_waiting() { now } else { run.started + suspended };
         let was_cut = closed_at.is_some_and(|end| end <= began + i64::from(placement.time_limit));
         let mut routes = job.shape.iter().flat_map(|shape| shape.routes()).filter(|_| was_cut);
         let asked = routes.find(|route| site.partition(route.terms.partition).name == placement.partition);
         let mut limit: Seconds = asked.map_or(0, |route| route.terms.time_limit).max(placement.time_limit);
         let end = job.deadline.into_iter().chain(self.state.closing_time(job.reservation, now)).min();
         limit = end.and_then(|end| Seconds::try_from((end - began).max(1)).ok()).map_or(limit, |left| left.min(limit));
+        limit = self.state.longest_extension(job, placement, limit);
         let added = began + i64::from(placement.time_limit)..began + i64::from(limit);
         if let Some(time) =
             Some(added).filter(|added| !added.is_empty()).and_then(|added| self.state.first_intrusion(job, added))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_proto::Timestamp;
 
 use crate::accounts::Tallies;
-use crate::accounts::limits::{Hindrance, Rules};
+use crate::accounts::limits::{Ask, Hindrance, Rules, longest_allowed};
 use crate::fit::Terms;
 use crate::job::Job;
 use crate::planner::board::Spot;
@@ -76,6 +76,27 @@ impl<'a> Allowances<'a> {
     fn hindrance(&self, tallies: &Tallies, job: &Job, spot: &Spot) -> Option<Hindrance> {
         let placement = self.binds(job).then(|| spot.placement(self.state.site()))?;
         self.state.hindrance_at(tallies, job, &placement, self.now)
+    }
+
+    /// Cuts a time that the job did not insist on to what its limits allow for all that it would get there.
+    pub fn shorten(&self, job: &Job, mut spot: Spot) -> Spot {
+        let (state, site) = (self.state, self.state.site());
+        let Some(demand) = job.shape.as_ref().map(|shape| shape.demand()).filter(|_| self.binds(job)) else {
+            return spot;
+        };
+        if let Some(least) = demand.time_min {
+            let mut placement = spot.placement(site);
+            spot.limit = longest_allowed(least..=spot.limit, |limit| {
+                placement.time_limit = limit;
+                state.hindrance_at(&self.started, job, &placement, self.now).is_none()
+            });
+        } else if demand.time_limit.is_none()
+            && let Some(rules) = Rules::new(state, job, site.partition(spot.partition))
+            && let Some(longest) = rules.longest_time(&Ask::placed(site, &spot.placement(site), 0))
+        {
+            spot.limit = spot.limit.min(longest);
+        }
+        spot
     }
 
     pub fn against_starting(&self, job: &Job, spot: &Spot) -> Option<Hindrance> {

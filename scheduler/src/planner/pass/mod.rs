@@ -272,7 +272,8 @@ impl<'a, 'p> Pass<'a, 'p> {
         let ticket = self.ticket(turn, job);
         let is_owed = attempt == Attempt::Imminent || chosen_place.is_some() || self.subject == Some(job.id());
         let starts = self.board.now + 1..Timestamp::MAX;
-        let earliest = || self.search(turn, job).earliest(&self.leeway.routes, starts);
+        let earliest =
+            || Some(self.allowances.shorten(job, self.search(turn, job).earliest(&self.leeway.routes, starts)?));
         match (ticket.is_some() || is_owed).then(earliest).flatten() {
             Some(spot) if self.is_limited(job, &spot) => Next::Lane,
             Some(spot) if is_owed || self.allowances.may_reserve(job, &spot) => self.reserve(turn, job, spot, ticket),

@@ -30,17 +30,19 @@ impl Pass<'_, '_> {
         let search = self.search(turn, job);
         let hunter = Hunter::new(self.board.state, &job.patron.qos, place.tier);
         let is_allowed = |spot: &Spot| self.allowances.against_starting(job, spot).is_none();
+        let spot_now = |terms| Some(self.allowances.shorten(job, search.now(&terms)?));
         let could_start_at = |place: &Place| {
             let leeway = self.allowances.leeway(job, &place.routes).unwrap_or_default();
-            leeway.routes.iter().filter_map(|terms| search.now(terms)).any(|spot| is_allowed(&spot))
+            leeway.routes.into_iter().filter_map(spot_now).any(|spot| is_allowed(&spot))
         };
         // The first that its limits allow, or else the first.
-        let mut spots = self.leeway.routes.iter().filter_map(|terms| search.now(terms));
+        let mut spots = self.leeway.routes.iter().copied().filter_map(spot_now);
         let free =
             spots.next().map(|first| if is_allowed(&first) { first } else { spots.find(is_allowed).unwrap_or(first) });
         let (declined, relents) = (search.declined.get(), search.choosy_until);
         let may_evict = free.is_none() && !declined && self.standings.queue.has_prey_for(hunter);
         let eviction = may_evict.then(|| victims::find(&search, &self.leeway.routes, &mut quarry)).flatten();
+        let eviction = eviction.map(|(spot, victims)| (self.allowances.shorten(job, spot), victims));
         let holds_off = eviction.is_some()
             && self.hindsight.may_hold_off(job.id())
             && self.standings.places(&turn.entry)[turn.place + 1..].iter().any(could_start_at);
@@ -87,6 +89,7 @@ impl Pass<'_, '_> {
         let terms = self.place(turn).routes.iter().find(|terms| terms.partition == spot.partition);
         let allowed = spot.limit;
         terms.inspect(|terms| self.board.stretch(&mut spot, terms));
+        spot = self.allowances.shorten(job, spot);
         if spot.limit != allowed && self.allowances.against_starting(job, &spot).is_some() {
             spot.limit = allowed;
         }

@@ -304,8 +304,8 @@ fn honoured(table: &Table) -> impl Iterator<Item = &'static str> {
 /// A key or word is honoured only if the site can differ because of it.
 #[test]
 fn every_honoured_key_reaches_the_site() {
-    const VALUES: [&str; 13] =
-        ["1", "0", "7", "700", "1-7", "/dir", "DOWN", "CORE", "cpu=1", "accept", "FORCE", "fence", "DAILY"];
+    const VALUES: [&str; 14] =
+        ["1", "0", "7", "700", "1-7", "/dir", "DOWN", "CORE", "cpu=1", "accept", "FORCE", "fence", "DAILY", "gres/gpu"];
     let read = |text: &str| {
         let mut files = files(
             "",
@@ -319,7 +319,7 @@ fn every_honoured_key_reaches_the_site() {
         !sites.flatten().all_equal()
     };
     for (table, start) in [
-        (&keys::CLUSTER, "NodeName=n\nControlMachine=a BackupController=b"),
+        (&keys::CLUSTER, "NodeName=n\nJobCompType=filetxt ControlMachine=a BackupController=b"),
         (&keys::REPLICA, "SlurmctldHost=a"),
         (&keys::NODE, "GresTypes=1\nNodeName=n RealMemory=9"),
         (&keys::PARTITION, "NodeName=1\nPartitionName=p"),
@@ -350,6 +350,8 @@ fn every_honoured_key_reaches_the_site() {
                 "ANY",
                 "linuxproc",
                 "pgid",
+                "FAIR_TREE",
+                "0",
             ];
             assert_eq!(alone, !is_default.contains(&word), "{}", setting(word));
         }
