@@ -12,6 +12,7 @@ use std::path::Path;
 use muster_proto::Seconds;
 use muster_proto::pb::{JobKind, Mpi, StepLaunch, StepRequest};
 
+pub use self::table::help;
 use self::table::{FOR_JOB, FOR_SIZE, FOR_STEP, JOB_ONLY, OPTIONS};
 use super::table::{Action, apply, base_name, heterogeneous};
 use super::{Context, Error, JobOptions};
@@ -144,10 +145,4 @@ impl Srun {
         };
         Err(Error::Failed(fault.into()))
     }
-}
-
-pub fn help() -> String {
-    let usage = "srun [OPTION...] COMMAND [ARGUMENT...]\n\
-        Runs a command as the tasks of a step, in the surrounding job or in a new one.";
-    super::table::help(usage, &OPTIONS)
 }

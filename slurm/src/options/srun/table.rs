@@ -174,3 +174,9 @@ fn mpi(srun: &mut Srun, arg: &Arg) -> Result<(), Error> {
     }
     Ok(())
 }
+
+pub fn help() -> String {
+    let usage = "srun [OPTION...] COMMAND [ARGUMENT...]\n\
+        Runs a command as the tasks of a step, in the surrounding job or in a new one.";
+    table::help(usage, &OPTIONS)
+}

@@ -1,5 +1,7 @@
 //! The options of the three commands that make jobs, and what Muster does with each.
 
+pub(super) mod salloc;
+pub(super) mod sbatch;
 mod shared;
 
 use std::path::Path;
