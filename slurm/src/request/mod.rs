@@ -31,6 +31,7 @@ pub fn parse(request: &JobRequest) -> Result<ParsedRequest, Refusal> {
         required_nodes: field(&request.required_nodes, "node list", Cause::InvalidNodeName, nodes)?,
         excluded_nodes: field(&request.excluded_nodes, "excluded nodes", Cause::InvalidNodeName, nodes)?,
         constraint: field(&request.constraint, "constraint", Cause::InvalidFeature, constraint::parse)?,
+        preferred: field(&request.preferred, "preference", Cause::InvalidFeature, constraint::parse)?,
         gres_per_node: gres(&request.gres_per_node)?,
         gres_per_job: gres(&request.gres_per_job)?,
         gres_per_task: gres(&request.gres_per_task)?,
