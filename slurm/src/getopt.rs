@@ -43,6 +43,11 @@ impl<T> Opt<T> {
         Self { short, long, value: Value::Optional(name), action, help }
     }
 
+    /// The same row, for another purpose.
+    pub fn with_action<U>(&self, action: U) -> Opt<U> {
+        Opt { short: self.short, long: self.long, value: self.value, action, help: self.help }
+    }
+
     /// Such as `-t, --time=TIME`.
     pub fn synopsis(&self) -> String {
         let short = if self.short == NO_SHORT { String::new() } else { format!("-{}, ", self.short) };

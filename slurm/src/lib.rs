@@ -8,6 +8,7 @@ pub mod getopt;
 pub mod hostlist;
 pub mod job_env;
 pub mod label;
+pub mod manual;
 pub mod multi_prog;
 pub mod options;
 pub mod output;

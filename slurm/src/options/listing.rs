@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use itertools::Itertools;
 
 use super::{Context, Error, FEDERATION, Setter};
-use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::output::format::Format;
 use crate::size::parse_digits;
 
@@ -62,23 +63,33 @@ pub(super) fn watching<T>() -> Table<T> {
     ]
 }
 
+/// A command's own options with the common ones, in the order of `--help`.
+fn table<T>(own: impl IntoIterator<Item = Opt<Setter<Listing<T>>>>) -> Table<T> {
+    own.into_iter().chain(common()).sorted_by_key(|opt| opt.long.to_lowercase()).collect()
+}
+
+pub(super) fn describe<T>(
+    program: &'static str,
+    summary: &'static str,
+    own: impl IntoIterator<Item = Opt<Setter<Listing<T>>>>,
+) -> Manual {
+    Manual::new(program, "", summary, &table(own)).with_variables(&[("SLURM_CLUSTERS", "clusters")])
+}
+
 impl<T: Default> Listing<T> {
-    /// `variables` pairs each variable with the long option that it stands for.
     pub(super) fn parse(
-        program: &str,
+        manual: Manual,
         own: impl IntoIterator<Item = Opt<Setter<Self>>>,
-        variables: &[(&str, &str)],
         args: &[OsString],
         context: Context,
     ) -> Result<Self, Error> {
-        let table = own.into_iter().chain(common()).sorted_by_key(|opt| opt.long.to_lowercase()).collect_vec();
-        let variables = [variables, &[("SLURM_CLUSTERS", "clusters")]].concat();
-        let (mut listing, operands): (Self, _) = context.read(&table, &variables, args)?;
+        let program = manual.name;
+        let (mut listing, operands): (Self, _) = context.read(&table(own), &manual.variables, args)?;
         listing.operands = operands;
         let format = |suffix| context.variable(&format!("{}_{suffix}", program.to_uppercase()));
         listing.usual_format = format("FORMAT").map(Format::Letters).or(format("FORMAT2").map(Format::Names));
         if let Some(help) = &mut listing.help {
-            *help = format!("Usage: {program} [OPTION...]\n\n{}", getopt::help(&table));
+            *help = manual.help();
         }
         Ok(listing)
     }

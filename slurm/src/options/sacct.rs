@@ -8,7 +8,8 @@ use muster_proto::pb::{HistoryFilter, JobState, JobTarget, Period, TaskSet};
 use muster_proto::{Timestamp, step};
 
 use super::{Context, Error, FEDERATION, Setter, StepTarget, UidOf, abbreviates, values};
-use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::output::queue::parse_states;
 use crate::output::ruled::{Parting, Ruled};
 use crate::output::text::Style;
@@ -142,8 +143,12 @@ fn add_users(given: &mut Given, names: String) {
     }
 }
 
+pub fn manual() -> Manual {
+    Manual::new("sacct", "", "Shows jobs and their steps, past and present.", OPTIONS)
+}
+
 fn help() -> String {
-    format!("Usage: sacct [OPTION...]\nShows jobs and their steps, past and present.\n\n{}", getopt::help(OPTIONS))
+    manual().help()
 }
 
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf, gid_of: GidOf) -> Result<Sacct, Error> {

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use super::{Context, Error, Setter};
-use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::output::ruled::Parting;
 use crate::sacctmgr::Layout;
 
@@ -34,10 +35,7 @@ static OPTIONS: &[Opt<Setter<Sacctmgr>>] = &[
     Opt::flag('V', "version", Ok(|o, _| o.version = true), "print the version"),
 ];
 
-const COMMANDS: &str = "
-Without a command, it reads one from each line of standard input.
-
-  add account|user|qos NAME,... [KEY=VALUE...]
+const COMMANDS: &str = "  add account|user|qos NAME,... [KEY=VALUE...]
   add|delete coordinator Accounts=LIST Names=LIST
   modify account|user|qos|cluster [where] CONDITION... set KEY=VALUE...
   delete account|user|qos [where] CONDITION...
@@ -49,6 +47,7 @@ Without a command, it reads one from each line of standard input.
   load [File=FILE [clean]] [Usage=FILE]
 
 -1 clears a setting, and += and -= change a list.
+Without a command, it reads one from each line of standard input.
 ";
 
 /// Returns the command's words too.
@@ -56,9 +55,10 @@ pub fn parse(args: &[OsString], context: Context) -> Result<(Sacctmgr, Vec<Strin
     context.read(OPTIONS, &[], args)
 }
 
+pub fn manual() -> Manual {
+    Manual::new("sacctmgr", "[COMMAND]", "Manages accounts, users and QOS.", OPTIONS).with_section("Commands", COMMANDS)
+}
+
 pub fn help() -> String {
-    format!(
-        "Usage: sacctmgr [OPTION...] [COMMAND]\nManages accounts, users and QOS.\n\n{}{COMMANDS}",
-        getopt::help(OPTIONS)
-    )
+    manual().help()
 }

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use muster_proto::Seconds;
 use muster_proto::pb::JobKind;
 
-pub use super::table::salloc::help;
 pub(super) use super::table::salloc::{OPTIONS, VARIABLES};
+pub use super::table::salloc::{help, manual};
 use super::table::{apply, heterogeneous};
 use super::{Context, Error, JobOptions};
 use crate::getopt::{self, Order};

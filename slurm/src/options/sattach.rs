@@ -8,6 +8,7 @@ use muster_proto::step;
 use super::{Error, StepTarget};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
 use crate::hostlist;
+use crate::manual::{HasEffect, Manual};
 use crate::size::parse_digits;
 
 const USAGE: &str = "Usage: sattach [options] <jobid.stepid>";
@@ -101,6 +102,12 @@ pub fn layout(plan: &StepPlan) -> String {
     text
 }
 
+impl HasEffect for Key {}
+
+pub fn manual() -> Manual {
+    Manual::new("sattach", "JOB.STEP", "Joins the input and output of a running step.", OPTIONS)
+}
+
 pub fn help() -> String {
-    format!("{USAGE}\nJoins the input and output of a running step.\n\n{}", getopt::help(OPTIONS))
+    manual().help()
 }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use super::table::sbatch::help;
 pub(super) use super::table::sbatch::{OPTIONS, VARIABLES};
+pub use super::table::sbatch::{help, manual};
 use super::table::{Action, apply, base_name, heterogeneous};
 use super::{Context, Error, JobOptions, script};
 use crate::getopt::{self, Order, Parsed};

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 
 use super::{Context, Error, StepTarget};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
+use crate::manual::{Effect, HasEffect, Manual};
+
+const NO_LIBRARIES: &str = "sbcast copies only the file that it is given";
 
 #[derive(Clone, Copy)]
 enum Key {
@@ -74,7 +77,7 @@ pub fn parse(args: &[OsString], context: Context) -> Result<Sbcast, Error> {
         return Ok(sbcast);
     }
     if sends_libraries {
-        return Err(Error::unsupported("send-libs", "sbcast copies only the file that it is given"));
+        return Err(Error::unsupported("send-libs", NO_LIBRARIES));
     }
     let [source, destination] = &parsed.operands[..] else {
         let count = parsed.operands.len();
@@ -87,10 +90,21 @@ pub fn parse(args: &[OsString], context: Context) -> Result<Sbcast, Error> {
     Ok(Sbcast { target, source: source.into(), destination: destination.into(), ..sbcast })
 }
 
+impl HasEffect for Key {
+    fn effect(&self) -> Effect {
+        match self {
+            Self::Libraries => Effect::Refused(NO_LIBRARIES),
+            Self::Tuning => Effect::Ignored("it changes only how Slurm moves the bytes"),
+            _ => Effect::Works,
+        }
+    }
+}
+
+pub fn manual() -> Manual {
+    Manual::new("sbcast", "SOURCE DESTINATION", "Copies a file to each node of a job.", OPTIONS)
+        .with_variables(VARIABLES)
+}
+
 pub fn help() -> String {
-    format!(
-        "Usage: sbcast [OPTION...] SOURCE DESTINATION\nCopies a file to each node of a job.\n\n{}\n\
-         Accepted without effect:\n  --compress --exclude --fanout --size --timeout\n",
-        getopt::help(OPTIONS)
-    )
+    manual().help()
 }

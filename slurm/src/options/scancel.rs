@@ -12,6 +12,7 @@ use super::listing::list_in_any_case;
 use super::values::{node_names, parse_signal};
 use super::{Context, Error, FEDERATION, StepTarget, UidOf};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
+use crate::manual::{Effect, HasEffect, Manual};
 use crate::{errors, request};
 
 #[derive(Clone, Copy)]
@@ -244,9 +245,20 @@ pub fn targets_of<'a>(job: &pb::JobRecord, asked: impl IntoIterator<Item = &'a J
     parts.map(|part| JobTarget { id: job.array_id, tasks: Some(part) }).collect()
 }
 
+impl HasEffect for Key {
+    fn effect(&self) -> Effect {
+        match *self {
+            Self::Refused(reason) => Effect::Refused(reason),
+            _ => Effect::Works,
+        }
+    }
+}
+
+pub fn manual() -> Manual {
+    Manual::new("scancel", "[JOB[_TASKS][.STEP]...]", "Cancels or signals jobs or steps.", OPTIONS)
+        .with_variables(VARIABLES)
+}
+
 pub fn help() -> String {
-    format!(
-        "Usage: scancel [OPTION...] [JOB[_TASKS][.STEP]...]\nCancels or signals jobs or steps.\n\n{}",
-        getopt::help(OPTIONS)
-    )
+    manual().help()
 }

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use super::{Context, Error, Setter, StepTarget};
-use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 
 #[derive(Debug, Default)]
 pub struct Seff {
@@ -33,6 +34,10 @@ pub fn parse(args: &[OsString], context: Context) -> Result<Seff, Error> {
     }
 }
 
+pub fn manual() -> Manual {
+    Manual::new("seff", "JOB", "Shows how well a job used its CPUs and memory.", OPTIONS)
+}
+
 pub fn help() -> String {
-    format!("Usage: seff [OPTION...] JOB\nShows how well a job used its CPUs and memory.\n\n{}", getopt::help(OPTIONS))
+    manual().help()
 }

@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 
-use super::listing::{Listing, Table, list, watching};
+use super::listing::{Listing, Table, describe, list, watching};
 use super::{Context, Error, values};
 use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::output::format::Format;
 use crate::output::summary::{Selection, States, VALID_STATES};
 
@@ -37,8 +38,13 @@ fn options() -> Table<Nodes> {
 
 const VARIABLES: &[(&str, &str)] = &[("SINFO_ALL", "all"), ("SINFO_PARTITION", "partitions"), ("SINFO_SORT", "sort")];
 
+pub fn manual() -> Manual {
+    describe("sinfo", "Shows partitions and their nodes.", options().into_iter().chain(watching()))
+        .with_variables(VARIABLES)
+}
+
 pub fn parse(args: &[OsString], context: Context) -> Result<Listing<Nodes>, Error> {
-    let mut listing = Listing::parse("sinfo", options().into_iter().chain(watching()), VARIABLES, args, context)?;
+    let mut listing = Listing::parse(manual(), options().into_iter().chain(watching()), args, context)?;
     let Nodes { selection, nodes, states, .. } = &mut listing.own;
     selection.nodes = nodes.as_deref().map(values::node_names).transpose()?.map(|names| names.into_iter().collect());
     let invalid = |name| Error::Failed(format!("Bad state string: \"{name}\"\nvalid states: {VALID_STATES}"));

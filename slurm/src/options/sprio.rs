@@ -4,9 +4,10 @@ use std::ffi::OsString;
 
 use muster_proto::pb::{JobFilter, JobState, PriorityConfig};
 
-use super::listing::{Listing, Table, list};
+use super::listing::{Listing, Table, describe, list};
 use super::{Context, Error, UidOf, values};
 use crate::getopt::Opt;
+use crate::manual::Manual;
 use crate::output::format::Format;
 use crate::output::priority;
 
@@ -30,8 +31,13 @@ fn options() -> Table<Priorities> {
     ]
 }
 
+pub fn manual() -> Manual {
+    describe("sprio", "Shows what the priorities of waiting jobs are made of.", options())
+        .with_variables(&[("SPRIO_SORT", "sort")])
+}
+
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listing<Priorities>, Error> {
-    let mut listing = Listing::parse("sprio", options(), &[("SPRIO_SORT", "sort")], args, context)?;
+    let mut listing = Listing::parse(manual(), options(), args, context)?;
     let Priorities { filter, jobs, users, .. } = &mut listing.own;
     filter.targets = jobs.as_deref().map(values::job_ids).transpose()?.unwrap_or_default();
     filter.states = vec![JobState::Pending.into()];

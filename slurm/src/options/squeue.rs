@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use itertools::Itertools;
 use muster_proto::pb::{JobFilter, JobState};
 
-use super::listing::{Listing, Table, list, list_in_any_case, watching};
+use super::listing::{Listing, Table, describe, list, list_in_any_case, watching};
 use super::{Context, Error, UidOf, values};
 use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::output::format::Format;
 use crate::output::queue::{self, Expansion};
 use crate::output::step::{self, Step};
@@ -72,8 +73,13 @@ const VARIABLES: &[(&str, &str)] = &[
     ("SQUEUE_USERS", "users"),
 ];
 
+pub fn manual() -> Manual {
+    describe("squeue", "Shows jobs that wait or run, or their steps.", options().into_iter().chain(watching()))
+        .with_variables(VARIABLES)
+}
+
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listing<Queue>, Error> {
-    let mut listing = Listing::parse("squeue", options().into_iter().chain(watching()), VARIABLES, args, context)?;
+    let mut listing = Listing::parse(manual(), options().into_iter().chain(watching()), args, context)?;
     let queue = &mut listing.own;
     // These lists are optional, so one arrives as an operand unless it is glued on.
     if queue.jobs.as_deref() == Some("") {

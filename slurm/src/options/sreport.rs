@@ -6,7 +6,8 @@ use muster_proto::pb::Period;
 
 use super::sacct::add;
 use super::{Context, Error, FEDERATION, Setter, abbreviates};
-use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::output::ruled::Parting;
 use crate::size::parse_digits;
 use crate::time::parse_past_instant;
@@ -74,18 +75,24 @@ static OPTIONS: &[Opt<Setter<Sreport>>] = &[
     Opt::flag('V', "version", Ok(|s, _| s.version = true), "print the version"),
 ];
 
+const VARIABLES: &[(&str, &str)] = &[("SREPORT_CLUSTER", "cluster"), ("SREPORT_TRES", "tres")];
+
+pub fn manual() -> Manual {
+    let summary = "Sums up usage over a period, which by default is yesterday.";
+    let reports =
+        REPORTS.replace(" and ", ", ").split(", ").map(|report| format!("  {report}")).collect::<Vec<_>>().join("\n");
+    Manual::new("sreport", "REPORT [CONDITION...]", summary, OPTIONS)
+        .with_variables(VARIABLES)
+        .with_section("Reports", reports)
+        .with_section("Conditions", "  Start=TIME End=TIME Format=LIST Accounts=LIST Users=LIST Tree Group TopCount=N")
+}
+
 pub fn help() -> String {
-    format!(
-        "Usage: sreport [OPTION...] REPORT [CONDITION...]\nSums up usage over a period, which by default is yesterday.\n\n\
-        {}\nReports: {REPORTS}.\n\
-        Conditions: Start=TIME End=TIME Format=LIST Accounts=LIST Users=LIST Tree Group TopCount=N\n",
-        getopt::help(OPTIONS)
-    )
+    manual().help()
 }
 
 pub fn parse(args: &[OsString], context: Context) -> Result<Sreport, Error> {
-    let variables = [("SREPORT_CLUSTER", "cluster"), ("SREPORT_TRES", "tres")];
-    let (mut sreport, words): (Sreport, _) = context.read(OPTIONS, &variables, args)?;
+    let (mut sreport, words): (Sreport, _) = context.read(OPTIONS, VARIABLES, args)?;
     sreport.help |= words.first().is_some_and(|word| abbreviates(word, "help", 2));
     sreport.version |= words.first().is_some_and(|word| abbreviates(word, "version", 4));
     if sreport.help || sreport.version {

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use super::listing::list;
 use super::{Context, Error, Setter};
-use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::output::ruled::Parting;
 
 #[derive(Debug, Default)]
@@ -52,6 +53,10 @@ pub fn parse(args: &[OsString], context: Context) -> Result<Sshare, Error> {
     operands.first().map_or(Ok(options), |word| Err(Error::Failed(format!("Unrecognized option: {word}"))))
 }
 
+pub fn manual() -> Manual {
+    Manual::new("sshare", "", "Shows shares, usage and fair-share factors.", OPTIONS)
+}
+
 pub fn help() -> String {
-    format!("Usage: sshare [OPTION...]\nShows shares, usage and fair-share factors.\n\n{}", getopt::help(OPTIONS))
+    manual().help()
 }

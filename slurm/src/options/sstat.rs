@@ -8,6 +8,7 @@ use muster_proto::step;
 
 use super::{Error, StepTarget};
 use crate::getopt::{self, NO_SHORT as __, Opt, Order};
+use crate::manual::{HasEffect, Manual};
 use crate::output::ruled::{Parting, columns};
 use crate::sstat::fields::FIELDS;
 use crate::sstat::{DEFAULT_FIELDS, PID_FIELDS, Table};
@@ -97,9 +98,12 @@ impl Sstat {
     }
 }
 
+impl HasEffect for Key {}
+
+pub fn manual() -> Manual {
+    Manual::new("sstat", "-j JOB[.STEP],...", "Shows what running steps have used.", OPTIONS)
+}
+
 pub fn help() -> String {
-    format!(
-        "Usage: sstat [OPTION...] -j JOB[.STEP],...\nShows what running steps have used.\n\n{}",
-        getopt::help(OPTIONS)
-    )
+    manual().help()
 }

@@ -11,7 +11,8 @@ use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{Empty, Hold, JobTarget, NodeChange, Requeue};
 
 use super::{Context, Error, FEDERATION, Setter, abbreviates, update};
-use crate::getopt::{self, NO_SHORT as __, Opt};
+use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::request::parse_targets;
 
 #[derive(Debug, Default)]
@@ -83,6 +84,8 @@ static OPTIONS: &[Opt<Setter<Flags>>] = &[
     Opt::flag('V', "version", Ok(|flags, _| flags.version = true), "print the version"),
 ];
 
+const VARIABLES: &[(&str, &str)] = &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")];
+
 type Reader = fn(&[String], Context) -> Result<Command, Error>;
 
 /// Each keyword, its shortest abbreviation, and what reads the words after it.
@@ -142,7 +145,7 @@ const ENTITIES: &[(&str, usize, Entity)] = &[
 const UNSUPPORTED_ENTITIES: &str = "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd";
 
 pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Error> {
-    let (flags, words) = context.read(OPTIONS, &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")], args)?;
+    let (flags, words) = context.read(OPTIONS, VARIABLES, args)?;
     let command = match words.split_first() {
         _ if flags.help => Command::Help,
         _ if flags.version => Command::Version,
@@ -220,7 +223,7 @@ fn write(words: &[String]) -> Result<Command, Error> {
     }
 }
 
-pub fn help() -> String {
+pub fn manual() -> Manual {
     let commands =
         "  show ENTITY [NAME]                job, step, node, partition, reservation, licenses, config or topology
   show hostnames|hostlist NODES     expand or fold a list of nodes
@@ -239,10 +242,13 @@ pub fn help() -> String {
   write batch_script JOB [FILE|-]   save a job's script
   ping                              say which replicas answer
   reconfigure                       commit this host's slurm.conf";
-    format!(
-        "Usage: scontrol [OPTION...] COMMAND\n\n{commands}\n\nOptions:\n{}\nKeys of a job:\n{}\nKeys of a reservation:\n{}",
-        getopt::help(OPTIONS),
-        update::job_keys(),
-        reservation::help()
-    )
+    Manual::new("scontrol", "COMMAND", "Shows and changes jobs, nodes, partitions and reservations.", OPTIONS)
+        .with_variables(VARIABLES)
+        .with_section("Commands", commands)
+        .with_section("Keys of a job", update::job_keys())
+        .with_section("Keys of a reservation", reservation::help())
+}
+
+pub fn help() -> String {
+    manual().help()
 }

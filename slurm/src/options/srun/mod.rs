@@ -12,8 +12,8 @@ use std::path::Path;
 use muster_proto::Seconds;
 use muster_proto::pb::{JobKind, Mpi, StepLaunch, StepRequest};
 
-pub use self::table::help;
 use self::table::{FOR_JOB, FOR_SIZE, FOR_STEP, JOB_ONLY, OPTIONS};
+pub use self::table::{help, manual};
 use super::table::{Action, apply, base_name, heterogeneous};
 use super::{Context, Error, JobOptions};
 use crate::getopt::{self, Given, Order};

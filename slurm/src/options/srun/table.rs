@@ -6,6 +6,7 @@ use muster_proto::pb::Mpi;
 
 use super::Srun;
 use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::options::Error;
 use crate::options::table::{self, Action, NO_X11, ignored, keep};
 use crate::options::values::Arg;
@@ -175,8 +176,12 @@ fn mpi(srun: &mut Srun, arg: &Arg) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn manual() -> Manual {
+    let summary = "Runs a command as the tasks of a step, in the surrounding job or in a new one.";
+    Manual::new("srun", "COMMAND [ARGUMENT...]", summary, &OPTIONS)
+        .with_variables(&[FOR_JOB, FOR_SIZE, FOR_STEP].concat())
+}
+
 pub fn help() -> String {
-    let usage = "srun [OPTION...] COMMAND [ARGUMENT...]\n\
-        Runs a command as the tasks of a step, in the surrounding job or in a new one.";
-    table::help(usage, &OPTIONS)
+    manual().help()
 }

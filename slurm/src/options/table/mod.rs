@@ -10,7 +10,8 @@ use itertools::Itertools;
 
 use super::values::Arg;
 use super::{Context, Error, JobOptions};
-use crate::getopt::{self, Given, Opt};
+use crate::getopt::{Given, Opt};
+use crate::manual::{Effect, HasEffect};
 
 pub(super) type Setter<T> = fn(&mut T, &Arg) -> Result<(), Error>;
 
@@ -89,17 +90,14 @@ pub(super) fn apply<T: AsMut<JobOptions>>(
     Ok(())
 }
 
-pub(super) fn help<T>(usage: &str, table: &[Opt<Action<T>>]) -> String {
-    let names = |wanted: fn(&Action<T>) -> bool| {
-        let names = table.iter().filter(|opt| wanted(&opt.action)).map(|opt| format!("--{}", opt.long));
-        names.chunks(5).into_iter().map(|mut line| format!("  {}\n", line.join(" "))).collect::<String>()
-    };
-    format!(
-        "Usage: {usage}\n\n{}\nAccepted with a warning, and without effect:\n{}\nNot supported:\n{}",
-        getopt::help(table),
-        names(|action| matches!(action, Action::Ignored(..))),
-        names(|action| matches!(action, Action::Refused(_))),
-    )
+impl<T> HasEffect for Action<T> {
+    fn effect(&self) -> Effect {
+        match *self {
+            Self::Job(_) | Self::Own(_) => Effect::Works,
+            Self::Ignored(reason, _) => Effect::Ignored(reason),
+            Self::Refused(reason) => Effect::Refused(reason),
+        }
+    }
 }
 
 pub(super) fn heterogeneous() -> Error {

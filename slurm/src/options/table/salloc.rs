@@ -6,6 +6,7 @@ use muster_proto::pb::JobKind;
 use nix::sys::signal::Signal::SIGTERM;
 
 use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::options::Error;
 use crate::options::salloc::Salloc;
 use crate::options::table::{self, Action, NO_X11, READY_NODES, ignored, keep, set};
@@ -79,8 +80,11 @@ fn kill_command(salloc: &mut Salloc, arg: &Arg) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn manual() -> Manual {
+    let summary = "Gets an allocation, runs a command or a shell here, and gives the allocation back.";
+    Manual::new("salloc", "[COMMAND [ARGUMENT...]]", summary, &OPTIONS).with_variables(VARIABLES)
+}
+
 pub fn help() -> String {
-    let usage = "salloc [OPTION...] [COMMAND [ARGUMENT...]]\n\
-        Gets an allocation, runs a command or a shell here, and gives the allocation back.";
-    table::help(usage, &OPTIONS)
+    manual().help()
 }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::getopt::{NO_SHORT as __, Opt};
+use crate::manual::Manual;
 use crate::options::table::{self, Action, READY_NODES, ignored, keep, set};
 use crate::options::values::Arg;
 use crate::options::{Error, JobOptions};
@@ -103,8 +104,11 @@ fn get_user_env(options: &mut JobOptions, arg: &Arg) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn manual() -> Manual {
+    let summary = "Submits a script, which is read from standard input if none is named.";
+    Manual::new("sbatch", "[SCRIPT [ARGUMENT...]]", summary, &OPTIONS).with_variables(VARIABLES)
+}
+
 pub fn help() -> String {
-    let usage = "sbatch [OPTION...] [SCRIPT [ARGUMENT...]]\n\
-        Submits a script, which is read from standard input if none is named.";
-    table::help(usage, &OPTIONS)
+    manual().help()
 }
