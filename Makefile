@@ -3,13 +3,16 @@ CARGO := scripts/cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET)/release
 SIMULATE := $(CARGO) run --locked --release -p muster-tests --bin simulate --
+# scripts/prepare makes these virtual environments.
+LINT_PYTHON := $(TARGET)/python/lint/bin/python
+CLIENTS_PYTHON := $(TARGET)/python/clients/bin/python
 SEEDS ?= 1..100
 SEED ?= 1
 ROUNDS ?= 20
 JOBS ?= 5000000
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test chaos replay bench-failover bench-history bench-srun lint
+.PHONY: help build demo test test-clients chaos replay bench-failover bench-history bench-srun lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +28,11 @@ test: ## Run every test, and name those that had to be skipped
 	@scripts/prepare test
 	$(CARGO) build --locked --workspace
 	scripts/test
+
+test-clients: ## Run submitit, Dask and Snakemake on a cluster, and replay other tools' commands
+	@scripts/prepare clients
+	$(CARGO) build --locked --workspace
+	MUSTER_BIN_DIR='$(abspath $(or $(MUSTER_BIN_DIR),$(TARGET)/debug))' $(CLIENTS_PYTHON) -m pytest -p no:cacheprovider tests/clients
 
 chaos: ## Simulate faults for SEEDS=FROM..TO, with JUnit and JSON results in CHAOS_OUT
 	@scripts/prepare
@@ -45,8 +53,11 @@ bench-history: build ## Time sacct and a new replica, with JOBS=N finished jobs 
 bench-srun: build ## Time srun's start and its pipes
 	$(RELEASE)/muster dev run -- scripts/bench-srun
 
-lint: ## Check formatting, clippy's lints and the shell scripts
+lint: ## Check the Rust, the shell scripts and the Python
 	@scripts/prepare lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck --external-sources .ci/run scripts/* deploy/examples/common.sh deploy/examples/*/run
+	$(LINT_PYTHON) -m ruff format --no-cache --check
+	$(LINT_PYTHON) -m ruff check --no-cache
+	$(LINT_PYTHON) -m mypy --cache-dir '$(TARGET)/python/mypy-cache'
