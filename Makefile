@@ -6,16 +6,20 @@ SIMULATE := $(CARGO) run --locked --release -p muster-tests --bin simulate --
 # scripts/prepare makes these virtual environments.
 LINT_PYTHON := $(TARGET)/python/lint/bin/python
 CLIENTS_PYTHON := $(TARGET)/python/clients/bin/python
+COMPARE := PYTHONPATH=tests $(or $(PYTHON),python3) -B -m
+COMPARED = --programs '$(or $(MUSTER_BIN_DIR),$(TARGET)/debug)' $(OPTIONS)
+TRANSCRIPTS ?= ../shared/slurm-transcripts
+SLURM_LOCAL ?= ../shared/peer/slurm-local
 SEEDS ?= 1..100
 SEED ?= 1
 ROUNDS ?= 20
 JOBS ?= 5000000
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test test-clients chaos replay bench-failover bench-history bench-srun lint
+.PHONY: help build demo test test-clients compare-transcripts compare-slurm chaos replay bench-failover bench-history bench-srun lint
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build muster, muster-controller and muster-agent in target/release
 	@scripts/prepare
@@ -33,6 +37,17 @@ test-clients: ## Run submitit, Dask and Snakemake on a cluster, and replay other
 	@scripts/prepare clients
 	$(CARGO) build --locked --workspace
 	MUSTER_BIN_DIR='$(abspath $(or $(MUSTER_BIN_DIR),$(TARGET)/debug))' $(CLIENTS_PYTHON) -m pytest -p no:cacheprovider tests/clients
+
+compare-transcripts: ## Replay the TRANSCRIPTS of Slurm, and count the cases that match
+	@scripts/prepare
+	$(CARGO) build --locked --workspace
+	$(COMPARE) unittest --quiet comparison.test_verdict
+	$(COMPARE) comparison transcripts '$(TRANSCRIPTS)' $(COMPARED)
+
+compare-slurm: ## Run the same commands on Muster and on a Slurm that SLURM_LOCAL starts
+	@scripts/prepare
+	$(CARGO) build --locked --workspace
+	$(COMPARE) comparison differential '$(SLURM_LOCAL)' $(COMPARED)
 
 chaos: ## Simulate faults for SEEDS=FROM..TO, with JUnit and JSON results in CHAOS_OUT
 	@scripts/prepare
