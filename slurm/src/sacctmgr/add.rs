@@ -5,7 +5,7 @@ use muster_proto::ROOT_ACCOUNT;
 use muster_proto::pb::{self, Association};
 
 use super::book::key;
-use super::draft::{new_account, new_association, new_qos};
+use super::draft::{check_size, new_account, new_association, new_qos};
 use super::line::{Entity, Line, Term};
 use super::settings::{self, is_share, level_name, mark, set_account, set_association, set_user};
 use super::{Draft, Failure, Result, qos};
@@ -13,6 +13,8 @@ use crate::output::text::or;
 
 const NOTHING: &str = "Nothing new added.";
 const ASK: &str = "        Contact your admin to add this account.";
+/// Of one command, which makes one for each of its users in each account and partition.
+const MOST_ASSOCIATIONS: usize = 100_000;
 
 pub(super) fn run(draft: &mut Draft, line: &Line) -> Result<()> {
     let (clusters, terms): (Vec<_>, Vec<_>) = line.settings.iter().partition(|term| term.is("Clusters", 1));
@@ -51,12 +53,15 @@ fn fresh(names: Vec<String>, what: &str, is_taken: impl Fn(&str) -> bool) -> Res
 }
 
 fn accounts(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
-    let (mut names, mut given) = (Vec::new(), pb::Account::default());
+    let (mut names, mut own, mut given) = (Vec::new(), Vec::new(), pb::Account::default());
     let mut template = Association { parent: ROOT_ACCOUNT.into(), ..new_association(Default::default()) };
     for term in terms {
         if term.is_name() || is_account(term) {
             names.extend(term.names()?);
-        } else if term.is("Parent", 1) {
+            continue;
+        }
+        own.push(*term);
+        if term.is("Parent", 1) {
             template.parent = term.text()?;
         } else if !(set_account(&mut given, term)? || set_association(draft, &mut template, term)?) {
             return Err(term.unknown());
@@ -68,6 +73,7 @@ fn accounts(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
         let error = format!(" Parent account '{parent}' doesn't exist on cluster {cluster}\n{ASK}");
         return Err(format!("{error}\n No associations created.").into());
     }
+    check_size(names.len(), &own, 0)?;
     for name in &names {
         let mut account = new_account(name, parent);
         account.description = or(&given.description, &account.description);
@@ -94,6 +100,7 @@ fn logins(draft: &Draft, term: &Term) -> Vec<String> {
 
 fn users(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
     let (mut names, mut accounts, mut partitions) = (Vec::new(), Vec::new(), Vec::new());
+    let mut own = Vec::new();
     let (mut given, mut template) = (pb::AccountUser::default(), new_association(Default::default()));
     for term in terms {
         if term.is_name() || term.is("Users", 1) {
@@ -102,7 +109,9 @@ fn users(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
             accounts.extend(term.names()?);
         } else if term.is("Partitions", 1) {
             partitions.extend(term.items().map(String::from));
-        } else if !(set_user(draft, &mut given, term)? || set_association(draft, &mut template, term)?) {
+        } else if set_user(draft, &mut given, term)? || set_association(draft, &mut template, term)? {
+            own.push(*term);
+        } else {
             return Err(term.unknown());
         }
     }
@@ -118,6 +127,12 @@ fn users(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
     if partitions.is_empty() {
         partitions.push(String::new());
     }
+    let lists = [&names, &accounts, &partitions];
+    let count = lists.iter().map(|list| list.len()).fold(1, usize::saturating_mul);
+    if count > MOST_ASSOCIATIONS {
+        return Err(format!("sacctmgr: error: one command may add at most {MOST_ASSOCIATIONS} associations").into());
+    }
+    check_size(count, &own, lists.iter().filter_map(|list| list.iter().map(String::len).max()).sum())?;
     let mut added = Vec::new();
     for (user, account, partition) in iproduct!(names.clone(), accounts.clone(), partitions) {
         let association = Association { account, user, partition, ..template.clone() };
@@ -133,7 +148,7 @@ fn users(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
         let user = draft.book.users.entry(name.clone()).or_default();
         (user.name, user.default_account) = (name.clone(), or(&user.default_account, first));
         let mut user = user.clone();
-        terms.iter().try_for_each(|term| set_user(draft, &mut user, term).map(drop))?;
+        own.iter().try_for_each(|term| set_user(draft, &mut user, term).map(drop))?;
         draft.book.users.insert(name.clone(), user);
     }
     let old = draft.old;
@@ -161,15 +176,18 @@ fn membership(Association { account, user, partition, .. }: &Association, cluste
 }
 
 fn qualities(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
-    let (mut names, mut template) = (Vec::new(), pb::Qos::default());
+    let (mut names, mut own, mut template) = (Vec::new(), Vec::new(), pb::Qos::default());
     for term in terms {
         if term.is_name() {
             names.extend(term.names()?);
-        } else if !qos::set(draft, &mut template, term)? {
+        } else if qos::set(draft, &mut template, term)? {
+            own.push(*term);
+        } else {
             return Err(term.unknown());
         }
     }
     let names = fresh(names, "qos", |name| draft.old.qos.contains_key(name))?;
+    check_size(names.len(), &own, 0)?;
     for name in &names {
         let description = or(&template.description, &new_qos(name).description);
         draft.book.qos.insert(name.clone(), pb::Qos { name: name.clone(), description, ..template.clone() });
@@ -199,7 +217,7 @@ pub(super) fn coordination(draft: &Draft, terms: &[&Term]) -> Result<(Vec<String
     }
     match users.iter().find(|name| !draft.old.users.contains_key(*name)) {
         Some(name) => Err(format!(" You specified a non-existent user '{name}'.").into()),
-        None => Ok((users, accounts)),
+        None => Ok((users.into_iter().unique().collect(), accounts.into_iter().unique().collect())),
     }
 }
 
@@ -208,8 +226,10 @@ fn coordinators(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
     if users.is_empty() || accounts.is_empty() {
         return Err(" Need both Names= and Accounts= to add a coordinator.".into());
     }
-    for (account, user) in iproduct!(accounts.clone(), users.clone()) {
-        draft.book.accounts.entry(account).and_modify(|account| mark(&mut account.coordinators, user, true));
+    for (name, user) in iproduct!(&accounts, &users) {
+        if let Some(account) = draft.book.accounts.get_mut(name) {
+            mark(&mut account.coordinators, user.clone(), true)?;
+        }
     }
     draft.list("Adding Coordinator User(s)", users);
     draft.list("To Account(s) and all sub-accounts", accounts);

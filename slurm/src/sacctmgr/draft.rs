@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use itertools::Itertools;
+use muster_proto::limits::CONFIG_BYTES;
 use muster_proto::pb::{self, Association};
 
 use super::book::{Book, key};
+use super::line::Term;
 use super::{Manager, Plan, Result};
 use crate::output::text::clean;
 
@@ -101,6 +103,15 @@ impl<'a> Draft<'a> {
             adding: None,
         }
     }
+}
+
+/// Refuses, before any of it is made, a change that gives so many records all of `terms` and a name of `name_bytes`.
+pub(super) fn check_size(records: usize, terms: &[&Term], name_bytes: usize) -> Result<()> {
+    let each = terms.iter().map(|term| term.key.len() + term.value.len() + 1).sum::<usize>() + name_bytes;
+    if records.saturating_mul(each) > CONFIG_BYTES {
+        return Err(format!("sacctmgr: error: one change may have at most {} MiB; split it", CONFIG_BYTES >> 20).into());
+    }
+    Ok(())
 }
 
 pub(super) fn new_qos(name: &str) -> pb::Qos {

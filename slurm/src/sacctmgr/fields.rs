@@ -1,6 +1,7 @@
 //! The columns that `format=` can name, for every entity. One that an entity lacks stays empty.
 
 use itertools::Itertools;
+use muster_proto::limits::LIST_ITEMS;
 
 use super::Result;
 use super::filter::{Filter, Switch};
@@ -136,6 +137,9 @@ impl Layout {
         text: impl Fn(&R, Cell) -> String,
     ) -> Result<String> {
         let format = if filter.format.is_empty() { usual.to_owned() } else { filter.format.join(",") };
+        if filter.format.len() > LIST_ITEMS {
+            return Err(format!("sacctmgr: error: a format may have at most {LIST_ITEMS} fields").into());
+        }
         let column = |item| column(item, filter.is(Switch::Tree)).ok_or_else(|| format!("Unknown field '{item}'"));
         let columns = format.split(',').map(column).try_collect::<_, Vec<_>, _>()?;
         let table = Ruled { columns, parting: self.parting, ..Ruled::default() };

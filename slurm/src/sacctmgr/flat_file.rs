@@ -1,5 +1,7 @@
 //! The lines of Slurm's flat-file format: `TITLE - NAME:KEY=VALUE:...`.
 
+use muster_proto::limits::ACCOUNTING_NAME_BYTES;
+
 use super::line::Term;
 use super::{Failure, Result};
 
@@ -52,6 +54,9 @@ fn entry(number: usize, line: &str) -> Result<Entry> {
     let mut terms = pieces(rest)?.into_iter().map(|piece| Term::parse(&piece.replace("\\#", "#")));
     let name = terms.next().filter(|name| name.key.is_empty() && !name.value.is_empty()).ok_or(malformed)?;
     let name = if title == Title::User { name.value } else { name.text()? };
+    if name.len() > ACCOUNTING_NAME_BYTES {
+        return Err(format!("a name has more than {ACCOUNTING_NAME_BYTES} bytes").into());
+    }
     Ok(Entry {
         number,
         title,
@@ -63,25 +68,26 @@ fn entry(number: usize, line: &str) -> Result<Entry> {
 /// Parts a line at its colons, up to any comment. Those within quotes, a time or the name of a GRES do not count.
 fn pieces(line: &str) -> Result<Vec<&str>> {
     let (mut pieces, mut start, mut at) = (Vec::new(), 0, 0);
-    // Where the latest key, value or item of a list begins.
+    // Where the latest key, value or item of a list begins, past any blanks.
     let mut item = 0;
     while let Some(next) = line[at..].chars().next() {
         let after = at + next.len_utf8();
         match next {
             '#' if !line[..at].ends_with('\\') => break,
-            '\'' | '"' if line[item..at].trim_end().is_empty() => {
+            '\'' | '"' if item == at => {
                 let ends = |end: &usize| line[end + 1..].trim_start().chars().next().is_none_or(|c| ":#,".contains(c));
                 let mut quotes = line[after..].match_indices(next).map(|(offset, _)| after + offset);
                 at = quotes.find(ends).ok_or("a quote is not closed")? + 1;
                 continue;
             }
             '=' | ',' => item = after,
-            ':' if line[item..at].trim_start().get(..5).is_some_and(|it| it.eq_ignore_ascii_case("gres/")) => {}
+            ':' if line[item..at].get(..5).is_some_and(|it| it.eq_ignore_ascii_case("gres/")) => {}
             ':' if start > 0 && line[after..].starts_with(|c: char| c.is_ascii_digit()) => {}
             ':' => {
                 pieces.push(&line[start..at]);
                 (start, item) = (after, after);
             }
+            blank if item == at && blank.is_whitespace() => item = after,
             _ => {}
         }
         at = after;

@@ -6,6 +6,7 @@ use muster_proto::pb::{self, Limit, LimitKind, LimitKind::*};
 use muster_proto::tres::{CPU, MEMORY, NODE};
 
 use super::line::Term;
+use super::settings::check_length;
 use super::{Draft, Result};
 use crate::options::abbreviates;
 use crate::output::text::long_duration;
@@ -136,6 +137,7 @@ pub(super) fn set(draft: &mut Draft, limits: &mut Vec<Limit>, of_qos: bool, term
             draft.warn(format!("{} is kept, but has no effect", kind.keyword(of_qos)));
         }
         limits.extend(value.map(|value| Limit { kind: kind.into(), tres, value }));
+        check_length(limits)?;
     }
     limits.sort_by(|a, b| (a.kind, &a.tres).cmp(&(b.kind, &b.tres)));
     Ok(true)

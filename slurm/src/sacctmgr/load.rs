@@ -74,8 +74,7 @@ impl Load {
         }
         let mut loader = Loader { draft, parent: None, seen: HashMap::new(), coordinators: Vec::new() };
         entries.iter().try_for_each(|entry| loader.take(entry).map_err(|failure| at_line(entry.number, failure)))?;
-        loader.finish();
-        Ok(())
+        loader.finish()
     }
 }
 
@@ -188,11 +187,11 @@ impl<'a> Loader<'a, '_> {
     }
 
     /// A dump of one cluster among several may name accounts that are only in the others.
-    fn finish(self) {
+    fn finish(self) -> Result<()> {
         let Self { draft, coordinators, .. } = self;
         for (user, name) in coordinators.into_iter().unique() {
             match draft.book.accounts.get_mut(&name) {
-                Some(account) => mark(&mut account.coordinators, user.into(), true),
+                Some(account) => mark(&mut account.coordinators, user.into(), true)?,
                 None => draft.warn(format!("there is no account {name} for {user} to coordinate")),
             }
         }
@@ -209,6 +208,7 @@ impl<'a> Loader<'a, '_> {
         for (key, association) in &mut draft.book.associations {
             association.id = draft.old.associations.get(key).map_or(0, |old| old.id);
         }
+        Ok(())
     }
 }
 

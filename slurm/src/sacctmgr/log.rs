@@ -45,8 +45,8 @@ impl Log {
         let usual = if of_nodes && !filter.is(Switch::AllTime) && !filter.has(About::End) { yesterday } else { 0 };
         let period =
             pb::Period { from: instant(About::Start)?.unwrap_or(usual), until: instant(About::End)?.unwrap_or(0) };
-        let nodes = filter.values(About::Node).map(hostlist::expand).flatten_ok().try_collect::<_, HashSet<_>, _>();
-        let nodes = nodes.map_err(|error| format!("sacctmgr: error: {error}"))?;
+        let nodes = hostlist::expand(&filter.values(About::Node).join(","));
+        let nodes = nodes.map_err(|error| format!("sacctmgr: error: {error}"))?.into_iter().collect();
         Ok(Self { filter, layout, period, of_nodes, nodes })
     }
 

@@ -7,6 +7,7 @@ use muster_proto::ROOT_ACCOUNT;
 use muster_proto::pb::{self, Association};
 
 use super::book::key;
+use super::draft::check_size;
 use super::filter::{About, Filter};
 use super::line::{Entity, Line, Term};
 use super::settings::{set_account, set_association, set_user};
@@ -55,6 +56,7 @@ fn associations(draft: &mut Draft, heading: &str, chosen: &[&Association], terms
     if terms.is_empty() {
         return Ok(());
     }
+    check_size(chosen.len(), terms, 0)?;
     let mut titles = Vec::new();
     for &old in chosen {
         let mut new = old.clone();
@@ -97,6 +99,7 @@ fn set_usage(draft: &mut Draft, chosen: &[&Association], raw: u64) {
 
 fn accounts(draft: &mut Draft, places: &[&Association], terms: &[&Term], usage: Option<u64>) -> Result<()> {
     let (old, mut rest) = (draft.old, Vec::new());
+    check_size(places.len(), terms, 0)?;
     for account in places.iter().filter_map(|place| old.accounts.get(&place.account)) {
         let mut account = account.clone();
         rest = apply(terms, |term| set_account(&mut account, term))?;
@@ -115,6 +118,7 @@ fn accounts(draft: &mut Draft, places: &[&Association], terms: &[&Term], usage: 
 
 fn users(draft: &mut Draft, filter: &Filter, terms: &[&Term], usage: Option<u64>) -> Result<()> {
     let (users, mut rest) = (filter.users(draft.old), Vec::new());
+    check_size(users.len(), terms, 0)?;
     for &(old, _) in &users {
         let mut user = old.clone();
         rest = apply(terms, |term| set_user(draft, &mut user, term))?;
@@ -140,6 +144,7 @@ fn users(draft: &mut Draft, filter: &Filter, terms: &[&Term], usage: Option<u64>
 
 fn qualities(draft: &mut Draft, filter: &Filter, terms: &[&Term], usage: Option<u64>) -> Result<()> {
     let chosen = draft.old.qos.values().filter(|qos| filter.takes_qos(qos)).collect_vec();
+    check_size(chosen.len(), terms, 0)?;
     for &old in &chosen {
         let mut new = old.clone();
         if let Some(term) = apply(terms, |term| qos::set(draft, &mut new, term))?.first() {

@@ -5,7 +5,7 @@ use muster_proto::pb::{PreemptMode, Qos, QosFlag};
 use muster_proto::{MILLION, UNLIMITED};
 
 use super::line::{Sign, Term};
-use super::settings::mark;
+use super::settings::{mark, short};
 use super::{Draft, Result, limits};
 use crate::options::abbreviates;
 use crate::output::text::long_duration;
@@ -48,7 +48,7 @@ fn set_flags(qos: &mut Qos, term: &Term) -> Result<()> {
         }
         let flag = FLAGS.iter().filter(|(name, _)| abbreviates(&word, name, 3)).exactly_one().ok();
         let (_, flag) = flag.ok_or_else(|| term.bad(&FLAGS.iter().map(|(name, _)| name).join(", ")))?;
-        mark(&mut qos.flags, (*flag).into(), sign != Sign::Remove);
+        mark(&mut qos.flags, (*flag).into(), sign != Sign::Remove)?;
     }
     Ok(())
 }
@@ -76,7 +76,7 @@ fn factor(term: &Term) -> Result<Option<u64>> {
 pub(super) fn set(draft: &mut Draft, qos: &mut Qos, term: &Term) -> Result<bool> {
     if term.is("Description", 1) {
         // That of `normal` has capitals, which a dump must bring back.
-        qos.description = if draft.is_loading { term.single()?.into() } else { term.text()? };
+        qos.description = short(if draft.is_loading { term.single()?.into() } else { term.text()? })?;
     } else if term.is("Flags", 2) {
         set_flags(qos, term)?;
     } else if term.is("GraceTime", 3) {
@@ -90,7 +90,7 @@ pub(super) fn set(draft: &mut Draft, qos: &mut Qos, term: &Term) -> Result<bool>
         }
         for (sign, name) in term.signed() {
             draft.require_qos(&name)?;
-            mark(&mut qos.preempts, name, sign != Sign::Remove);
+            mark(&mut qos.preempts, name, sign != Sign::Remove)?;
         }
     } else if term.is("PreemptMode", 8) {
         qos.preempt_mode = mode(term)?.map(Into::into);

@@ -1,6 +1,7 @@
 //! The settings of associations, accounts and users, which commands and files spell alike.
 
 use itertools::Itertools;
+use muster_proto::limits::{DESCRIPTION_BYTES, LIST_ITEMS};
 use muster_proto::pb::{self, AdminLevel, Association};
 
 use super::line::{Sign, Term};
@@ -41,11 +42,28 @@ pub(super) fn set_association(draft: &mut Draft, association: &mut Association, 
     Ok(true)
 }
 
-pub(super) fn mark<T: Ord>(sorted: &mut Vec<T>, item: T, present: bool) {
+/// The controller checks this too, but each change to a list costs as much as the list is long.
+pub(super) fn check_length<T>(list: &[T]) -> Result<()> {
+    match list.len() {
+        ..=LIST_ITEMS => Ok(()),
+        _ => Err(format!("sacctmgr: error: a list has more than {LIST_ITEMS} items").into()),
+    }
+}
+
+/// Likewise for text, which may be copied to many records.
+pub(super) fn short(text: String) -> Result<String> {
+    match text.len() {
+        ..=DESCRIPTION_BYTES => Ok(text),
+        _ => Err(format!("sacctmgr: error: a name or description has more than {DESCRIPTION_BYTES} bytes").into()),
+    }
+}
+
+pub(super) fn mark<T: Ord>(sorted: &mut Vec<T>, item: T, present: bool) -> Result<()> {
     sorted.retain(|each| *each != item);
     if present {
         sorted.insert(sorted.partition_point(|each| *each < item), item);
     }
+    check_length(sorted)
 }
 
 /// As in Slurm, an empty list is no list, and so the one above counts.
@@ -71,9 +89,9 @@ fn set_qos_list(draft: &mut Draft, association: &mut Association, term: &Term) -
         forget_qos(association, &name);
         match sign {
             Sign::Remove if association.qos.is_some() => {}
-            Sign::Remove => mark(&mut association.removed_qos, name, true),
-            Sign::Add if !had_list => mark(&mut association.added_qos, name, true),
-            Sign::Add | Sign::Set => mark(&mut association.qos.get_or_insert_default().names, name, true),
+            Sign::Remove => mark(&mut association.removed_qos, name, true)?,
+            Sign::Add if !had_list => mark(&mut association.added_qos, name, true)?,
+            Sign::Add | Sign::Set => mark(&mut association.qos.get_or_insert_default().names, name, true)?,
         }
     }
     Ok(())
@@ -81,9 +99,9 @@ fn set_qos_list(draft: &mut Draft, association: &mut Association, term: &Term) -
 
 pub(super) fn set_account(account: &mut pb::Account, term: &Term) -> Result<bool> {
     if term.is("Description", 1) {
-        account.description = term.text()?;
+        account.description = short(term.text()?)?;
     } else if term.is("Organization", 1) {
-        account.organization = term.text()?;
+        account.organization = short(term.text()?)?;
     } else {
         return Ok(false);
     }
@@ -114,9 +132,9 @@ pub(super) fn set_user(draft: &mut Draft, user: &mut pb::AccountUser, term: &Ter
     if term.is("AdminLevel", 2) {
         user.set_admin_level(admin_level(term)?);
     } else if term.is("DefaultAccount", 8) {
-        user.default_account = term.text()?;
+        user.default_account = short(term.text()?)?;
     } else if term.is("DefaultWCKey", 8) {
-        user.default_wckey = term.text()?;
+        user.default_wckey = short(term.text()?)?;
         draft.warn("DefaultWCKey is kept, but has no effect");
     } else {
         return Ok(false);
