@@ -60,8 +60,12 @@ pub fn destination(option: Option<&str>) -> Destination {
 }
 
 fn differs_between_tasks(pattern: &str) -> bool {
-    let is_symbol = |after: &str| after.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['t', 'n', 'N']);
-    !pattern.contains('\\') && pattern.split("%%").any(|part| part.split('%').skip(1).any(is_symbol))
+    let mut chars = pattern.chars();
+    let mut symbols = std::iter::from_fn(|| {
+        chars.find(|&c| c == '%')?;
+        chars.find(|c| !c.is_ascii_digit())
+    });
+    !pattern.contains('\\') && symbols.any(|symbol| matches!(symbol, 't' | 'n' | 'N'))
 }
 
 /// A relative pattern gives a relative path.
@@ -195,7 +199,7 @@ mod tests {
         for pattern in ["%t", "o-%j-%3n", "%%%N"] {
             assert_eq!(destination(Some(pattern)), Destination::TaskFiles(pattern.into()));
         }
-        for pattern in ["out", "%J.txt", "%%t", "\\%t", "+1"] {
+        for pattern in ["out", "%J.txt", "%%t", "%3%t", "\\%t", "+1"] {
             assert_eq!(destination(Some(pattern)), Destination::SharedFile(pattern.into()));
         }
         assert_eq!(destination(Some("None")), Destination::Srun(Stream { kind: None }));

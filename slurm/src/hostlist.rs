@@ -1,6 +1,7 @@
 //! Slurm's hostlists, such as `login,r[1-2]n[01-16,20]`, to and from lists of names.
 
 use std::cmp::Ordering;
+use std::fmt::Write;
 
 use itertools::Itertools;
 use muster_proto::limits::{HOSTLIST_BYTES, HOSTLIST_NAMES};
@@ -11,12 +12,14 @@ const NAME_BYTES: usize = 255;
 const NAME_OVERHEAD: u64 = 2;
 /// The most that always fit a `u64`.
 const DIGITS: usize = 19;
+/// The characters of a faulty range that a message repeats.
+const SHOWN: usize = 60;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("its brackets do not match")]
     Brackets,
-    #[error("`{0}` is not a number or a rising range of numbers")]
+    #[error("`{}` is not a number or a rising range of numbers", .0.escape_debug().take(SHOWN).collect::<String>())]
     Range(String),
     #[error("it has more than {HOSTLIST_NAMES} names")]
     TooMany,
@@ -52,7 +55,7 @@ pub fn expand_within(list: &str, bytes: usize) -> Result<Vec<String>, Error> {
     let mut names = Vec::with_capacity(count_within(list, bytes)?);
     for entry in entries(list) {
         let pattern = Pattern::parse(entry)?;
-        write_names("", &pattern.groups, pattern.suffix, &mut names);
+        write_names(&mut String::new(), &pattern.groups, pattern.suffix, &mut names);
     }
     Ok(names)
 }
@@ -133,13 +136,17 @@ fn split_number(name: &str) -> (&str, &str) {
     name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len())
 }
 
-fn write_names(start: &str, groups: &[(&str, Vec<Range>)], suffix: &str, names: &mut Vec<String>) {
+fn write_names(start: &mut String, groups: &[(&str, Vec<Range>)], suffix: &str, names: &mut Vec<String>) {
     let Some(((text, ranges), rest)) = groups.split_first() else {
-        return names.push([start, suffix].concat());
+        return names.push([start.as_str(), suffix].concat());
     };
+    start.push_str(text);
+    let shared = start.len();
     for &Range { first, last, width } in ranges {
         for number in first..=last {
-            write_names(&format!("{start}{text}{number:0width$}"), rest, suffix, names);
+            start.truncate(shared);
+            _ = write!(start, "{number:0width$}");
+            write_names(start, rest, suffix, names);
         }
     }
 }
@@ -236,6 +243,8 @@ mod tests {
     fn names_what_is_wrong() {
         assert_eq!(expand("n[3-1]"), Err(Error::Range("3-1".into())));
         assert_eq!(expand("n[]"), Err(Error::Range(String::new())));
+        let message = expand(&format!("n[\x1b\n{}]", "x".repeat(100_000))).unwrap_err().to_string();
+        assert!(message.starts_with(r"`\u{1b}\nxx") && message.len() < 120, "{message}");
         for list in ["n[1-", "n]", "n[[1]]", "n]x[1]"] {
             assert_eq!(expand(list), Err(Error::Brackets), "{list}");
         }

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use itertools::Itertools;
+use muster_proto::limits;
 use muster_proto::pb::{Program, TaskRange, TaskSet};
 
 use crate::options::Error;
@@ -39,6 +40,12 @@ pub fn parse(content: &[u8], extra_arguments: &[OsString], tasks: u32) -> Result
     }
     // `*` is for the ranks that no other line names, wherever it stands.
     programs.sort_by_key(|program| program.ranks.is_none());
+    programs.dedup_by(|later, earlier| later.ranks.is_none() && earlier.ranks.is_none());
+    let extra_bytes: usize = extra_arguments.iter().map(|argument| argument.len() + size_of::<bytes::Bytes>()).sum();
+    if extra_bytes.saturating_mul(programs.len()) > limits::COPIED_BYTES {
+        let limit = limits::COPIED_BYTES >> 20;
+        return Err(invalid(format!("the command line's arguments, once for each line, come to over {limit} MiB")));
+    }
     let extra = extra_arguments.iter().map(|argument| literal(argument.as_bytes()).into()).collect_vec();
     programs.iter_mut().for_each(|program| program.arguments.extend_from_slice(&extra));
     Ok(programs)
@@ -56,9 +63,27 @@ pub fn arguments(programs: &[Program], rank: u32) -> Option<(usize, Vec<Vec<u8>>
     if !program.expands {
         return Some((at, program.arguments.iter().map(|argument| argument.to_vec()).collect()));
     }
-    let offset =
-        program.ranks.as_ref().map_or(rank as usize, |set| set.iter().take_while(|&other| other < rank).count());
+    let below = |range: &TaskRange| {
+        range.last.saturating_add(1).min(rank).saturating_sub(range.first).div_ceil(range.step.max(1)) as usize
+    };
+    let offset = program.ranks.as_ref().map_or(rank as usize, |set| set.ranges.iter().map(below).sum());
     Some((at, program.arguments.iter().map(|argument| expand(argument, rank, offset)).collect()))
+}
+
+/// The first part of [`arguments`] for every rank at once. It is 0 for one that has no program.
+pub fn positions(programs: &[Program], tasks: u32) -> Vec<u32> {
+    let mut positions = vec![None; tasks as usize];
+    let mut others = 0;
+    for (at, program) in (0..).zip(programs) {
+        let Some(ranks) = &program.ranks else {
+            others = at;
+            break;
+        };
+        for rank in ranks.iter().take_while(|&rank| rank < tasks) {
+            positions[rank as usize].get_or_insert(at);
+        }
+    }
+    positions.into_iter().map(|at| at.unwrap_or(others)).collect()
 }
 
 fn expand(mut argument: &[u8], rank: u32, offset: usize) -> Vec<u8> {
@@ -98,10 +123,11 @@ fn read(content: &[u8]) -> Result<Vec<Program>, Error> {
         if first.trim_ascii_start().first().is_none_or(|&byte| byte == b'#') {
             continue;
         }
-        let mut line = first.to_vec();
-        while line.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1 {
+        let (mut line, mut part) = (first.to_vec(), first);
+        while part.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1 {
             line.pop();
-            line.extend(lines.next().map_or(&[][..], |(_, next)| next));
+            part = lines.next().map_or(&[][..], |(_, next)| next);
+            line.extend(part);
         }
         programs.push(program(&line).map_err(|fault| invalid(format!("line {number}: {fault}")))?);
     }

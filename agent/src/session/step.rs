@@ -240,15 +240,14 @@ fn start_pmi(
         Mpi::Pmi2 => Flavour::Pmi2,
         Mpi::Pmix => Flavour::Pmix,
     };
-    let program = |rank| multi_prog::arguments(&launch.programs, rank).map_or(0, |(program, _)| program as u32);
-    let ranks = 0..if launch.programs.len() > 1 { launch.rank_nodes.len() as u32 } else { 0 };
+    let ranks = if launch.programs.len() > 1 { launch.rank_nodes.len() as u32 } else { 0 };
     let layout = Layout {
         job: job.spec.id.job,
         step: launch.id,
         nodes: hostlist::expand(&launch.nodes)?,
         this_node: launch.position,
         rank_nodes: launch.rank_nodes.clone(),
-        rank_programs: ranks.map(program).collect(),
+        rank_programs: multi_prog::positions(&launch.programs, ranks),
     };
     let (from, prefix) = (launch.position, job.complaint(""));
     let relay = move |event| match event {

@@ -7,10 +7,14 @@ use muster_proto::pb::{ArrayRequest, Cause, JobTarget, Refusal, TaskRange, TaskS
 use super::{Fault, items, quoted};
 use crate::size::parse_digits;
 
-/// The most indices that are visited to merge ranges which overlap.
+/// The most indices that are visited to merge ranges which overlap, for one array or one list of job ids.
 const MERGE_WORK: u64 = 4 * limits::ARRAY_INDEX as u64;
 
 pub(super) fn parse(text: &str) -> Result<ArrayRequest, Fault> {
+    parse_within(text, &mut { MERGE_WORK })
+}
+
+fn parse_within(text: &str, work_left: &mut u64) -> Result<ArrayRequest, Fault> {
     let (indices, throttle) = text.split_once('%').unwrap_or((text, "0"));
     let throttle = parse_digits(throttle.trim_end_matches(']')).ok_or("the limit after % is not a number")?;
     let mut ranges = items(indices.trim_matches(['[', ']']), ',').map(range).collect::<Result<Vec<_>, _>>()?;
@@ -20,7 +24,7 @@ pub(super) fn parse(text: &str) -> Result<ArrayRequest, Fault> {
     match tasks.ranges.len() {
         0 => Err("it has no index".into()),
         1 => Ok(ArrayRequest { tasks: Some(tasks), throttle }),
-        _ => Ok(ArrayRequest { tasks: Some(merge(tasks)?), throttle }),
+        _ => Ok(ArrayRequest { tasks: Some(merge(tasks, work_left)?), throttle }),
     }
 }
 
@@ -44,7 +48,7 @@ fn range(text: &str) -> Result<TaskRange, Fault> {
 }
 
 /// Makes ranges that are sorted by their start disjoint. Only those that interleave are expanded.
-fn merge(sorted: TaskSet) -> Result<TaskSet, Fault> {
+fn merge(sorted: TaskSet, work_left: &mut u64) -> Result<TaskSet, Fault> {
     let mut tasks = TaskSet::default();
     for range in sorted.ranges {
         match tasks.ranges.last_mut() {
@@ -57,13 +61,13 @@ fn merge(sorted: TaskSet) -> Result<TaskSet, Fault> {
     if tasks.is_valid(limits::ARRAY_INDEX) {
         return Ok(tasks);
     }
-    if tasks.len() > MERGE_WORK {
-        return Err(format!("its ranges overlap, and name over {MERGE_WORK} indices in all"));
-    }
-    let highest = tasks.ranges.iter().map(|range| range.last).max().unwrap_or(0);
-    let mut present = vec![false; highest as usize + 1];
-    tasks.iter().for_each(|task| present[task as usize] = true);
-    let indices = || (0..).zip(&present).filter_map(|(task, &is_present)| is_present.then_some(task));
+    let lowest = tasks.first().unwrap_or(0);
+    let span = tasks.ranges.iter().map(|range| range.last - lowest + 1).max().unwrap_or(0);
+    let too_many = || format!("its ranges overlap, and name over {MERGE_WORK} indices in all");
+    *work_left = work_left.checked_sub(tasks.len().max(span.into())).ok_or_else(too_many)?;
+    let mut present = vec![false; span as usize];
+    tasks.iter().for_each(|task| present[(task - lowest) as usize] = true);
+    let indices = || (lowest..).zip(&present).filter_map(|(task, &is_present)| is_present.then_some(task));
     // A range takes in one step, and at most one other lies between it and the next.
     let mut steps = indices().tuple_windows().map(|(before, task): (u32, u32)| task - before).dedup();
     if steps.nth(2 * limits::ARRAY_RANGES).is_some() {
@@ -80,13 +84,15 @@ pub fn parse_targets(text: &str) -> Result<Vec<JobTarget>, Refusal> {
         !bracketed && (c == ',' || c.is_whitespace())
     });
     let invalid = |word: &str| Cause::InvalidJobId.because(format!("Invalid job id {}", word.escape_debug()));
-    let targets = words.filter(|word| !word.is_empty()).map(|word| target(word).ok_or_else(|| invalid(word)));
+    let mut work_left = MERGE_WORK;
+    let targets =
+        words.filter(|word| !word.is_empty()).map(|word| target(word, &mut work_left).ok_or_else(|| invalid(word)));
     let targets: Vec<_> = targets.collect::<Result<_, _>>()?;
     if targets.is_empty() { Err(invalid(text)) } else { Ok(targets) }
 }
 
-fn target(word: &str) -> Option<JobTarget> {
+fn target(word: &str, work_left: &mut u64) -> Option<JobTarget> {
     let (id, tasks) = word.split_once('_').unwrap_or((word, "*"));
-    let tasks = if tasks == "*" { None } else { parse(tasks).ok()?.tasks };
+    let tasks = if tasks == "*" { None } else { parse_within(tasks, work_left).ok()?.tasks };
     Some(JobTarget { id: parse_digits(id).filter(|&id| id > 0)?, tasks })
 }
