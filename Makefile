@@ -13,10 +13,11 @@ SLURM_LOCAL ?= ../shared/peer/slurm-local
 SEEDS ?= 1..100
 SEED ?= 1
 ROUNDS ?= 20
+FUZZ_SECONDS ?= 60
 JOBS ?= 5000000
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test test-clients compare-transcripts compare-slurm chaos replay bench-failover bench-history bench-srun lint
+.PHONY: help build demo test test-clients compare-transcripts compare-slurm fuzz chaos replay bench-failover bench-history bench-srun lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
@@ -48,6 +49,10 @@ compare-slurm: ## Run the same commands on Muster and on a Slurm that SLURM_LOCA
 	@scripts/prepare
 	$(CARGO) build --locked --workspace
 	$(COMPARE) comparison differential '$(SLURM_LOCAL)' $(COMPARED)
+
+fuzz: ## Fuzz each parser, or those in TARGETS, for FUZZ_SECONDS=N
+	@scripts/prepare
+	scripts/fuzz $(FUZZ_SECONDS) $(TARGETS)
 
 chaos: ## Simulate faults for SEEDS=FROM..TO, with JUnit and JSON results in CHAOS_OUT
 	@scripts/prepare
