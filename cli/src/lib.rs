@@ -9,18 +9,29 @@ use std::ffi::{OsStr, OsString, c_int};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+
+static PROGRAM: OnceLock<&str> = OnceLock::new();
+
+/// The command that is running, for the start of its messages.
+fn program() -> &'static str {
+    PROGRAM.get().copied().unwrap_or("muster")
+}
 
 /// Runs the Slurm command that the program's name or its first argument names, or else `muster`.
 pub fn main(args: Vec<OsString>) -> ExitCode {
     // SAFETY: the handler calls only `poll` and `_exit`, which are async-signal-safe.
     unsafe { signal(Signal::SIGPIPE, SigHandler::Handler(exit_if_output_closed)) }.expect("SIGPIPE can be caught");
+    // A mask is inherited, and under one a closed pipe would be an error to report.
+    SigSet::from(Signal::SIGPIPE).thread_unblock().expect("SIGPIPE can be unblocked");
     let names = [args.first().and_then(|program| Path::new(program).file_name()), args.get(1).map(OsString::as_os_str)];
     for (position, name) in names.into_iter().enumerate() {
-        if let Some((_, run)) = slurm::COMMANDS.iter().find(|(known, _)| Some(OsStr::new(known)) == name) {
+        if let Some((known_name, run)) = slurm::COMMANDS.iter().find(|(known, _)| Some(OsStr::new(known)) == name) {
+            PROGRAM.get_or_init(|| known_name);
             return run(args[position + 1..].to_vec());
         }
     }

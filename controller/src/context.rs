@@ -13,6 +13,7 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use crate::archive::Archive;
+use crate::calls::Calls;
 use crate::clock::ClusterClock;
 use crate::export::Files;
 use crate::feed::{Feed, Snapshot};
@@ -44,6 +45,7 @@ pub(crate) struct Context {
     pub programs: Arc<dyn Programs>,
     pub files: Arc<dyn Files>,
     pub underway: Underway,
+    pub calls: Calls,
     /// Set while this replica leads.
     pub term: watch::Sender<Option<Arc<Term>>>,
 }

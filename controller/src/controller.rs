@@ -138,6 +138,7 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
         feature_level: setup.raft.feature_level,
         underway: Default::default(),
         launches: Default::default(),
+        calls: Default::default(),
         peers,
         policy: seams.policy,
         programs: seams.programs,

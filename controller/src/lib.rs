@@ -8,6 +8,7 @@ mod alarms;
 mod api;
 mod archive;
 mod blocking;
+mod calls;
 mod clock;
 mod context;
 mod controller;

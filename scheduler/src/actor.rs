@@ -61,6 +61,12 @@ impl Actor {
         !state.site.private_data().jobs || self.require_oversight(state, job).is_ok()
     }
 
+    /// Whether a partition's `AllowGroups` lets it in.
+    pub(crate) fn is_allowed_by(&self, groups: &[String]) -> bool {
+        let is_in = |group: &String| *group == self.user.group || self.groups.contains(group);
+        groups.is_empty() || self.is_admin() || groups.iter().any(is_in)
+    }
+
     pub fn require_submitter(&self) -> Result<(), pb::Refusal> {
         if matches!(self.rights, Rights::Node(_)) {
             let cause = "root and SlurmUser cannot submit jobs from a compute node; use a login node";

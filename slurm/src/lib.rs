@@ -1,6 +1,7 @@
 //! Slurm's dialect to and from Muster's messages: `slurm.conf`, options, hostlists, output and the
 //! job environment. Nothing here opens a connection or decides where a job runs.
 
+pub mod calls;
 pub mod conf;
 pub mod errors;
 pub mod file_pattern;

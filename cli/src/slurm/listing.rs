@@ -8,10 +8,15 @@ use jiff::tz::TimeZone;
 use muster_proto::pb::{self, query_request::Query};
 use muster_proto::{JobId, Timestamp};
 use muster_slurm::options::{Error, Listing};
+use muster_slurm::output::json;
 use muster_slurm::output::text::Style;
+use serde_json::Value;
 
 use super::{check_cluster, print_error, refusal_text, version};
 use crate::client::Client;
+
+/// Slurm's default for `SLURM_BITSTR_LEN`.
+const TASK_LIST_LIMIT: usize = 64;
 
 pub type Output = BufWriter<StdoutLock<'static>>;
 
@@ -30,6 +35,8 @@ impl Reader<'_> {
             Query::Partitions(_) => "slurm_load_partitions",
             Query::Licenses(_) => "slurm_load_licenses error",
             Query::Reservations(_) => "slurm_load_reservations error",
+            Query::Statistics(pb::StatisticsQuery { reset: true }) => "slurm_reset_statistics",
+            Query::Statistics(_) => "slurm_get_statistics",
             _ => "slurm_load_ctl_conf error",
         };
         let failed = |text: String| Error::Plain(format!("{call}: {text}"));
@@ -37,9 +44,11 @@ impl Reader<'_> {
         reply.refusal.as_ref().map(refusal_text).map_or(Ok(reply), |text| Err(failed(text)))
     }
 
-    /// The configuration with its partitions, but without its nodes and switches.
+    /// The configuration with its partitions, but without its nodes and switches. A partition that is closed to the
+    /// caller's groups counts as hidden.
     pub fn site(&self) -> Result<pb::SiteConfig, Error> {
-        let reply = self.ask(Query::Partitions(pb::Empty {}))?;
+        let mut reply = self.ask(Query::Partitions(pb::Empty {}))?;
+        reply.partitions.iter_mut().for_each(|each| each.hidden = reply.hidden_partitions.contains(&each.name));
         Ok(pb::SiteConfig { partitions: reply.partitions, ..reply.cluster.unwrap_or_default() })
     }
 
@@ -64,6 +73,17 @@ pub fn style(now: Timestamp) -> Style {
     Style { time_format: std::env::var("SLURM_TIME_FORMAT").unwrap_or_default(), ..Style::new(now, TimeZone::system()) }
 }
 
+/// For the jobs of `reply`. JSON has every list of tasks whole.
+pub fn queue_style(reply: &pb::QueryReply, json: bool) -> Style {
+    let limit = std::env::var("SLURM_BITSTR_LEN").ok().and_then(|limit| limit.parse().ok());
+    let task_list_limit = if json { 0 } else { limit.unwrap_or(TASK_LIST_LIMIT) };
+    Style { task_list_limit, cluster: reply.cluster_name.clone(), ..style(reply.now) }
+}
+
+pub fn print_json(key: &str, items: impl IntoIterator<Item = Value>) -> Result<(), Error> {
+    print(|out| json::write_list(out, key, items))
+}
+
 pub fn print(write: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<(), Error> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     write(&mut out).and_then(|()| out.flush()).map_err(|error| Error::Failed(format!("Unable to write: {error}")))
@@ -74,10 +94,11 @@ pub fn report_invalid(program: &str, what: &str, specifications: &[String]) {
     specifications.iter().for_each(|text| print_error(program, format!("Invalid {what} specification: {text}")));
 }
 
-/// Calls `show` once, or for ever under `--iterate`. With `dated`, a long listing starts with the time.
+/// Calls `show` once, or for ever under `--iterate`. With `titled`, a long listing starts with the time, and
+/// one under `-M` with the cluster's name.
 pub fn run<T>(
     listing: &Listing<T>,
-    dated: bool,
+    titled: bool,
     show: impl Fn(&Reader) -> Result<(), Error>,
 ) -> Result<ExitCode, Error> {
     if let Some(text) = listing.help.clone().or(listing.version.then(version)) {
@@ -87,10 +108,11 @@ pub fn run<T>(
     let client = Client::from_env();
     let cluster = listing.clusters.as_deref().map(|names| check_cluster(&client, names)).transpose()?;
     loop {
-        if !listing.no_header {
-            let is_dated = dated && (listing.long || interval.is_some());
+        if !listing.no_header && !listing.json {
+            let is_dated = listing.verbose || (titled && (listing.long || interval.is_some()));
             let banner = is_dated.then(|| style(jiff::Timestamp::now().as_second()).banner());
-            let mut lines = banner.into_iter().chain(cluster.iter().map(|name| format!("CLUSTER: {name}")));
+            let name = cluster.as_ref().filter(|_| titled).map(|name| format!("CLUSTER: {name}"));
+            let mut lines = banner.into_iter().chain(name);
             print(|out| lines.try_for_each(|line| writeln!(out, "{line}")))?;
         }
         show(&Reader { client: &client, stale: listing.stale })?;

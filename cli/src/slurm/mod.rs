@@ -13,6 +13,7 @@ mod sbatch;
 mod sbcast;
 pub mod scancel;
 pub mod scontrol;
+mod sdiag;
 mod seff;
 pub mod sinfo;
 pub mod sprio;
@@ -27,10 +28,11 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use itertools::Itertools;
 use muster_proto::pb::{self, query_request::Query};
 use muster_slurm::errors;
 use muster_slurm::options::{Context, Error};
-use nix::unistd::{User, getuid};
+use nix::unistd::{User, gethostname, getuid};
 
 use crate::client::Client;
 
@@ -47,6 +49,7 @@ pub const COMMANDS: &[(&str, Main)] = &[
     ("sbcast", sbcast::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
+    ("sdiag", sdiag::main),
     ("seff", seff::main),
     ("sinfo", sinfo::main),
     ("sprio", sprio::main),
@@ -85,10 +88,22 @@ pub fn check_cluster(client: &Client, names: &str) -> Result<String, Error> {
         return Err(Error::Failed(refusal_text(refusal)));
     }
     let local = reply.cluster.unwrap_or_default().cluster_name;
-    if names.split(',').any(|name| name.eq_ignore_ascii_case(&local) || name.eq_ignore_ascii_case("all")) {
-        return Ok(local);
+    let is_local = |name: &&str| name.eq_ignore_ascii_case(&local) || name.eq_ignore_ascii_case("all");
+    let (known, unknown): (Vec<_>, Vec<_>) = names.split(',').filter(|name| !name.is_empty()).partition(is_local);
+    let faults = unknown.iter().map(|name| format!("No cluster '{name}' known by database.\n")).join("");
+    if known.is_empty() {
+        return Err(Error::Failed(format!(
+            "{faults}'{names}' can't be reached now, or it is an invalid entry for --cluster.  \
+             Use 'sacctmgr list clusters' to see available clusters.\nthis cluster is '{local}'"
+        )));
     }
-    Err(Error::Failed(format!("No cluster '{names}' known: this cluster is '{local}'")))
+    print_error(crate::program(), faults);
+    Ok(local)
+}
+
+fn short_hostname() -> String {
+    let name = gethostname().unwrap_or_default();
+    name.to_string_lossy().split('.').next().unwrap_or_default().to_owned()
 }
 
 fn uid_of(name: Option<&str>) -> Option<u32> {

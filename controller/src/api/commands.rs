@@ -8,6 +8,7 @@ use muster_proto::net::admission::{Capacity, Gate, Intake, Pass, stated_user};
 use muster_proto::net::{Peer, Role};
 use muster_proto::pb::muster_server::Muster;
 use muster_proto::pb::{self, query_request::Query};
+use muster_slurm::calls;
 use tonic::{Request, Response};
 
 use super::change::Attempt;
@@ -57,16 +58,17 @@ impl Commands {
         let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
         let pb::QueryRequest { caller, stale, query } = request;
         let caller = vouched(&agent, caller);
+        let mut call = self.context.calls.begin(calls::kind_of_query(query.as_ref()), &caller);
         let pieces = if query.as_ref().is_some_and(is_listing) {
             self.list(caller, stale, query).await?
         } else if query.as_ref().is_some_and(is_wait) {
             // Sleeping is no work.
-            drop(pass);
+            drop((pass, call));
             return query::answer(self.context.clone(), caller, stale, query).await;
         } else {
             query::answer(self.context.clone(), caller, stale, query).await?
         };
-        Ok(pass.keep_for(pieces))
+        Ok(pass.keep_for(pieces.inspect(move |_| call.answered()).boxed()))
     }
 }
 
@@ -83,7 +85,7 @@ fn is_listing(query: &Query) -> bool {
     match query {
         Query::Jobs(_) | Query::Why(_) | Query::Steps(_) | Query::Trial(_) | Query::ConfigEffect(_) => true,
         Query::Accounting(_) | Query::Transactions(_) | Query::Shares(_) | Query::Reservations(_) => true,
-        Query::History(_) | Query::NodeEvents(_) | Query::Report(_) => true,
+        Query::History(_) | Query::NodeEvents(_) | Query::Report(_) | Query::Statistics(_) => true,
         // An agent looks up its own node before its first report.
         Query::Nodes(named) => named.names.len() != 1,
         _ => false,
@@ -106,8 +108,10 @@ impl Muster for Commands {
         let seen = lineage::check(&context.feed.latest().state, &request)?;
         let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
         let caller = vouched(&agent, request.caller);
+        let mut call = context.calls.begin(calls::kind_of_change(request.change.as_ref()), &caller);
         let attempt = Attempt { context, policy_calls: &self.policy_calls, pass, agent, caller, seen };
         let outcome = attempt.make(request.request_id, request.change).await;
+        call.answered();
         lineage::answer(&context.feed.latest().state, outcome)
     }
 

@@ -6,11 +6,14 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use muster_proto::{JobId, pb};
-use muster_scheduler::{Actor, State};
+use muster_scheduler::{Actor, State, history};
+use muster_slurm::sacct::derived_exit;
 use prost::Message;
 
 use super::Pieces;
 use super::privacy::Privacy;
+use crate::archive::unreadable;
+use crate::blocking::off_thread;
 use crate::context::Context;
 use crate::feed::Snapshot;
 
@@ -82,8 +85,8 @@ impl Listing {
         Privacy { state: &self.snapshot.state, actor: &self.actor }
     }
 
-    pub fn jobs(self, ids: Vec<JobId>) -> Pieces {
-        let pieces = stream::unfold((self, ids.into_iter()), |(mut this, mut ids)| async move {
+    pub fn jobs(self, ids: Vec<JobId>, details: bool) -> Pieces {
+        let pieces = stream::unfold((self, ids.into_iter()), move |(mut this, mut ids)| async move {
             let mut jobs = next_piece(ids.by_ref().filter_map(|id| this.snapshot.state.job_view(id)));
             let question =
                 pb::LeaderQuestion { outlooks: jobs.iter().filter_map(waiting).collect(), ..Default::default() };
@@ -91,9 +94,28 @@ impl Listing {
             for (job, outlook) in jobs.iter_mut().filter(|job| waiting(job).is_some()).zip(outlooks) {
                 this.privacy().redact_outlook(job.outlook.insert(outlook));
             }
-            (!jobs.is_empty()).then(|| (Ok(pb::QueryReply { jobs, ..Default::default() }), (this, ids)))
+            if jobs.is_empty() {
+                return None;
+            }
+            let piece = pb::QueryReply { jobs, ..Default::default() };
+            Some((if details { this.add_details(piece).await } else { Ok(piece) }, (this, ids)))
         });
         pieces.boxed()
+    }
+
+    async fn add_details(&self, mut piece: pb::QueryReply) -> tonic::Result<pb::QueryReply> {
+        let (state, mut ended) = (&self.snapshot.state, Vec::new());
+        for view in &mut piece.jobs {
+            let Some(record) = view.record.as_ref().filter(|record| record.run.is_some()) else { continue };
+            let id = JobId(record.id);
+            view.asked = state.job(id).and_then(|job| Some(job.shape.as_ref()?.footprint(state.site())));
+            ended.extend(record.ending.is_some().then_some((id, record.runs)));
+        }
+        let archive = self.context.archive();
+        let derive = move |(id, run): (JobId, u32)| Ok((id.0, derived_exit(&history::steps(&archive, id, run)?)));
+        piece.derived_exits = off_thread(move || ended.into_iter().map(derive).collect()).await.map_err(unreadable)?;
+        piece.derived_exits.retain(|_, exit| *exit != pb::Exit::default());
+        Ok(piece)
     }
 
     pub fn explanations(self, ids: Vec<JobId>) -> Pieces {

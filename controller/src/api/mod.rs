@@ -11,6 +11,7 @@ mod peer;
 mod prepare;
 mod privacy;
 mod query;
+mod statistics;
 mod status;
 mod transactions;
 
@@ -25,6 +26,7 @@ use muster_proto::pb;
 use muster_proto::pb::certificates_server::CertificatesServer;
 use muster_proto::pb::link_server::LinkServer;
 use muster_proto::pb::peer_server::PeerServer;
+use muster_proto::pb::tallies_server::TalliesServer;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
@@ -40,6 +42,10 @@ pub(crate) async fn serve(context: Arc<Context>, connections: BoxStream<'static,
     let served = net::server()
         .add_service(commands::Commands::service(context.clone()))
         .add_service(InterceptedService::new(peers, replicas_only))
+        .add_service(InterceptedService::new(
+            TalliesServer::new(statistics::TallyService(context.clone())),
+            replicas_only,
+        ))
         .add_service(LinkServer::new(LinkService(context.clone())).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(CertificatesServer::new(certificates::Renewals(context.clone())))
         .serve_with_incoming(connections.map(Ok::<_, Infallible>));

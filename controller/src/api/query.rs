@@ -17,10 +17,11 @@ use muster_scheduler::{Actor, State, historic_end};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
+use super::commands::uid;
 use super::listing::{Listing, pieces_of};
 use super::prepare::Preparation;
 use super::privacy::Privacy;
-use super::{Pieces, allocation, history, status, transactions};
+use super::{Pieces, allocation, history, statistics, status, transactions};
 use crate::archive::unreadable;
 use crate::blocking::stream_of;
 use crate::context::Context;
@@ -132,7 +133,8 @@ async fn pieces(
         Query::Jobs(filter) => {
             let selection = state.select_for(&actor, &filter)?;
             first.unknown_jobs = selection.unknown;
-            rest = Some(listing(!filter.skip_outlooks).jobs(selection.jobs));
+            first.cluster_name = state.site().config().cluster_name.clone();
+            rest = Some(listing(!filter.skip_outlooks).jobs(selection.jobs, filter.details));
         }
         Query::Nodes(named) => {
             privacy.check_nodes(&named.names)?;
@@ -140,12 +142,14 @@ async fn pieces(
         }
         Query::Partitions(_) => {
             first.cluster = Some(outline(state.site().config()));
+            first.hidden_partitions = hidden_partitions(&privacy);
             rest = (!privacy.hides_partitions()).then(|| listing(false).partitions());
         }
         Query::Licenses(_) => first.licenses = state.license_views(),
         Query::Config(version) => {
             first.configs = vec![config(context, state, &actor, version)?];
             first.configs.iter_mut().for_each(|config| privacy.redact_config(config));
+            first.hidden_partitions = hidden_partitions(&privacy);
         }
         Query::ConfigHistory(_) => first.configs = context.archive().config_history()?,
         Query::ConfigEffect(change) => {
@@ -211,6 +215,14 @@ async fn pieces(
             first.backup_index = backup.info().index;
             rest = Some(stream_of(move || backup.next().transpose()).flat_map(backup_pieces).boxed());
         }
+        Query::Statistics(query) if query.reset && !actor.is_operator() => return Err(Cause::AccessDenied.into()),
+        Query::Statistics(query) => {
+            let figures = first.statistics.insert(statistics::gather(context, &snapshot, query.reset).await?);
+            let private = state.site().private_data();
+            if (private.jobs || private.users || private.usage) && !actor.is_operator() {
+                figures.calls_by_uid.retain(|&other, _| other == uid(&caller));
+            }
+        }
         Query::Status(_) => {}
     }
     Ok((first, rest))
@@ -228,6 +240,11 @@ fn backup_pieces(read: io::Result<Bytes>) -> Pieces {
 
 fn select(Privacy { state, actor }: &Privacy, target: pb::JobTarget) -> Result<Vec<JobId>, Refusal> {
     Ok(state.select_for(actor, &pb::JobFilter { targets: vec![target], ..Default::default() })?.jobs)
+}
+
+fn hidden_partitions(privacy: &Privacy) -> Vec<String> {
+    let hidden = privacy.state.partitions_hidden_from(privacy.actor).into_iter();
+    hidden.filter(|_| !privacy.hides_partitions()).map(str::to_owned).collect()
 }
 
 /// Those of `named` that exist, or all, in the configuration's order.

@@ -7,6 +7,7 @@ mod leases;
 mod liveness;
 mod planning;
 mod programs;
+mod tally;
 mod term;
 
 use std::sync::Arc;

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::pb::command::Kind;
+use muster_proto::pb::{PassEffort, command::Kind};
 use muster_scheduler::Planner;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::term::{Term, Trials};
 use crate::context::Context;
@@ -35,8 +35,10 @@ pub(super) async fn run(context: Arc<Context>, term: Arc<Term>, trials: Trials) 
         if let Ok((command, reply)) = trials.try_recv() {
             reply.send(this.planner.trial(context.clock.now(), command)).ok();
         }
-        let now = context.clock.now();
+        let (now, began) = (context.clock.now(), Instant::now());
         let plan = this.planner.plan(now, &mut || this.changes.has_news());
+        let effort = PassEffort { microseconds: began.elapsed().as_micros() as u64, ..plan.forecast.effort() };
+        this.term.tally.lock().count_pass(now, effort);
         if plan.complete {
             this.term.whole_forecast.send_replace(Some((this.index, plan.forecast.clone())));
         }
@@ -83,6 +85,7 @@ impl Planning {
             self.planner = Planner::default();
         }
         self.planner.observe(&backlog.snapshot.state, &backlog.events);
+        self.term.tally.lock().count_jobs(self.context.clock.now(), &backlog.snapshot.state, &backlog.events);
         self.index = backlog.snapshot.index;
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_proto::JobId;
 use muster_proto::pb::{self, command::Kind};
+use muster_proto::{JobId, Timestamp};
 use muster_scheduler::Forecast;
 use parking_lot::Mutex;
 use prost::Message;
@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 use super::liveness::Liveness;
+use super::tally::Tally;
 use crate::context::Context;
 use crate::machine;
 
@@ -35,6 +36,7 @@ pub(crate) struct Term {
     pub(super) forecast: Latest,
     /// Of the latest pass that was not cut short.
     pub(super) whole_forecast: Latest,
+    pub(super) tally: Mutex<Tally>,
     trials: mpsc::Sender<Trial>,
 }
 
@@ -46,7 +48,8 @@ impl Term {
     pub(super) fn new() -> (Arc<Self>, Trials) {
         let (trials, waiting) = mpsc::channel(WAITING_TRIALS);
         let liveness = Mutex::new(Liveness::new(Instant::now()));
-        let term = Self { liveness, forecast: Latest::default(), whole_forecast: Latest::default(), trials };
+        let (forecast, whole_forecast) = Default::default();
+        let term = Self { liveness, forecast, whole_forecast, tally: Mutex::default(), trials };
         (Arc::new(term), Arc::new(waiting.into()))
     }
 
@@ -100,6 +103,15 @@ impl Term {
         let liveness = self.liveness.lock();
         answer.loads = question.loads.iter().map(|node| liveness.load(node)).collect();
         Ok(answer)
+    }
+
+    pub async fn scheduling(&self, now: Timestamp, question: pb::TallyQuestion) -> pb::Scheduling {
+        caught_up(&self.forecast, question.index).await;
+        let mut tally = self.tally.lock();
+        if question.reset {
+            tally.reset(now);
+        }
+        *tally.at(now)
     }
 
     /// A forecast that has seen `index` or, if the planner is slow, the latest.

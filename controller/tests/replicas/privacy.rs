@@ -51,7 +51,7 @@ fn is_telling(query: &Query) -> bool {
         Jobs(_) | Nodes(_) | Partitions(_) | Config(_) | Why(_) | Allocation(_) | Accounting(_) | Transactions(_) => {
             true
         }
-        Shares(_) | Reservations(_) | History(_) | NodeEvents(_) | Report(_) => true,
+        Shares(_) | Reservations(_) | History(_) | NodeEvents(_) | Report(_) | Statistics(_) => true,
         // These have no names in them, or are refused to all but the owner or an administrator anyway.
         Licenses(_) | ConfigHistory(_) | Trial(_) | End(_) | Status(_) | Steps(_) => false,
         ConfigEffect(_) | Script(_) | Credential(_) | Backup(_) => false,
@@ -101,6 +101,7 @@ async fn no_query_tells_a_stranger_what_is_private() {
         Query::ConfigHistory(empty),
         Query::Trial(licensed("trial")),
         Query::Status(empty),
+        Query::Statistics(Default::default()),
     ];
     for query in queries.iter().filter(|query| is_telling(query)) {
         eventually(&format!("{query:?} tells"), async || is_told(&host, BOB, query).await.then_some(())).await;

@@ -25,6 +25,47 @@ async fn a_long_listing_comes_in_pieces_with_the_leaders_outlooks() {
 }
 
 #[tokio::test]
+async fn any_replica_gives_the_leaders_counts_and_the_calls_of_all() {
+    let cluster = Cluster::start(files("", None)).await;
+    let mut array = submission("many");
+    array.request.as_mut().unwrap().array = Some("1-5".into());
+    let id = cluster.login(0).submit(ALICE, array).await;
+    cluster.login(1).submit(ALICE, submission("one")).await;
+    let cancel =
+        pb::JobChange { targets: vec![target(id)], action: Some(pb::job_change::Action::Cancel(pb::Empty {})) };
+    cluster.login(2).change(ALICE, Change::Jobs(cancel)).await;
+    let host = cluster.login(cluster.follower().await);
+    let ask = async |uid, reset| host.query(uid, Query::Statistics(pb::StatisticsQuery { reset })).await;
+    assert_eq!(cause(&ask(BOB, true).await.refusal), Some(Cause::AccessDenied));
+    let counted = async || {
+        ask(BOB, false).await.statistics.filter(|all| all.scheduling.is_some_and(|counts| counts.cancelled == 5))
+    };
+    let all = eventually("the leader has counted", counted).await;
+    let counts = all.scheduling.unwrap();
+    assert_eq!((counts.submitted, counts.started, all.jobs_pending, all.jobs_running), (6, 0, 1, 0));
+    assert_eq!((all.calls_by_kind[&4003].count, all.calls_by_uid[&ALICE].count), (2, 3));
+    assert!(counts.passes > 0 && all.calls_by_uid[&ALICE].microseconds > 0, "{all:?}");
+    ask(ROOT, true).await;
+    let all = ask(BOB, false).await.statistics.unwrap();
+    assert_eq!((all.scheduling.unwrap().submitted, all.calls_by_uid.get(&ALICE), all.jobs_pending), (0, None, 1));
+}
+
+#[tokio::test]
+async fn a_partition_that_is_closed_to_the_caller_is_hidden_with_its_jobs() {
+    let site = "PartitionName=theirs Nodes=n1 AllowGroups=staff\nPartitionName=ours Nodes=n1 AllowGroups=users";
+    let cluster = Cluster::start(files(site, None)).await;
+    let host = cluster.login(0);
+    let mut job = submission("inside");
+    job.request.as_mut().unwrap().partitions = Some("theirs".into());
+    host.submit(ROOT, job).await;
+    for (uid, skip_hidden, hidden, jobs) in [(BOB, true, "theirs", 0), (BOB, false, "theirs", 1), (ROOT, true, "", 1)] {
+        assert_eq!(host.query(uid, Query::Partitions(pb::Empty {})).await.hidden_partitions.join(","), hidden);
+        let filter = pb::JobFilter { skip_hidden, ..Default::default() };
+        assert_eq!(host.query(uid, Query::Jobs(filter)).await.jobs.len(), jobs);
+    }
+}
+
+#[tokio::test]
 async fn scripts_and_policies_are_shown_only_to_those_entitled() {
     let policy = "function slurm_job_submit() return 0 end function slurm_job_modify() return 0 end";
     let cluster = Cluster::start(files("", Some(policy))).await;

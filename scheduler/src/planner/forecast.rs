@@ -52,6 +52,16 @@ impl Forecast {
         Self { standings, progress, ..Self::default() }
     }
 
+    /// Without its time, which the planner cannot know.
+    pub fn effort(&self) -> pb::PassEffort {
+        pb::PassEffort {
+            microseconds: 0,
+            queued: self.standings.queue.waiting_count() as u64,
+            placed: self.progress.len() as u64,
+            reserved: self.progress.values().map(|progress| progress.reserved.len() as u64).sum(),
+        }
+    }
+
     /// Empty for a job that does not wait, or that came after this pass.
     pub fn outlook(&self, id: JobId) -> pb::Outlook {
         let state = &self.standings.state;

@@ -160,6 +160,10 @@ impl Queue {
         self.waiting.is_empty() && self.claimants.is_empty() && self.suspended.is_empty()
     }
 
+    pub fn waiting_count(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.waiting.iter()
     }

@@ -57,9 +57,17 @@ impl<'a> Wanted<'a> {
 }
 
 impl State {
+    /// Those that listings leave out unless they are asked for.
+    pub fn partitions_hidden_from(&self, actor: &Actor) -> BTreeSet<&str> {
+        let is_closed = |groups: &[String]| !actor.is_operator() && !actor.is_allowed_by(groups);
+        let hidden = self.site.config().partitions.iter().filter(|each| each.hidden || is_closed(&each.allow_groups));
+        hidden.map(|partition| partition.name.as_str()).collect()
+    }
+
     /// A job that `PrivateData` keeps from the caller is as good as unknown.
     pub fn select_for(&self, actor: &Actor, filter: &pb::JobFilter) -> Result<Selection, pb::Refusal> {
-        let mut selection = self.select(filter)?;
+        let hidden = if filter.skip_hidden { self.partitions_hidden_from(actor) } else { BTreeSet::new() };
+        let mut selection = self.select_outside(&hidden, filter)?;
         if self.site.private_data().jobs {
             selection.jobs.retain(|&id| self.job(id).is_some_and(|job| actor.sees(self, job)));
             let is_hidden = |target: &&pb::JobTarget| {
@@ -72,7 +80,12 @@ impl State {
         Ok(selection)
     }
 
+    /// Whatever is hidden or private.
     pub fn select(&self, filter: &pb::JobFilter) -> Result<Selection, pb::Refusal> {
+        self.select_outside(&BTreeSet::new(), filter)
+    }
+
+    fn select_outside(&self, hidden: &BTreeSet<&str>, filter: &pb::JobFilter) -> Result<Selection, pb::Refusal> {
         let mut unknown = Vec::new();
         let wanted = Wanted::new(filter);
         let mut jobs: Vec<JobId> = if !filter.targets.is_empty() {
@@ -95,16 +108,15 @@ impl State {
             self.jobs.keys().copied().collect()
         };
         jobs.sort_unstable();
-        let skip_hidden = filter.skip_hidden && self.site.partitions().any(|(_, partition)| partition.hidden);
         jobs.retain(|&id| {
-            self.job(id).is_some_and(|job| wanted.matches_record(job) && self.matches_spec(job, &wanted, skip_hidden))
+            self.job(id).is_some_and(|job| wanted.matches_record(job) && self.matches_spec(job, &wanted, hidden))
         });
         Ok(Selection { jobs, unknown })
     }
 
-    fn matches_spec(&self, job: &Job, wanted: &Wanted, skip_hidden: bool) -> bool {
+    fn matches_spec(&self, job: &Job, wanted: &Wanted, hidden: &BTreeSet<&str>) -> bool {
         let lists = [&wanted.partitions, &wanted.accounts, &wanted.qos, &wanted.licenses, &wanted.reservations];
-        if !skip_hidden && lists.iter().all(|list| list.is_empty()) {
+        if hidden.is_empty() && lists.iter().all(|list| list.is_empty()) {
             return true;
         }
         let spec = job.spec();
@@ -113,9 +125,8 @@ impl State {
             Some(placement) => vec![placement.partition.clone()],
             None => parsed.partitions.unwrap_or_default().names,
         };
-        let hidden = |name: &String| self.site.partition_named(name).is_some_and(|partition| partition.hidden);
         let licenses = parsed.licenses.iter().flat_map(|request| &request.licenses);
-        !(skip_hidden && partitions.iter().all(hidden))
+        (hidden.is_empty() || partitions.iter().any(|name| !hidden.contains(name.as_str())))
             && allows(&wanted.partitions, partitions.iter().map(String::as_str))
             && allows(&wanted.accounts, request.account.as_deref())
             && allows(&wanted.reservations, request.reservation.as_deref())

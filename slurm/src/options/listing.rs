@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use itertools::Itertools;
 
-use super::{Context, Error, FEDERATION, Setter};
+use super::{Context, Error, Setter};
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::manual::Manual;
 use crate::output::format::Format;
@@ -18,11 +18,14 @@ pub struct Listing<T> {
     pub long: bool,
     pub keep_units: bool,
     pub stale: bool,
+    pub json: bool,
+    pub verbose: bool,
     pub clusters: Option<String>,
     /// The text of `--help`, if it was asked for.
     pub help: Option<String>,
     pub version: bool,
-    pub(super) format: Option<Format>,
+    /// Each `-o` and `-O`, of which the last counts.
+    pub(super) formats: Vec<Format>,
     /// From a variable, which yields to any option that picks a format.
     pub(super) usual_format: Option<Format>,
     pub(super) sort: Option<String>,
@@ -36,18 +39,16 @@ pub(super) type Table<T> = Vec<Opt<Setter<Listing<T>>>>;
 fn common<T>() -> Table<T> {
     vec![
         Opt::value('M', "clusters", "LIST", Ok(|l, names| l.clusters = Some(names)), "list only if this cluster is named"),
-        Opt::flag(__, "federation", Err(FEDERATION), ""),
-        Opt::value('o', "format", "FORMAT", Ok(|l, text| l.format = Some(Format::Letters(text))), "columns, each as %[.][WIDTH]LETTER"),
+        Opt::flag(__, "federation", Ok(|_, _| {}), "no effect: this cluster is in no federation"),
+        Opt::value('o', "format", "FORMAT", Ok(|l, text| l.formats.push(Format::Letters(text))), "columns, each as %[.][WIDTH]LETTER"),
         Opt::flag(__, "help", Ok(|l, _| l.help = Some(String::new())), "print this help"),
-        Opt::flag(__, "json", Err("use --format for output that a script reads"), ""),
         Opt::flag(__, "local", Ok(|_, _| {}), "list only this cluster, as always"),
         Opt::flag('l', "long", Ok(|l, _| l.long = true), "show more columns"),
-        Opt::flag(__, "sibling", Err(FEDERATION), ""),
+        Opt::flag(__, "sibling", Ok(|_, _| {}), "no effect: this cluster is in no federation"),
         Opt::value('S', "sort", "KEYS", Ok(|l, keys| l.sort = Some(keys)), "format letters to sort by; - reverses one"),
         Opt::flag(__, "usage", Ok(|l, _| l.help = Some(String::new())), ""),
-        Opt::flag('v', "verbose", Err("there is nothing more to report"), ""),
+        Opt::flag('v', "verbose", Ok(|l, _| l.verbose = true), "start with the time"),
         Opt::flag('V', "version", Ok(|l, _| l.version = true), "print the version"),
-        Opt::flag(__, "yaml", Err("use --format for output that a script reads"), ""),
         Opt::flag('h', "noheader", Ok(|l, _| l.no_header = true), "print no header"),
     ]
 }
@@ -56,10 +57,12 @@ fn common<T>() -> Table<T> {
 #[rustfmt::skip]
 pub(super) fn watching<T>() -> Table<T> {
     vec![
-        Opt::value('O', "Format", "FIELDS", Ok(|l, text| l.format = Some(Format::Names(text))), "columns, each as NAME[:[.][WIDTH][SUFFIX]]"),
+        Opt::value('O', "Format", "FIELDS", Ok(|l, text| l.formats.push(Format::Names(text))), "columns, each as NAME[:[.][WIDTH][SUFFIX]]"),
         Opt::value('i', "iterate", "SECONDS", Ok(|l, seconds| l.iterate = Some(seconds)), "repeat at this interval"),
+        Opt::flag(__, "json", Ok(|l, _| l.json = true), "print every field of what the filters pick, as JSON"),
         Opt::flag(__, "noconvert", Ok(|l, _| l.keep_units = true), "show memory in MiB"),
         Opt::flag(__, "stale", Ok(|l, _| l.stale = true), "show what a replica has, even without a quorum"),
+        Opt::flag(__, "yaml", Err("use --json, which YAML readers accept"), ""),
     ]
 }
 
@@ -86,6 +89,10 @@ impl<T: Default> Listing<T> {
         let program = manual.name;
         let (mut listing, operands): (Self, _) = context.read(&table(own), &manual.variables, args)?;
         listing.operands = operands;
+        if listing.long && listing.formats.iter().any(|format| matches!(format, Format::Letters(_))) {
+            let text = "Options -o(--format) and -l(--long) are mutually exclusive. Please remove one and retry.";
+            return Err(Error::Fatal(text.into()));
+        }
         let format = |suffix| context.variable(&format!("{}_{suffix}", program.to_uppercase()));
         listing.usual_format = format("FORMAT").map(Format::Letters).or(format("FORMAT2").map(Format::Names));
         if let Some(help) = &mut listing.help {
@@ -108,7 +115,7 @@ impl<T> Listing<T> {
     /// `chosen` is whether an option picked `default`.
     pub(super) fn format_or(&self, default: &str, chosen: bool) -> Format {
         let usual = self.usual_format.as_ref().filter(|_| !chosen);
-        self.format.as_ref().or(usual).cloned().unwrap_or_else(|| Format::Letters(default.to_owned()))
+        self.formats.last().or(usual).cloned().unwrap_or_else(|| Format::Letters(default.to_owned()))
     }
 
     pub(super) fn refuse_operands(&self) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use muster_proto::pb::{JobFilter, JobState, PriorityConfig};
 
 use super::listing::{Listing, Table, describe, list};
 use super::{Context, Error, UidOf, values};
-use crate::getopt::Opt;
+use crate::getopt::{NO_SHORT as __, Opt};
 use crate::manual::Manual;
 use crate::output::format::Format;
 use crate::output::priority;
@@ -24,6 +24,7 @@ pub struct Priorities {
 fn options() -> Table<Priorities> {
     vec![
         Opt::value('j', "jobs", "LIST", Ok(|l, ids| l.own.jobs = Some(ids)), "only these jobs"),
+        Opt::flag(__, "json", Err("use --format for output that a script reads"), ""),
         Opt::flag('n', "norm", Ok(|l, _| l.own.normalized = true), "show factors from 0 to 1 instead of points"),
         Opt::value('p', "partition", "LIST", Ok(|l, names| l.own.filter.partitions = list(names)), "only these partitions"),
         Opt::value('u', "users", "LIST", Ok(|l, names| l.own.users = list(names)), "only these users' jobs"),

@@ -27,6 +27,7 @@ pub struct Queue {
     /// `None` is the caller.
     users: Vec<Option<String>>,
     all: bool,
+    array_unique: bool,
     start: bool,
     only_state: bool,
 }
@@ -38,7 +39,7 @@ fn options() -> Table<Queue> {
         Opt::value('A', "accounts", "LIST", Ok(|l, names| l.own.filter.accounts = list_in_any_case(names)), "only jobs of these accounts"),
         Opt::flag('a', "all", Ok(|l, _| l.own.all = true), "include jobs in hidden partitions"),
         Opt::flag('r', "array", Ok(|l, _| l.own.expansion.each_task = true), "a line for each array task"),
-        Opt::flag(__, "array-unique", Err("use --array"), ""),
+        Opt::flag(__, "array-unique", Ok(|l, _| l.own.array_unique = true), "a line for each waiting task that was held or changed alone"),
         Opt::flag(__, "hide", Ok(|l, _| l.own.all = false), "undo --all"),
         Opt::optional('j', "jobs", "LIST", Ok(|l, ids| l.own.jobs = Some(ids)), "only these jobs"),
         Opt::value('L', "licenses", "LIST", Ok(|l, names| l.own.filter.licenses = list(names)), "only jobs that ask for any of these"),
@@ -63,6 +64,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("SQUEUE_ACCOUNT", "accounts"),
     ("SQUEUE_ALL", "all"),
     ("SQUEUE_ARRAY", "array"),
+    ("SQUEUE_ARRAY_UNIQUE", "array-unique"),
     ("SQUEUE_LICENSES", "licenses"),
     ("SQUEUE_NAMES", "name"),
     ("SQUEUE_PARTITION", "partitions"),
@@ -80,7 +82,9 @@ pub fn manual() -> Manual {
 
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listing<Queue>, Error> {
     let mut listing = Listing::parse(manual(), options().into_iter().chain(watching()), args, context)?;
+    refuse_mixed_formats(&listing.formats)?;
     let queue = &mut listing.own;
+    queue.expansion.joins_tasks = !queue.array_unique && !listing.json;
     // These lists are optional, so one arrives as an operand unless it is glued on.
     if queue.jobs.as_deref() == Some("") {
         queue.jobs = (!listing.operands.is_empty()).then(|| listing.operands.remove(0));
@@ -93,14 +97,18 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listi
     queue.step_targets = step_ids.map(|id| step::Target::parse(id).ok_or_else(|| invalid_step(id))).try_collect()?;
     let filter = &mut queue.filter;
     filter.targets = match queue.jobs.as_deref() {
-        Some(ids) => values::job_ids(ids)?,
+        // Of a step's id, only the job counts.
+        Some(ids) => {
+            values::job_ids(&ids.split(',').map(|id| id.split_once('.').map_or(id, |(job, _)| job)).join(","))?
+        }
         None => queue.step_targets.iter().map(|target| target.job.clone()).collect(),
     };
     filter.nodes = queue.nodes.as_deref().map(values::node_names).transpose()?.unwrap_or_default();
     let states = match queue.states.as_deref() {
+        _ if queue.steps.is_some() => queue::STARTED.to_vec(),
         Some(names) => queue::parse_states(names).map_err(invalid_state)?,
-        None if queue.steps.is_some() => queue::STARTED.to_vec(),
         None if queue.start => vec![JobState::Pending],
+        None if listing.json => queue::all_states().collect(),
         None => queue::ACTIVE.to_vec(),
     };
     filter.states = states.into_iter().map_into().collect();
@@ -116,6 +124,12 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listi
     Ok(listing)
 }
 
+fn refuse_mixed_formats(formats: &[Format]) -> Result<(), Error> {
+    let option = |format: &Format| if matches!(format, Format::Letters(_)) { "-o (--format)" } else { "-O (--Format)" };
+    let mixed = formats.iter().map(option).dedup().next_tuple();
+    mixed.map_or(Ok(()), |(first, second)| Err(Error::Failed(format!("{second} is incompatible with {first}"))))
+}
+
 fn invalid_state(name: &str) -> Error {
     Error::Plain(format!(
         "squeue: error: Invalid job state specified: {name}\nsqueue: error: Valid job states include: {}\n",
@@ -128,10 +142,10 @@ impl Queue {
         self.steps.is_some()
     }
 
-    /// Of the steps of the jobs that the filter picked.
-    pub fn wants(&self, step: &Step) -> bool {
+    /// Of the steps of the jobs that `filter` picked.
+    pub fn wants(&self, step: &Step, filter: &JobFilter) -> bool {
         (self.step_targets.is_empty() || self.step_targets.iter().any(|target| target.matches(step)))
-            && (self.filter.nodes.is_empty() || step.uses_any(&self.filter.nodes))
+            && (filter.nodes.is_empty() || step.uses_any(&filter.nodes))
     }
 }
 
@@ -156,6 +170,7 @@ impl Listing<Queue> {
     pub fn sort(&self) -> &str {
         self.sort.as_deref().unwrap_or(match self.own {
             Queue { steps: Some(_), .. } => step::SORT,
+            _ if self.json => "i",
             Queue { start: true, .. } => "S",
             _ => queue::SORT,
         })

@@ -26,6 +26,8 @@ pub struct Field<R> {
     /// What Slurm lets overflow a column that is aligned right.
     uncut_values: bool,
     uncut_header: bool,
+    /// A blank follows it under `%all`.
+    spaced: bool,
 }
 
 /// What a command must know of a field to gather its rows.
@@ -34,6 +36,8 @@ pub enum Role {
     Plain,
     /// Needs the leader's view of waiting jobs.
     Outlook,
+    /// Needs `JobFilter::details`.
+    Details,
     /// Adds up a row's nodes, and so never splits a row.
     Total,
     /// Shows a range over a row's nodes, and splits it only under `--exact`.
@@ -57,6 +61,7 @@ impl<R> Field<R> {
             order: Order::Text,
             uncut_values: false,
             uncut_header: false,
+            spaced: false,
         }
     }
 
@@ -79,6 +84,10 @@ impl<R> Field<R> {
 
     pub fn uncut_header(self) -> Self {
         Self { uncut_header: true, ..self }
+    }
+
+    pub fn spaced(self) -> Self {
+        Self { spaced: true, ..self }
     }
 }
 
@@ -150,8 +159,13 @@ impl<'t, R> Layout<'t, R> {
 
     fn add_all(&mut self, table: &'t [Field<R>]) {
         for field in ('a'..='z').chain('A'..='Z').filter_map(|letter| by_letter(table, letter)) {
-            self.add_literal(if self.columns.is_empty() { "" } else { "|" });
-            self.columns.push(Column { field, width: Width::Fixed(0), right: false, suffix: String::new() });
+            // As in Slurm, only the last letter of the alphabet goes without a bar.
+            let suffix = [(field.spaced, " "), (field.letter != 'Z', "|")]
+                .iter()
+                .filter(|part| part.0)
+                .map(|part| part.1)
+                .collect();
+            self.columns.push(Column { field, width: Width::Fixed(0), right: false, suffix });
         }
     }
 

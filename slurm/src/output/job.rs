@@ -26,6 +26,10 @@ pub struct Job<'a> {
     pub only_partition: Option<&'a str>,
     /// Shown as the rest of an array, in brackets, even if that is one task.
     pub folded: bool,
+    /// Set when the row has taken in tasks that wait apart from the rest: the reasons of them all.
+    pub joint_reason: Option<String>,
+    /// The worst exit of its steps, as far as the replicas know of them.
+    pub derived_exit: pb::Exit,
 }
 
 /// A state's long and short names.
@@ -51,7 +55,16 @@ impl<'a> Job<'a> {
         let record = view.record.as_ref().unwrap_or(&BLANK.0);
         let tasks = record.tasks.as_ref().filter(|tasks| !tasks.is_empty()).map(Cow::Borrowed);
         let folded = tasks.as_ref().is_some_and(|tasks| tasks.only().is_none());
-        Self { view, record, style, tasks, only_partition: None, folded }
+        Self {
+            view,
+            record,
+            style,
+            tasks,
+            only_partition: None,
+            folded,
+            joint_reason: None,
+            derived_exit: Default::default(),
+        }
     }
 
     /// The row for some of this one's tasks.
@@ -116,6 +129,14 @@ impl<'a> Job<'a> {
         self.run().and_then(|run| run.exit).unwrap_or_default()
     }
 
+    pub fn first_node(&self) -> Option<&'a str> {
+        self.shares().first().map(|share| share.node.as_str())
+    }
+
+    pub fn association(&self) -> u64 {
+        self.view.spec.as_ref().map_or(0, |spec| spec.association)
+    }
+
     /// The array's id, or the job's own outside one.
     pub fn array_id(&self) -> u64 {
         if self.record.array_id == 0 { self.record.id } else { self.record.array_id }
@@ -128,10 +149,9 @@ impl<'a> Job<'a> {
     /// `5` or `3-10%2`; `None` outside an array.
     pub fn task_text(&self) -> Option<String> {
         let tasks = self.tasks.as_deref()?;
-        Some(match self.throttle() {
-            throttle if throttle > 0 && self.folded => format!("{}%{throttle}", text::task_set(tasks)),
-            _ => text::task_set(tasks),
-        })
+        let list = self.style.abridge(text::task_set(tasks));
+        let is_the_rest = self.folded && Some(tasks) == self.record.tasks.as_ref();
+        Some(if is_the_rest && self.throttle() > 0 { format!("{list}%{}", self.throttle()) } else { list })
     }
 
     /// `7`, `3_5` or `3_[3-10%2]`.
@@ -245,6 +265,24 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// When it began, or will begin, to gain priority by age.
+    pub fn accrued(&self) -> Timestamp {
+        if self.record.eligible == 0 && self.record.runs == 0 { self.eligible() } else { self.record.eligible }
+    }
+
+    /// The planner keeps no such time, so this is the last moment at which it is known to have looked.
+    pub fn last_considered(&self) -> Timestamp {
+        self.run().map_or(self.record.submitted, |run| run.started)
+    }
+
+    pub fn suspended_at(&self) -> Timestamp {
+        self.run().and_then(|run| run.suspension.as_ref()).map_or(0, |suspension| suspension.since)
+    }
+
+    pub fn time_before_suspension(&self) -> Seconds {
+        if self.suspended_at() == 0 { 0 } else { self.time_used() }
+    }
+
     pub fn preempted_at(&self) -> Timestamp {
         let ending = self.record.ending.as_deref().filter(|ending| ending.cause() == EndCause::Preempted);
         ending.map_or(0, |ending| ending.at)
@@ -311,8 +349,16 @@ impl<'a> Job<'a> {
 
     /// What it has, or the least that it would get.
     pub fn tres(&self) -> String {
-        let pb::Footprint { cpus, nodes, total_memory, gres, billing, .. } = self.footprint();
-        let billing = text::billing_tres(self.run().map_or(*billing, |run| run.billing));
+        self.tres_of(self.footprint(), self.run().map_or(self.footprint().billing, |run| run.billing))
+    }
+
+    pub fn asked_tres(&self) -> String {
+        let asked = self.view.asked.as_ref().unwrap_or(self.footprint());
+        self.tres_of(asked, asked.billing)
+    }
+
+    fn tres_of(&self, pb::Footprint { cpus, nodes, total_memory, gres, .. }: &pb::Footprint, billing: u64) -> String {
+        let billing = text::billing_tres(billing);
         let memory =
             if *total_memory == 0 { String::new() } else { format!(",mem={}", self.style.memory(*total_memory)) };
         let gres = text::gres_tres(gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
@@ -321,6 +367,11 @@ impl<'a> Job<'a> {
         let licenses = licenses.map(|license| format!(",license/{}={}", license.name, license.count)).join("");
         format!("cpu={cpus}{memory},node={nodes}{billing}{gres}{licenses}")
     }
+}
+
+/// As `wait` would return it.
+pub fn wait_status(exit: pb::Exit) -> i64 {
+    (i64::from(exit.code) << 8) | i64::from(exit.signal)
 }
 
 /// A GRES request as Slurm shows it, with `gres:` before each item.

@@ -3,8 +3,8 @@
 use muster_proto::pb::JobState;
 use muster_proto::{Timestamp, UNLIMITED};
 
-use super::format::{Field, NO_LETTER, Role::Outlook};
-use super::job::{Job, gres_request, state_names};
+use super::format::{Field, NO_LETTER, Role::Details, Role::Outlook};
+use super::job::{Job, gres_request, state_names, wait_status};
 use super::text::{elapsed, or, or_null, short_duration};
 use crate::{file_pattern, hostlist};
 
@@ -38,9 +38,13 @@ fn pending_time(job: &Job) -> String {
     elapsed(job.record.submitted, if job.is_pending() { job.style.now } else { job.start() }).to_string()
 }
 
-/// As `wait` would return it.
-fn wait_status(job: &Job) -> String {
-    ((i64::from(job.exit().code) << 8) | i64::from(job.exit().signal)).to_string()
+/// One that has started and has no limit ends later than any other.
+fn end_rank(job: &Job) -> i128 {
+    if job.is_pending() { job.end().into() } else { time_rank(job.end()) }
+}
+
+fn most_nodes(job: &Job) -> String {
+    job.request().max_nodes.filter(|_| job.is_pending()).unwrap_or(job.footprint().nodes).to_string()
 }
 
 #[rustfmt::skip]
@@ -51,12 +55,12 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('a', "Account", "ACCOUNT", |j| or_null(j.request().account())),
         field('A', "JobID", "JOBID", |j| j.record.id.to_string()).by(|j| j.record.id.into()),
         field('b', "tres-per-node", "TRES_PER_NODE", |j| or(gres_request(j.request().gres_per_node()), "N/A")),
-        field('B', "BatchHost", "EXEC_HOST", |j| j.shares().first().map_or("n/a", |share| &share.node).to_owned()).natural(),
+        field('B', "BatchHost", "EXEC_HOST", |j| j.first_node().unwrap_or("n/a").to_owned()).natural(),
         field('c', "MinCpus", "MIN_CPUS", |j| j.footprint().min_cpus_per_node.to_string()).natural(),
         field('C', "NumCPUs", "CPUS", |j| j.footprint().cpus.to_string()).by(|j| j.footprint().cpus.into()),
         field('d', "MinTmpDisk", "MIN_TMP_DISK", |j| j.style.memory(j.request().tmp_disk())).by(|j| j.request().tmp_disk().into()),
         field('D', "NumNodes", "NODES", |j| j.footprint().nodes.to_string()).by(|j| j.footprint().nodes.into()),
-        field('e', "EndTime", "END_TIME", end_time).by(|j| time_rank(j.end())).role(Outlook),
+        field('e', "EndTime", "END_TIME", end_time).by(end_rank).role(Outlook),
         field('E', "Dependency", "DEPENDENCY", Job::dependency),
         field('f', "Feature", "FEATURES", |j| or_null(j.request().constraint())),
         field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.array_id().to_string()).by(|j| j.array_id().into()),
@@ -87,7 +91,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('s', "SelectJobInfo", "", |_| String::new()),
         field('S', "StartTime", "START_TIME", |j| time(j, j.start())).by(|j| time_rank(j.start())).role(Outlook),
         field('t', "StateCompact", "ST", |j| state_names(j.state()).1.into()),
-        field('T', "State", "STATE", |j| state_names(j.state()).0.into()).by(|j| j.record.state.into()),
+        field('T', "State", "STATE", |j| state_names(j.state()).0.into()),
         field('u', "UserName", "USER", Job::user),
         field('U', "UserID", "UID", |j| j.owner().uid.to_string()).natural(),
         field('v', "Reservation", "RESERVATION", |j| or_null(j.request().reservation())),
@@ -100,21 +104,25 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('Y', "SchedNodes", "SCHEDNODES", |j| or_null(hostlist::compress(&j.outlook().planned_nodes))).role(Outlook).uncut_header(),
         field('z', "SCT", "S:C:T", |j| format!("*:*:{}", j.threads())),
         field('Z', "WorkDir", "WORK_DIR", |j| or_null(j.request().work_dir())),
-        named("AccrueTime", "ACCRUE_TIME", |j| time(j, j.record.eligible)).by(|j| time_rank(j.record.eligible)),
+        named("AccrueTime", "ACCRUE_TIME", |j| time(j, j.accrued())).by(|j| time_rank(j.accrued())),
         named("admin_comment", "ADMIN_COMMENT", |j| or_null(j.request().admin_comment())),
         named("AllocNodes", "ALLOC_NODES", |j| or_null(j.request().submit_host())),
         named("AllocSID", "ALLOC_SID", |j| j.request().submit_session().to_string()).natural(),
-        named("AssocID", "ASSOC_ID", |j| j.view.spec.as_ref().map_or(0, |spec| spec.association).to_string()).natural(),
+        named("AssocID", "ASSOC_ID", |j| j.association().to_string()).natural(),
         named("BatchFlag", "BATCH_FLAG", |j| u8::from(j.is_batch()).to_string()),
+        named("Cluster", "CLUSTER", |j| j.style.cluster.clone()),
         named("cpus-per-task", "CPUS_PER_TASK", |j| j.request().cpus_per_task.unwrap_or(1).to_string()).natural(),
         named("cpus-per-tres", "CPUS_PER_TRES", |j| or(j.cpus_per_tres(), "N/A")),
         named("Deadline", "DEADLINE", |j| time(j, j.request().deadline())).by(|j| time_rank(j.request().deadline())),
+        named("DerivedEC", "DERIVED_EC", |j| wait_status(j.derived_exit).to_string()).natural().role(Details),
         named("EligibleTime", "ELIGIBLE_TIME", |j| time(j, j.eligible())).by(|j| time_rank(j.eligible())),
-        named("exit_code", "EXIT_CODE", wait_status).natural(),
+        named("exit_code", "EXIT_CODE", |j| wait_status(j.exit()).to_string()).natural(),
         named("Gres", "TRES_PER_NODE", |j| or(gres_request(j.request().gres_per_node()), "N/A")),
-        named("MaxNodes", "MAX_NODES", |j| j.request().max_nodes.unwrap_or(j.footprint().nodes).to_string()).natural(),
+        named("LastSchedEval", "LAST_SCHED_EVAL", |j| time(j, j.last_considered())).by(|j| j.last_considered().into()),
+        named("MaxCPUs", "MAX_CPUS", |j| j.footprint().cpus.to_string()).natural(),
+        named("MaxNodes", "MAX_NODES", most_nodes).natural(),
         named("mem-per-tres", "MEM_PER_TRES", |j| or(j.memory_per_tres(), "N/A")),
-        named("MinTime", "TIME_MIN", |j| short_duration(j.request().time_min())).by(|j| j.request().time_min().into()).uncut(),
+        named("MinTime", "TIME_MIN", |j| short_duration(j.request().time_min())).by(|j| j.request().time_min().into()),
         named("NTPerNode", "NTASKS_PER_NODE", |j| j.request().tasks_per_node().to_string()).natural(),
         named("NumTasks", "TASKS", |j| j.footprint().tasks.to_string()).natural(),
         named("PendingTime", "PENDING_TIME", pending_time).natural(),
@@ -131,19 +139,34 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         named("tres-per-job", "TRES_PER_JOB", |j| or(gres_request(j.request().gres_per_job()), "N/A")),
         named("tres-per-socket", "TRES_PER_SOCKET", |j| or(gres_request(j.request().gres_per_socket()), "N/A")),
         named("tres-per-task", "TRES_PER_TASK", |j| or(gres_request(j.request().gres_per_task()), "N/A")),
-        named("Wait4Switch", "WAIT4SWITCH", |j| short_duration(j.request().switches_wait())).uncut(),
+        named("Wait4Switch", "WAIT4SWITCH", |j| short_duration(j.request().switches_wait())).by(|j| j.request().switches_wait().into()),
         // Features that Muster lacks, with the value that Slurm shows when they are not used.
+        named("BoardsPerNode", "BOARDS_PER_NODE", |_| "0".into()),
         named("BurstBuffer", "BURST_BUFFER", |_| or_null("")),
+        named("BurstBufferState", "BURST_BUFFER_STATE", |_| or_null("")),
+        named("ClusterFeature", "CLUSTER_FEATURES", |_| or_null("")),
         named("Container", "CONTAINER", |_| or_null("")),
-        named("DerivedEC", "DERIVED_EC", |_| "0".into()),
+        named("DelayBoot", "DELAY_BOOT", |_| short_duration(0)),
         named("HetJobID", "HET_JOB_ID", |_| "N/A".into()),
         named("HetJobIDSet", "HET_JOB_ID_SET", |_| "N/A".into()),
         named("HetJobOffset", "HET_JOB_OFFSET", |_| "N/A".into()),
         named("MCSLabel", "MCSLABEL", |_| or_null("")),
         named("Network", "NETWORK", |_| or_null("")),
+        named("NTPerBoard", "NTASKS_PER_BOARD", |_| "0".into()),
         named("NTPerCore", "NTASKS_PER_CORE", |_| "N/A".into()),
         named("NTPerSocket", "NTASKS_PER_SOCKET", |_| "N/A".into()),
-        named("ResizeTime", "RESIZE_TIME", |_| "N/A".into()),
+        named("Origin", "ORIGIN", |_| "NA".into()),
+        named("OriginRaw", "ORIGIN_RAW", |_| "NA".into()),
+        named("Prefer", "PREFER", |_| or_null("")),
+        named("Profile", "PROFILE", |_| "NotSet".into()),
+        named("Reboot", "REBOOT", |_| "0".into()),
+        named("ResizeTime", "RESIZE_TIME", |_| "N/A".into()).uncut(),
+        named("SiblingsActive", "ACTIVE_SIBLINGS", |_| "NA".into()),
+        named("SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", |_| "NA".into()),
+        named("SiblingsViable", "VIABLE_SIBLINGS", |_| "NA".into()),
+        // The header is misspelt in Slurm.
+        named("SiblingsViableRaw", "VIALBLE_SIBLINGS_RAW", |_| "NA".into()),
+        named("SPerBoard", "SOCKETS_PER_BOARD", |_| "0".into()),
         named("tres-bind", "TRES_BIND", |_| "N/A".into()),
         named("tres-freq", "TRES_FREQ", |_| "N/A".into()),
     ]

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use muster_proto::pb;
+use muster_proto::{Timestamp, pb};
 
 use super::text::{self, or_null};
 
@@ -35,6 +35,12 @@ impl<'a> Node<'a> {
             config: view.config.as_ref().unwrap_or(&BLANK.0),
             record: view.record.as_ref().unwrap_or(&BLANK.1),
         }
+    }
+
+    /// What a line without nodes shows.
+    pub fn blank() -> Self {
+        static VIEW: LazyLock<pb::NodeView> = LazyLock::new(Default::default);
+        Self::new(&VIEW)
     }
 
     pub fn base(self) -> Base {
@@ -76,7 +82,7 @@ impl<'a> Node<'a> {
         !self.record.drain && matches!(self.base(), Base::Idle | Base::Allocated | Base::Mixed)
     }
 
-    fn base_names(self) -> (&'static str, &'static str) {
+    pub(super) fn base_names(self) -> (&'static str, &'static str) {
         match self.base() {
             Base::Unknown => ("unknown", "unk"),
             Base::Down => ("down", "down"),
@@ -110,7 +116,7 @@ impl<'a> Node<'a> {
         format!("{}{}", if long { names.0 } else { names.1 }, mark.unwrap_or_default())
     }
 
-    fn flags(self) -> impl Iterator<Item = (&'static str, i128)> {
+    pub(super) fn flags(self) -> impl Iterator<Item = (&'static str, i128)> {
         let flags = [
             self.is_completing().then_some(("completing", 0x400)),
             self.record.drain.then_some(("drain", 0x200)),
@@ -159,6 +165,36 @@ impl<'a> Node<'a> {
         });
         let absent = types.iter().filter(|&name| self.config.gres.iter().all(|gres| gres.name != *name));
         or_null(own.chain(absent.map(|name| format!("{name}:0"))).join(","))
+    }
+
+    pub fn tres(self) -> String {
+        let pb::NodeConfig { cpus, memory, gres, .. } = self.config;
+        let gres = text::gres_tres(gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
+        format!("cpu={cpus},mem={}{}{gres}", text::memory(*memory), text::billing_tres(self.view.billing))
+    }
+
+    pub fn tres_used(self) -> String {
+        let gres = text::gres_tres(self.view.allocated_gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
+        match (self.view.allocated_cpus, self.view.allocated_memory) {
+            (0, 0) => gres.trim_start_matches(',').to_owned(),
+            (cpus, 0) => format!("cpu={cpus}{gres}"),
+            (cpus, booked) => format!("cpu={cpus},mem={}{gres}", text::memory(booked)),
+        }
+    }
+
+    pub fn port(self) -> u32 {
+        self.record.report.as_ref().map(|report| report.port).filter(|&port| port != 0).unwrap_or(self.config.port)
+    }
+
+    pub fn last_busy(self) -> Timestamp {
+        let started = self.record.report.as_ref().map_or(0, |report| report.agent_started);
+        if self.record.last_busy == 0 { started } else { self.record.last_busy }
+    }
+
+    /// `RESUME` or `DOWN`, if a reboot is to end in one of them.
+    pub fn next_state(self) -> Option<&'static str> {
+        let next = self.record.reboot?.next_state();
+        (next != pb::AfterReboot::Unchanged).then(|| next.as_str_name().trim_start_matches("AFTER_REBOOT_"))
     }
 
     pub fn reason_user(self) -> Option<&'a pb::User> {

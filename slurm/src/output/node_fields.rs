@@ -12,6 +12,10 @@ use crate::hostlist;
 
 /// A value that all of a group's nodes share.
 fn shared(group: &Group, text: impl Fn(Node) -> String) -> String {
+    text(group.nodes.first().copied().unwrap_or_else(Node::blank))
+}
+
+fn state(group: &Group, text: impl Fn(Node) -> String) -> String {
     group.nodes.first().map_or("n/a".to_owned(), |&node| text(node))
 }
 
@@ -27,6 +31,7 @@ fn least<N: Into<u64>>(group: &Group, value: impl Fn(&pb::NodeConfig) -> N) -> S
 
 fn spread(group: &Group, value: fn(&pb::NodeLoad) -> u64, text: fn(u64) -> String) -> String {
     match bounds(group, |node| node.view.load.as_ref().map(value)) {
+        None if group.nodes.is_empty() => text(0),
         None => "N/A".to_owned(),
         Some((min, max)) if min == max => text(min),
         Some((min, max)) => format!("{}-{}", text(min), text(max)),
@@ -95,7 +100,7 @@ fn state_rank(group: &Group) -> i128 {
 pub fn fields<'a>() -> Vec<Field<Group<'a>>> {
     let field = Field::<Group<'a>>::new;
     let named = |name, header, text| field(NO_LETTER, name, header, text);
-    vec![
+    let fields = [
         field('a', "Available", "AVAIL", availability),
         field('A', "NodeAI", "NODES(A/I)", |g| node_counts(g)[..2].iter().join("/")).by(|g| node_counts(g)[0] as i128).role(Total),
         field('b', "features_act", "ACTIVE_FEATURES", |g| shared(g, |n| n.features())),
@@ -127,12 +132,12 @@ pub fn fields<'a>() -> Vec<Field<Group<'a>>> {
         field('R', "PartitionName", "PARTITION", |g| g.partition.name.clone()),
         field('s', "Size", "JOB_SIZE", job_size).by(|g| g.partition.max_nodes.unwrap_or(u32::MAX).into()),
         field('S', "AllocNodes", "ALLOCNODES", |_| "all".into()),
-        field('t', "StateCompact", "STATE", |g| shared(g, |n| n.state(false))).by(state_rank),
-        field('T', "StateLong", "STATE", |g| shared(g, |n| n.state(true))).by(state_rank),
+        field('t', "StateCompact", "STATE", |g| state(g, |n| n.state(false))).by(state_rank),
+        field('T', "StateLong", "STATE", |g| state(g, |n| n.state(true))).by(state_rank),
         field('u', "User", "USER", |g| shared(g, |n| n.reason_user().map_or("Unknown".into(), |u| u.name.clone()))),
         field('U', "UserLong", "USER", |g| shared(g, |n| n.reason_user().map_or("Unknown".into(), |u| format!("{}({})", u.name, u.uid)))),
         field('v', "Version", "VERSION", |g| shared(g, |n| n.record.report.as_ref().map_or("N/A".into(), |r| r.version.clone()))),
-        field('V', "Cluster", "CLUSTER", |g| g.site.cluster_name.clone()),
+        field('V', "Cluster", "CLUSTER", |g| or(&g.style.cluster, "N/A")),
         field('w', "Weight", "WEIGHT", |g| least(g, |c| c.weight)).by(|g| lowest(g, |n| Some(n.config.weight.into()))).role(Range),
         field('X', "Sockets", "SOCKETS", |g| least(g, |c| c.sockets)).natural().role(Range),
         field('Y', "Cores", "CORES", |g| least(g, |c| c.cores_per_socket)).natural().role(Range),
@@ -141,9 +146,14 @@ pub fn fields<'a>() -> Vec<Field<Group<'a>>> {
         named("AllocMem", "ALLOCMEM", |g| shared(g, |n| n.view.allocated_memory.to_string())).natural(),
         named("Comment", "COMMENT", |_| "(null)".into()),
         named("Extra", "EXTRA", |_| "(null)".into()),
-        named("GresUsed", "GRES_USED", |g| shared(g, |n| n.gres_used(&g.site.gres_types))),
-        named("StateComplete", "STATECOMPLETE", |g| shared(g, |n| n.full_state())).by(state_rank),
+        named("GresUsed", "GRES_USED", |g| shared(g, |n| n.gres_used(if g.nodes.is_empty() { &[] } else { &g.site.gres_types }))),
+        named("Port", "PORT", |g| shared(g, |n| n.port().to_string())).natural(),
+        named("Priority", "PRIO_TIER", |g| g.partition.priority_tier.to_string()).natural(),
+        named("Share", "OVERSUBSCRIBE", |g| node::over_subscribe(g.partition)),
+        named("StateComplete", "STATECOMPLETE", |g| state(g, |n| n.full_state())).by(state_rank),
         // The sort key for partitions in the configuration's order.
         named("#P", "PARTITION", |g| g.partition.name.clone()).by(|g| g.position as i128),
-    ]
+    ];
+    // Scripts that read `%all` know the capitals' headers with the blank that Slurm puts after them.
+    fields.into_iter().map(|field| if field.letter.is_ascii_uppercase() { field.spaced() } else { field }).collect()
 }

@@ -25,14 +25,18 @@ pub const VALID_STATES: &str = "PENDING,RUNNING,SUSPENDED,COMPLETED,CANCELLED,FA
 /// The short names of Slurm's states that no job here is ever in.
 const UNUSED_CODES: &str = "BF,CF,RS,RD,RQ,RF,RH,RV,SI,SE,SO,ST";
 
+pub fn all_states() -> impl Iterator<Item = JobState> {
+    (0..).map_while(|number| JobState::try_from(number).ok())
+}
+
 /// The states that a list of names selects, or the first name that Slurm does not have.
 pub fn parse_states(list: &str) -> Result<Vec<JobState>, &str> {
-    let all = || (0..).map_while(|number| JobState::try_from(number).ok());
     let mut states = Vec::new();
     for word in list.split(',').map(str::trim).filter(|word| !word.is_empty()) {
         let is = |name: &str| name.eq_ignore_ascii_case(word);
-        let matching =
-            all().filter(|&state| is("all") || is(state_names(state).0) || is(state_names(state).1)).collect_vec();
+        let matching = all_states()
+            .filter(|&state| is("all") || is(state_names(state).0) || is(state_names(state).1))
+            .collect_vec();
         if matching.is_empty() && !VALID_STATES.split(',').chain(UNUSED_CODES.split(',')).any(is) {
             return Err(word);
         }
@@ -48,22 +52,30 @@ pub struct Expansion {
     pub each_task: bool,
     /// `-P`.
     pub each_partition: bool,
+    /// An array's waiting tasks share a line even if some were held or changed alone. `--array-unique` undoes it.
+    pub joins_tasks: bool,
 }
 
-/// The rows for `views`, which the server chose by `filter`, in order of id.
-pub fn rows<'a>(views: &'a [pb::JobView], filter: &pb::JobFilter, expand: Expansion, style: &'a Style) -> Vec<Job<'a>> {
+/// The rows for the jobs of `reply`, which the server chose by `filter`, in order of id.
+pub fn rows<'a>(
+    reply: &'a pb::QueryReply,
+    filter: &pb::JobFilter,
+    expand: Expansion,
+    style: &'a Style,
+) -> Vec<Job<'a>> {
     let targets: HashMap<u64, Vec<_>> =
         filter.targets.iter().map(|target| (target.id, target.tasks.as_ref())).into_group_map();
-    let mut rows = Vec::with_capacity(views.len());
-    for view in views {
+    let mut rows = Vec::with_capacity(reply.jobs.len());
+    for view in &reply.jobs {
         let mut job = Job::new(view, style);
+        job.derived_exit = reply.derived_exits.get(&job.record.id).copied().unwrap_or_default();
         // One record stands for many tasks, of which only some may have been asked for.
         let wanted =
             targets.get(&job.record.array_id).and_then(|sets| sets.iter().copied().collect::<Option<Vec<_>>>());
         match (wanted, job.tasks.as_deref()) {
             (Some(wanted), Some(tasks)) => {
                 let parts = wanted.iter().map(|set| set.intersection(tasks)).collect_vec();
-                job = job.with_tasks(pb::TaskSet::from_ascending(parts.iter().map(pb::TaskSet::iter).kmerge().dedup()));
+                job = job.with_tasks(union(&parts));
             }
             _ => job.folded |= job.is_pending() && job.record.runs == 0 && job.record.id == job.record.array_id,
         }
@@ -83,6 +95,39 @@ pub fn rows<'a>(views: &'a [pb::JobView], filter: &pb::JobFilter, expand: Expans
             _ => add(job),
         }
     }
+    if expand.joins_tasks {
+        rows = join_waiting_tasks(rows);
+    }
     rows.sort_by_key(Job::id_rank);
     rows
+}
+
+fn union<'a>(sets: impl IntoIterator<Item = &'a pb::TaskSet>) -> pb::TaskSet {
+    pb::TaskSet::from_ascending(sets.into_iter().map(pb::TaskSet::iter).kmerge().dedup())
+}
+
+/// Moves the tasks that wait apart from the rest of their array into its row, if they wait for the same partitions.
+fn join_waiting_tasks(rows: Vec<Job>) -> Vec<Job> {
+    let is_rest = |job: &Job| job.is_pending() && job.folded && job.record.id == job.record.array_id;
+    let key = |job: &Job| (job.record.array_id, job.partition());
+    let mut apart: HashMap<_, Vec<Job>> =
+        rows.iter().filter(|job| is_rest(job)).map(|job| (key(job), Vec::new())).collect();
+    if apart.is_empty() {
+        return rows;
+    }
+    let mut joined = Vec::with_capacity(rows.len());
+    for job in rows {
+        let is_apart = job.is_pending() && job.tasks.is_some() && !is_rest(&job);
+        match is_apart.then(|| key(&job)).and_then(|key| apart.get_mut(&key)) {
+            Some(others) => others.push(job),
+            None => joined.push(job),
+        }
+    }
+    for rest in joined.iter_mut().filter(|job| is_rest(job)) {
+        let Some(others) = apart.remove(&key(rest)).filter(|others| !others.is_empty()) else { continue };
+        let all = [&*rest].into_iter().chain(&others).collect_vec();
+        let joint_reason = Some(all.iter().map(|job| job.reason()).unique().join(","));
+        *rest = Job { joint_reason, ..rest.with_tasks(union(all.iter().filter_map(|job| job.tasks.as_deref()))) };
+    }
+    joined
 }

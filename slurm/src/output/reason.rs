@@ -10,6 +10,7 @@ use crate::hostlist;
 impl<'a> Job<'a> {
     pub fn reason(&self) -> Cow<'static, str> {
         match self.record.hold() {
+            _ if let Some(joint) = &self.joint_reason => joint.clone().into(),
             _ if self.state().is_finished() || self.state() == JobState::Completing => self.end_reason().into(),
             Hold::User => "JobHeldUser".into(),
             Hold::Admin => "JobHeldAdmin".into(),

@@ -13,8 +13,18 @@ fn state(reservation: &pb::Reservation, style: &Style) -> &'static str {
     if (reservation.start..reservation.end).contains(&style.now) { "ACTIVE" } else { "INACTIVE" }
 }
 
-fn nodes(reservation: &pb::Reservation) -> String {
+pub(super) fn nodes(reservation: &pb::Reservation) -> String {
     or_null(hostlist::compress(reservation.nodes.iter().map(|node| &node.name)))
+}
+
+pub(super) fn licenses(reservation: &pb::Reservation) -> String {
+    reservation.licenses.iter().map(|license| format!("{}:{}", license.name, license.count)).join(",")
+}
+
+pub(super) fn tres(view: &pb::ReservationView) -> String {
+    let cpus = (view.cpus > 0).then(|| format!("cpu={}", view.cpus));
+    let licenses = view.reservation.iter().flat_map(|reservation| &reservation.licenses);
+    cpus.into_iter().chain(licenses.map(|license| format!("license/{}={}", license.name, license.count))).join(",")
 }
 
 /// The start, the end and the duration.
@@ -40,7 +50,7 @@ pub fn flags(reservation: &pb::Reservation) -> String {
 #[rustfmt::skip]
 pub fn record(view: &pb::ReservationView, style: &Style) -> Record {
     let Some(reservation) = &view.reservation else { return Record::default() };
-    let pb::Reservation { name, licenses, users, accounts, partition, features, .. } = reservation;
+    let pb::Reservation { name, users, accounts, partition, features, .. } = reservation;
     let [start, end, duration] = times(reservation, style);
     let mut lines = vec![
         format!("ReservationName={name} StartTime={start} EndTime={end} Duration={duration}"),
@@ -49,13 +59,10 @@ pub fn record(view: &pb::ReservationView, style: &Style) -> Record {
     ];
     let parts = reservation.nodes.iter().filter(|node| node.cores > 0);
     lines.extend(parts.map(|node| format!("  NodeName={} CoreCnt={}", node.name, node.cores)));
-    let cpus = (view.cpus > 0).then(|| format!("cpu={}", view.cpus));
-    let tres = cpus.into_iter().chain(licenses.iter().map(|license| format!("license/{}={}", license.name, license.count))).join(",");
-    let licenses = licenses.iter().map(|license| format!("{}:{}", license.name, license.count)).join(",");
     lines.extend([
-        format!("TRES={}", or_null(tres)),
+        format!("TRES={}", or_null(tres(view))),
         format!("Users={} Groups=(null) Accounts={} Licenses={} State={} BurstBuffer=(null) Watts=n/a",
-            or_null(users.join(",")), or_null(accounts.join(",")), or_null(licenses), state(reservation, style)),
+            or_null(users.join(",")), or_null(accounts.join(",")), or_null(licenses(reservation)), state(reservation, style)),
         "MaxStartDelay=(null)".to_owned(),
     ]);
     lines.into()

@@ -1,15 +1,13 @@
 //! The records of `scontrol show`. Features that Muster lacks print the value that Slurm shows when
 //! they are not used.
 
-use std::collections::HashMap;
-
 use itertools::Itertools;
 use muster_proto::UNLIMITED;
 use muster_proto::pb::{self, MemoryScope};
-use muster_proto::tres::{self, Tres};
 
 use super::job::{Job, gres_request, state_names};
 use super::node::{self, Node, or_unlimited};
+use super::partition::Partition;
 use super::text::{self, Style, clean, long_duration, memory, or, or_null};
 use crate::conf::DEFAULT_NODE_PORT;
 use crate::{file_pattern, hostlist};
@@ -64,19 +62,16 @@ pub fn job(job: &Job, details: bool) -> Record {
     line!(out, "JobState={} Reason={} Dependency={}", state_names(job.state()).0, job.reason().replace(' ', "_"), job.dependency());
     line!(out, "Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={}:{}", u8::from(footprint.requeue), record.restarts, u8::from(job.is_batch()), job.exit().code, job.exit().signal);
     if details {
-        line!(out, "DerivedExitCode=0:0");
+        line!(out, "DerivedExitCode={}:{}", job.derived_exit.code, job.derived_exit.signal);
     }
     let time_min = request.time_min.map_or("N/A".to_owned(), long_duration);
     line!(out, "RunTime={} TimeLimit={} TimeMin={time_min}", long_duration(job.time_used()), long_duration(job.time_limit()));
     line!(out, "SubmitTime={} EligibleTime={}", time(record.submitted), time(job.eligible()));
-    line!(out, "AccrueTime={}", time(record.eligible));
+    line!(out, "AccrueTime={}", time(job.accrued()));
     line!(out, "StartTime={} EndTime={} Deadline={}", time(job.start()), time(job.end()), job.style.instant(request.deadline(), "N/A"));
     out.add_if_set("PreemptTime", &job.style.instant(job.preempted_at(), ""), "");
-    let suspended = job.run().and_then(|run| run.suspension.as_ref()).map_or(0, |suspension| suspension.since);
     line!(out, "SuspendTime={} SecsPreSuspend={} LastSchedEval={} Scheduler={}",
-        job.style.instant(suspended, "None"),
-        if suspended == 0 { 0 } else { job.time_used() },
-        time(job.run().map_or(record.submitted, |run| run.started)),
+        job.style.instant(job.suspended_at(), "None"), job.time_before_suspension(), time(job.last_considered()),
         if job.placement().is_some_and(|placement| placement.backfilled) { "Backfill" } else { "Main" });
     line!(out, "Partition={} AllocNode:Sid={}:{}", job.partition(), or_null(request.submit_host()), request.submit_session());
     line!(out, "ReqNodeList={} ExcNodeList={}", or_null(request.required_nodes()), or_null(request.excluded_nodes()));
@@ -84,7 +79,7 @@ pub fn job(job: &Job, details: bool) -> Record {
         planned if job.is_pending() && !planned.is_empty() => line!(out, "NodeList= SchedNodeList={planned}"),
         _ => line!(out, "NodeList={}", job.nodes()),
     }
-    out.add_if_set("BatchHost", job.shares().first().map_or("", |share| &share.node), "");
+    out.add_if_set("BatchHost", job.first_node().unwrap_or_default(), "");
     let most = request.max_nodes.filter(|_| job.is_pending()).map(|most| format!("-{most}")).unwrap_or_default();
     line!(out, "NumNodes={}{most} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:*:{}",
         footprint.nodes, footprint.cpus, footprint.tasks, request.cpus_per_task.unwrap_or(1), job.threads());
@@ -130,20 +125,16 @@ fn add_shares(out: &mut Record, shares: &[pb::Share]) {
     let held = shares.iter().flat_map(|share| &share.gres).map(|gres| ((&gres.name, &gres.model), gres.count));
     let totals = held.into_grouping_map().sum().into_iter().sorted();
     line!(out, "JOB_GRES={}", or_null(totals.map(|((name, model), count)| text::gres(name, model, count)).join(",")));
-    for share in shares {
-        let item = |gres: &pb::GresShare| {
-            let devices = if gres.devices.is_empty() { String::new() } else { text::devices(gres.devices.clone()) };
-            text::gres(&gres.name, &gres.model, gres.count) + &devices
-        };
-        let gres = share.gres.iter().map(item).join(",");
-        line!(out, "  Nodes={} CPUs={} Mem={} GRES={gres}", share.node, share.cpus, share.memory);
+    for ((cpus, memory, gres), alike) in &shares.iter().chunk_by(|share| (share.cpus, share.memory, &share.gres)) {
+        let nodes = hostlist::compress(alike.map(|share| &share.node));
+        line!(out, "  Nodes={nodes} CPUs={cpus} Mem={memory} GRES={}", text::held_gres(gres));
     }
 }
 
+/// `details` brings the cluster's types of GRES.
 #[rustfmt::skip]
-pub fn node(view: &pb::NodeView, details: bool, style: &Style) -> Record {
-    let node = Node::new(view);
-    let (config, record, report) = (node.config, node.record, node.record.report.as_ref());
+pub fn node(node: Node, details: Option<&[String]>, style: &Style) -> Record {
+    let (Node { view, config, record }, report) = (node, node.record.report.as_ref());
     let measured = |text: fn(&pb::NodeLoad) -> String| view.load.as_ref().map_or("N/A".to_owned(), text);
     let reported = |key, value: Option<&String>| value.map(|value| format!(" {key}={value}")).unwrap_or_default();
     let mut out = Record::default();
@@ -152,11 +143,11 @@ pub fn node(view: &pb::NodeView, details: bool, style: &Style) -> Record {
     line!(out, "AvailableFeatures={}", node.features());
     line!(out, "ActiveFeatures={}", node.features());
     line!(out, "Gres={}", node.gres());
-    if details && !config.gres.is_empty() {
+    if let Some(types) = details.filter(|types| !types.is_empty() || !config.gres.is_empty()) {
         line!(out, "GresDrain=N/A");
-        line!(out, "GresUsed={}", node.gres_used(&[]));
+        line!(out, "GresUsed={}", node.gres_used(types));
     }
-    let port = report.map(|report| report.port).filter(|&port| port != 0).unwrap_or(config.port);
+    let port = node.port();
     let port = if [0, DEFAULT_NODE_PORT].contains(&port) { String::new() } else { format!(" Port={port}") };
     line!(out, "NodeAddr={} NodeHostName={}{port}{}", config.address, config.hostname, reported("Version", report.map(|r| &r.version)));
     out.add_if_set("OS", report.map_or("", |report| &report.os), " ");
@@ -165,21 +156,13 @@ pub fn node(view: &pb::NodeView, details: bool, style: &Style) -> Record {
         line!(out, "MemSpecLimit={}", config.reserved_memory);
     }
     line!(out, "State={} ThreadsPerCore={} TmpDisk={} Weight={} Owner=N/A MCS_label=N/A", node.full_state().to_uppercase(), config.threads_per_core, config.tmp_disk, config.weight);
-    if let Some(next) = record.reboot.map(|reboot| reboot.next_state()).filter(|&next| next != pb::AfterReboot::Unchanged) {
-        line!(out, "NextState={}", next.as_str_name().trim_start_matches("AFTER_REBOOT_"));
-    }
+    out.add_if_set("NextState", node.next_state().unwrap_or_default(), "");
     out.add_if_set("Partitions", &view.partitions.join(","), " ");
     let (booted, started) = report.map_or((0, 0), |report| (report.booted, report.agent_started));
     line!(out, "BootTime={} SlurmdStartTime={}", style.instant(booted, "None"), style.instant(started, "None"));
-    line!(out, "LastBusyTime={}", style.instant(if record.last_busy == 0 { started } else { record.last_busy }, "Unknown"));
-    let gres = text::gres_tres(config.gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
-    line!(out, "CfgTRES=cpu={},mem={}{}{gres}", config.cpus, memory(config.memory), text::billing_tres(view.billing));
-    let gres = text::gres_tres(view.allocated_gres.iter().map(|gres| (gres.name.as_str(), gres.count)));
-    match (view.allocated_cpus, view.allocated_memory) {
-        (0, 0) => line!(out, "AllocTRES={}", gres.trim_start_matches(',')),
-        (cpus, 0) => line!(out, "AllocTRES=cpu={cpus}{gres}"),
-        (cpus, booked) => line!(out, "AllocTRES=cpu={cpus},mem={}{gres}", memory(booked)),
-    }
+    line!(out, "LastBusyTime={}", style.instant(node.last_busy(), "Unknown"));
+    line!(out, "CfgTRES={}", node.tres());
+    line!(out, "AllocTRES={}", node.tres_used());
     line!(out, "CapWatts=n/a");
     line!(out, "CurrentWatts=0 AveWatts=0");
     line!(out, "ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s");
@@ -203,26 +186,16 @@ fn access_list(what: &str, allowed: &[String], denied: &[String]) -> String {
     }
 }
 
-fn bill_for_all(partition: &pb::PartitionConfig, site: &pb::SiteConfig, members: &[&&pb::NodeConfig]) -> u64 {
-    let mut all = Tres::new();
-    members.iter().flat_map(|node| node.tres()).for_each(|(name, amount)| tres::add(&mut all, &name, amount));
-    tres::add_licenses(&mut all, &site.licenses);
-    partition.bill(&all, site.priority.as_ref().is_some_and(|priority| priority.bills_largest))
-}
-
-/// `nodes` holds the cluster's nodes by name.
 #[rustfmt::skip]
-pub fn partition(partition: &pb::PartitionConfig, site: &pb::SiteConfig, nodes: &HashMap<&str, &pb::NodeConfig>) -> Record {
-    let members = partition.nodes.iter().filter_map(|name| nodes.get(name.as_str())).collect_vec();
-    let cpus: u64 = members.iter().map(|node| u64::from(node.cpus)).sum();
-    let no_root = partition.disable_root_jobs.unwrap_or(site.jobs.as_ref().is_some_and(|jobs| jobs.disable_root_jobs));
+pub fn partition(whole: &Partition) -> Record {
+    let (partition, site) = (whole.config, whole.site);
     let mut out = Record::default();
     line!(out, "PartitionName={}", partition.name);
     line!(out, "AllowGroups={} {} {}", or(partition.allow_groups.join(","), "ALL"),
         access_list("Accounts", &partition.allow_accounts, &partition.deny_accounts), access_list("Qos", &partition.allow_qos, &partition.deny_qos));
     line!(out, "AllocNodes=ALL Default={} QoS={}", yes_no(partition.is_default), or(&partition.qos, "N/A"));
     line!(out, "DefaultTime={} DisableRootJobs={} ExclusiveUser={} GraceTime={} Hidden={}",
-        partition.default_time.map_or("NONE".to_owned(), long_duration), yes_no(no_root), yes_no(partition.exclusive_user), partition.grace_time, yes_no(partition.hidden));
+        partition.default_time.map_or("NONE".to_owned(), long_duration), yes_no(whole.refuses_root()), yes_no(partition.exclusive_user), partition.grace_time, yes_no(partition.hidden));
     line!(out, "MaxNodes={} MaxTime={} MinNodes={} LLN={} MaxCPUsPerNode={}",
         or_unlimited(partition.max_nodes), long_duration(partition.max_time), partition.min_nodes, yes_no(partition.least_loaded_nodes), or_unlimited(partition.max_cpus_per_node));
     line!(out, "Nodes={}", or_null(hostlist::compress(&partition.nodes)));
@@ -230,18 +203,14 @@ pub fn partition(partition: &pb::PartitionConfig, site: &pb::SiteConfig, nodes: 
         partition.priority_job_factor, partition.priority_tier, yes_no(partition.root_only), node::over_subscribe(partition));
     let over_time = partition.over_time_limit.map(|limit| or_unlimited((limit != UNLIMITED).then_some(limit / 60)));
     line!(out, "OverTimeLimit={} PreemptMode={}", over_time.as_deref().unwrap_or("NONE"), node::preempt_mode(partition, site));
-    line!(out, "State={} TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE", partition.state().as_str_name().trim_start_matches("PARTITION_STATE_"), partition.nodes.len());
+    line!(out, "State={} TotalCPUs={} TotalNodes={} SelectTypeParameters=NONE", whole.state(), whole.cpus(), partition.nodes.len());
     let defaults = [
         partition.default_cpus_per_gpu.map(|cpus| format!("DefCpuPerGPU={cpus}")),
         partition.default_memory_per_gpu.map(|memory| format!("DefMemPerGPU={memory}")),
     ];
     line!(out, "JobDefaults={}", or_null(defaults.iter().flatten().join(",")));
     line!(out, "{} {}", memory_limit("Def", partition.default_memory), memory_limit("Max", partition.max_memory));
-    let total = memory(members.iter().fold(0, |sum: u64, node| sum.saturating_add(node.memory)));
-    let gres = text::gres_tres(members.iter().flat_map(|node| &node.gres).map(|gres| (gres.name.as_str(), gres.count)));
-    let licenses = site.licenses.iter().map(|license| format!(",license/{}={}", license.name, license.count)).join("");
-    let billing = text::billing_tres(bill_for_all(partition, site, &members));
-    line!(out, "TRES=cpu={cpus},mem={total},node={}{billing}{gres}{licenses}", members.len());
+    line!(out, "TRES={}", whole.tres());
     out.add_if_set("TRESBillingWeights", &crate::tres::show_weights(&partition.billing_weights), "");
     out
 }
@@ -250,34 +219,4 @@ pub fn license(license: &pb::LicenseView, one_line: bool) -> String {
     let pb::LicenseView { name, total, used, reserved, .. } = license;
     let (gap, free) = (if one_line { " " } else { "\n    " }, total.saturating_sub(*used));
     format!("LicenseName={}{gap}Total={total} Used={used} Free={free} Reserved={reserved} Remote=no\n", clean(name))
-}
-
-/// A line for each switch, or for those that are `name` or have that node below them.
-pub fn topology(switches: &[pb::SwitchConfig], name: Option<&str>) -> String {
-    let by_name: HashMap<&str, _> = switches.iter().map(|switch| (switch.name.as_str(), switch)).collect();
-    let line = |switch: &pb::SwitchConfig| {
-        let (mut layer, mut nodes, mut level) = (vec![switch], Vec::new(), 0);
-        // The bound only matters if the switches form a loop.
-        while level < switches.len() {
-            nodes.extend(layer.iter().flat_map(|&switch| &switch.nodes).map(String::as_str));
-            let below = layer.iter().flat_map(|&switch| &switch.switches).unique();
-            layer = below.filter_map(|name| by_name.get(name.as_str()).copied()).collect();
-            if layer.is_empty() {
-                break;
-            }
-            level += 1;
-        }
-        hostlist::sort(&mut nodes);
-        nodes.dedup();
-        let children =
-            if level == 0 { String::new() } else { format!(" Switches={}", hostlist::compress(&switch.switches)) };
-        name.is_none_or(|name| name == switch.name || nodes.contains(&name)).then(|| {
-            format!(
-                "SwitchName={} Level={level} LinkSpeed=1 Nodes={}{children}\n",
-                switch.name,
-                hostlist::compress(nodes)
-            )
-        })
-    };
-    switches.iter().filter_map(line).collect()
 }

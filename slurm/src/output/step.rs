@@ -49,11 +49,11 @@ impl Step<'_> {
         self.plan.shares.iter().any(|share| nodes.contains(&share.node))
     }
 
-    fn id_text(&self) -> String {
+    pub(super) fn id_text(&self) -> String {
         format!("{}.{}", self.job.id_text(), step::Name(self.plan.id))
     }
 
-    fn nodes(&self) -> String {
+    pub(super) fn nodes(&self) -> String {
         hostlist::compress(self.plan.shares.iter().map(|share| &share.node))
     }
 
@@ -61,29 +61,33 @@ impl Step<'_> {
         self.plan.tasks()
     }
 
-    fn cpus(&self) -> usize {
+    pub(super) fn cpus(&self) -> usize {
         self.plan.shares.iter().map(|share| share.cpus.len()).sum()
     }
 
-    fn time_used(&self) -> u32 {
+    /// Only the nodes of a step know of a time limit of its own, so the job's is shown.
+    pub(super) fn time_limit(&self) -> u32 {
+        self.job.time_limit()
+    }
+
+    pub(super) fn time_used(&self) -> u32 {
         let suspended = self.job.run().and_then(|run| run.suspension.as_ref());
         elapsed(self.plan.started, suspended.map_or(self.job.style.now, |suspension| suspension.since))
     }
 
-    fn tres(&self) -> String {
+    pub(super) fn tres(&self) -> String {
         let shares = &self.plan.shares;
         let booked = shares.iter().fold(0, |sum: u64, share| sum.saturating_add(share.memory));
         let booked = if booked == 0 { String::new() } else { format!(",mem={}", memory(booked)) };
         let gres = shares.iter().flat_map(|share| &share.gres).map(|gres| (gres.name.as_str(), gres.count));
-        format!("cpu={}{booked},node={}{}", self.cpus(), shares.len(), text::gres_tres(gres))
+        format!("cpu={}{}{booked},node={}", self.cpus(), text::gres_tres(gres), shares.len())
     }
 
-    /// Only the nodes of a step know of a time limit of its own, so the job's is shown.
     #[rustfmt::skip]
     pub fn record(&self) -> Record {
         let (job, plan) = (&self.job, self.plan);
         Record::from(vec![
-            format!("StepId={} UserId={} StartTime={} TimeLimit={}", self.id_text(), job.owner().uid, job.style.instant(plan.started, "Unknown"), long_duration(job.time_limit())),
+            format!("StepId={} UserId={} StartTime={} TimeLimit={}", self.id_text(), job.owner().uid, job.style.instant(plan.started, "Unknown"), long_duration(self.time_limit())),
             format!("State={} Partition={} NodeList={}", state_names(job.state()).0, job.partition(), self.nodes()),
             format!("Nodes={} CPUs={} Tasks={} Name={} Network=(null)", plan.shares.len(), self.cpus(), self.tasks(), plan.name),
             format!("TRES={}", self.tres()),
@@ -101,7 +105,7 @@ pub fn fields<'a>() -> Vec<Field<Step<'a>>> {
         field('A', "NumTasks", "TASKS", |s| s.tasks().to_string()).natural(),
         field('i', "StepId", "STEPID", Step::id_text).by(|s| (s.job.id_rank() << 32) + i128::from(s.plan.id)),
         field('j', "StepName", "NAME", |s| s.plan.name.clone()),
-        field('l', "TimeLimit", "TIME_LIMIT", |s| short_duration(s.job.time_limit())).by(|s| s.job.time_limit().into()).uncut(),
+        field('l', "TimeLimit", "TIME_LIMIT", |s| short_duration(s.time_limit())).by(|s| s.time_limit().into()).uncut(),
         field('M', "TimeUsed", "TIME", |s| short_duration(s.time_used())).by(|s| s.time_used().into()).uncut(),
         field('N', "Nodes", "NODELIST", Step::nodes).natural().uncut_header(),
         field('P', "Partition", "PARTITION", |s| s.job.partition()),
@@ -110,12 +114,15 @@ pub fn fields<'a>() -> Vec<Field<Step<'a>>> {
         field('U', "UserId", "UID", |s| s.job.owner().uid.to_string()).natural(),
         named("ArrayJobId", "ARRAY_JOB_ID", |s| s.job.record.array_id.to_string()).natural(),
         named("ArrayTaskId", "ARRAY_TASK_ID", |s| s.job.task_text().unwrap_or("N/A".into())).natural(),
+        named("Cluster", "CLUSTER", |s| s.job.style.cluster.clone()),
         named("JobId", "JOB_ID", |s| s.job.record.id.to_string()).natural(),
         named("NumCPUs", "NUM_CPUS", |s| s.cpus().to_string()).natural(),
         named("StepState", "STATE", |s| state_names(s.job.state()).0.into()),
         // Features that Muster lacks, with the value that Slurm shows when they are not used.
         named("Container", "CONTAINER", |_| or_null("")),
+        named("CPUFreq", "CPU_FREQ", |_| "Unknown-Unknown:Unknown".into()),
         named("Network", "NETWORK", |_| or_null("")),
+        named("ResvPort", "RESERVED_PORTS", |_| or_null("")),
         named("ResvPorts", "RESERVED_PORTS", |_| or_null("")),
     ]
 }

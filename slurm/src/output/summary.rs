@@ -42,19 +42,24 @@ impl States {
 }
 
 fn state_test(word: &str) -> Option<fn(Node) -> bool> {
-    Some(match word.to_ascii_lowercase().as_str() {
+    let word = word.to_ascii_lowercase();
+    named_test(&word).or_else(|| named_test(VALID_STATES.split(',').find(|name| name.starts_with(&word))?))
+}
+
+fn named_test(name: &str) -> Option<fn(Node) -> bool> {
+    Some(match name {
         "all" => |_| true,
         "unk" | "unknown" => |node| node.base() == Base::Unknown,
         "down" => |node| node.base() == Base::Down,
         "idle" => |node| node.base() == Base::Idle,
         "alloc" | "allocated" => |node| matches!(node.base(), Base::Allocated | Base::Mixed),
-        "mix" | "mixed" => |node| node.base() == Base::Mixed,
+        "mix" | "mixed" => |node| node.base() == Base::Mixed && node.takes_jobs(),
         "drain" => |node| node.record.drain,
         "drained" => |node| node.record.drain && !node.is_busy(),
         "drng" | "draining" => |node| node.record.drain && node.is_busy(),
         "comp" | "completing" => |node| node.is_completing(),
-        "boot" | "reboot" => |node| node.awaits_reboot(),
-        "boot^" | "reboot^" => |node| node.is_rebooting(),
+        "boot" | "reboot" | "reboot_requested" => |node| node.awaits_reboot(),
+        "boot^" | "reboot^" | "reboot_issued" => |node| node.is_rebooting(),
         "no_respond" => |node| node.is_silent(),
         "resv" | "reserved" => |node| node.is_reserved(),
         "maint" => |node| node.view.maintenance,
@@ -108,6 +113,14 @@ impl Selection {
             && self.nodes.as_ref().is_none_or(|names| names.contains(&node.config.name))
             && self.states.as_ref().map_or(by_default, |states| states.matches(node))
             && if node.is_silent() { !self.responding } else { !self.dead }
+    }
+
+    /// The nodes that pass every filter. Without `-p`, one that is in no partition does too.
+    pub fn nodes<'a>(&self, views: &'a [pb::NodeView]) -> impl Iterator<Item = Node<'a>> {
+        let is_in = |node: Node, names: &[String]| node.view.partitions.iter().any(|name| names.contains(name));
+        views.iter().map(Node::new).filter(move |&node| {
+            self.wants_node(node) && self.partitions.as_ref().is_none_or(|names| is_in(node, names))
+        })
     }
 
     fn wants_partition(&self, partition: &pb::PartitionConfig) -> bool {

@@ -17,11 +17,14 @@ pub struct Style {
     pub time_format: String,
     /// `--noconvert`: memory stays in MiB.
     pub keep_units: bool,
+    /// `SLURM_BITSTR_LEN`: a list of array tasks is cut to stay below this length. 0 is no limit.
+    pub task_list_limit: usize,
+    pub cluster: String,
 }
 
 impl Style {
     pub fn new(now: Timestamp, zone: TimeZone) -> Self {
-        Self { now, zone, time_format: String::new(), keep_units: false }
+        Self { now, zone, time_format: String::new(), keep_units: false, task_list_limit: 0, cluster: String::new() }
     }
 
     /// An instant, or `unset` if there is none.
@@ -37,7 +40,20 @@ impl Style {
 
     /// The line above a long or repeated listing.
     pub fn banner(&self) -> String {
-        self.strftime(self.now, "%a %b %d %H:%M:%S %Y").unwrap_or_default()
+        self.date(self.now)
+    }
+
+    /// Such as `Fri Jan 15 08:00:00 2027`.
+    pub fn date(&self, at: Timestamp) -> String {
+        self.strftime(at, "%a %b %d %H:%M:%S %Y").unwrap_or_default()
+    }
+
+    /// `list` is ASCII.
+    pub fn abridge(&self, list: String) -> String {
+        match self.task_list_limit {
+            limit if limit == 0 || list.len() < limit => list,
+            limit => format!("{}...", &list[..limit.saturating_sub("...".len() + 1)]),
+        }
     }
 
     pub fn memory(&self, mebibytes: u64) -> String {
@@ -143,6 +159,15 @@ pub fn gres(name: &str, model: &str, amount: u64) -> String {
 pub fn devices(numbers: impl IntoIterator<Item = u32>) -> String {
     let numbers = pb::TaskSet::from_ascending(numbers.into_iter().sorted().dedup());
     format!("(IDX:{})", or(task_set(&numbers), "N/A"))
+}
+
+/// What a job has on one node, such as `gpu:a100:1(IDX:0)`.
+pub fn held_gres(shares: &[pb::GresShare]) -> String {
+    let item = |held: &pb::GresShare| {
+        let numbers = if held.devices.is_empty() { String::new() } else { devices(held.devices.clone()) };
+        gres(&held.name, &held.model, held.count) + &numbers
+    };
+    shares.iter().map(item).join(",")
 }
 
 /// `,gres/gpu=2` for each name, with its models added up.

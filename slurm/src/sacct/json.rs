@@ -1,48 +1,36 @@
-//! `sacct --json`, in the shape of Slurm's `dbv0.0.38`. The document is written in pieces, a job at a time.
+//! `sacct --json`, in the shape of Slurm's `dbv0.0.38`.
+
+use std::io::{self, Write};
 
 use itertools::Itertools;
 use muster_proto::tres::Tres;
-use muster_proto::{UNLIMITED, pb, step};
+use muster_proto::{pb, step};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::Setting;
 use super::fields::{amount, total_ms};
 use super::run::{Run, Span, Step};
+use crate::hostlist;
+use crate::output::json::{List, minutes};
 use crate::output::text::task_set;
 use crate::sstat::fields::{Measure, Part, Statistic};
-use crate::{SLURM_VERSION, hostlist};
 
 /// Slurm's number for an answer without jobs.
 const NOTHING_FOUND: u32 = 9003;
 
-pub(super) fn opening() -> String {
-    let numbers = SLURM_VERSION.split('.').map(|number| number.parse::<u32>().ok()).collect_vec();
-    let version = json!({ "major": numbers.first(), "minor": numbers.get(1), "micro": numbers.get(2) });
-    let meta = json!({
-        "plugin": { "type": "openapi/dbv0.0.38", "name": "Slurm OpenAPI DB v0.0.38" },
-        "Slurm": { "version": version, "release": SLURM_VERSION },
-    });
-    format!("{{\n  \"meta\": {},\n  \"jobs\": [", indented(&meta, "\n  "))
-}
-
-pub(super) fn closing(has_jobs: bool) -> String {
+pub(super) fn finish(list: List, out: &mut impl Write) -> io::Result<()> {
     let nothing = json!({
         "description": "Nothing found",
         "error_number": NOTHING_FOUND,
         "error": "Nothing found with query",
         "source": "slurmdb_jobs_get",
     });
-    let errors = if has_jobs { json!([]) } else { json!([nothing]) };
-    format!("\n  ],\n  \"errors\": {}\n}}\n", indented(&errors, "\n  "))
+    let errors = list.is_empty().then_some(nothing);
+    list.finish(out, errors.as_slice())
 }
 
-/// Within a string, a line's end is escaped.
-fn indented(value: &Value, line_start: &str) -> String {
-    format!("{value:#}").replace('\n', line_start)
-}
-
-pub(super) fn job(run: &Run, steps: &[Step]) -> String {
+pub(super) fn job(run: &Run, steps: &[Step]) -> Value {
     let (job, request, cluster) = (&run.job, run.job.request(), &run.setting.cluster);
     let tasks = job.tasks.as_deref();
     let array = json!({
@@ -59,7 +47,7 @@ pub(super) fn job(run: &Run, steps: &[Step]) -> String {
     let mut time = times(run.span, run.usage());
     time["eligible"] = job.eligible().into();
     time["submission"] = job.record.submitted.into();
-    time["limit"] = (job.time_limit() != UNLIMITED).then(|| job.time_limit().div_ceil(60)).into();
+    time["limit"] = minutes(job.time_limit()).into();
     let flags: &[&str] = match job.placement() {
         None => &[],
         Some(placement) if placement.backfilled => &["CLEAR_SCHEDULING", "STARTED_ON_BACKFILL"],
@@ -67,7 +55,7 @@ pub(super) fn job(run: &Run, steps: &[Step]) -> String {
     };
     let memory = run.asked().memory.map(|memory| memory.mebibytes);
     let (allocated, requested) = (tres(&run.tres(), run.setting), tres(&run.asked_tres(), run.setting));
-    let object = Value::from_iter([
+    Value::from_iter([
         ("account", json!(request.account())),
         ("allocation_nodes", json!(job.shares().len())),
         ("array", array),
@@ -101,8 +89,7 @@ pub(super) fn job(run: &Run, steps: &[Step]) -> String {
         ("user", json!(job.user())),
         ("wckey", json!({ "wckey": request.wckey(), "flags": [] })),
         ("working_directory", json!(request.work_dir())),
-    ]);
-    format!("\n    {}", indented(&object, "\n    "))
+    ])
 }
 
 fn step(run: &Run, step: &Step) -> Value {

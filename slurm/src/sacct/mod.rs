@@ -15,7 +15,9 @@ use muster_proto::tres::{MEMORY, Tres};
 
 use self::fields::Row;
 use self::run::Run;
+pub use self::run::derived_exit;
 use crate::options::sacct::Sacct;
+use crate::output::json::{Api, List};
 use crate::output::ruled;
 use crate::output::text::{self, Style};
 
@@ -90,18 +92,18 @@ pub fn field_names() -> String {
 pub struct Printer<'a> {
     sacct: &'a Sacct,
     setting: Setting,
-    has_written: bool,
+    /// Under `--json`.
+    list: Option<List>,
 }
 
 impl<'a> Printer<'a> {
     pub fn begin(sacct: &'a Sacct, style: Style, site: &pb::SiteConfig, out: &mut impl Write) -> io::Result<Self> {
-        if sacct.json {
-            out.write_all(json::opening().as_bytes())?;
-        } else if !sacct.no_header {
+        let list = sacct.json.then(|| List::begin(out, Api::Database, "jobs")).transpose()?;
+        if !sacct.json && !sacct.no_header {
             out.write_all(sacct.table.header().as_bytes())?;
         }
         let setting = Setting { units: sacct.units, truncation: sacct.truncation, ..Setting::new(style, site) };
-        Ok(Self { sacct, setting, has_written: false })
+        Ok(Self { sacct, setting, list })
     }
 
     pub fn add(&mut self, runs: &[pb::RunView], out: &mut impl Write) -> io::Result<()> {
@@ -109,22 +111,20 @@ impl<'a> Printer<'a> {
         let mut text = String::new();
         for run in runs.iter().filter_map(|view| Run::new(view, &self.setting)) {
             let Some((shows_job, steps)) = selection.choose(&run) else { continue };
+            if let Some(list) = &mut self.list {
+                list.add(out, &json::job(&run, &steps))?;
+                continue;
+            }
             text.clear();
-            if self.sacct.json {
-                text.extend(self.has_written.then_some(','));
-                text += &json::job(&run, &steps);
-            } else {
-                for step in shows_job.then_some(None).into_iter().chain(steps.iter().map(Some)) {
-                    table.push_row(&mut text, |column| column.cell.value(Row { run: &run, step }));
-                }
+            for step in shows_job.then_some(None).into_iter().chain(steps.iter().map(Some)) {
+                table.push_row(&mut text, |column| column.cell.value(Row { run: &run, step }));
             }
             out.write_all(text.as_bytes())?;
-            self.has_written = true;
         }
         Ok(())
     }
 
     pub fn finish(self, out: &mut impl Write) -> io::Result<()> {
-        if self.sacct.json { out.write_all(json::closing(self.has_written).as_bytes()) } else { Ok(()) }
+        self.list.map_or(Ok(()), |list| json::finish(list, out))
     }
 }

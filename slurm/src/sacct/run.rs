@@ -112,8 +112,7 @@ impl<'a> Run<'a> {
 
     /// The highest of the steps that `srun` started.
     pub fn derived_exit(&self) -> pb::Exit {
-        let exits = self.summaries.iter().filter(|summary| summary.id < step::INTERACTIVE).filter_map(step_exit);
-        exits.max_by_key(|exit| (exit.code, exit.signal)).unwrap_or_default()
+        derived_exit(self.summaries)
     }
 
     /// What kept it from starting, other than its turn.
@@ -257,6 +256,12 @@ impl<'a> Run<'a> {
         }
         amounts
     }
+}
+
+/// The worst exit of the steps that `srun` started.
+pub fn derived_exit(summaries: &[pb::StepSummary]) -> pb::Exit {
+    let exits = summaries.iter().filter(|summary| summary.id < step::INTERACTIVE).filter_map(step_exit);
+    exits.max_by_key(|exit| (exit.code, exit.signal)).unwrap_or_default()
 }
 
 fn step_exit(summary: &pb::StepSummary) -> Option<pb::Exit> {

@@ -13,8 +13,9 @@ use muster_slurm::errors;
 use muster_slurm::options::scontrol::{Command, Jobs, help, parse};
 use muster_slurm::options::{Context, Error};
 use nix::unistd::getuid;
+use serde_json::json;
 
-use super::listing::Reader;
+use super::listing::{Reader, print_json};
 use super::{check_cluster, jobs, print_error, refusal_text, run_with_options, version};
 use crate::admin;
 use crate::client::Client;
@@ -27,11 +28,12 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
     let (mut flags, command) = parse(args, context)?;
     flags.all |= getuid().is_root();
     let client = Client::from_env();
-    flags.cluster.as_deref().map(|names| check_cluster(&client, names)).transpose()?;
+    let cluster = flags.cluster.as_deref().filter(|_| !matches!(command, Command::Help | Command::Version));
+    cluster.map(|names| check_cluster(&client, names)).transpose()?;
     match command {
         Command::Help => print!("{}", help()),
         Command::Version => print!("{}", version()),
-        Command::Ping => ping(&client)?,
+        Command::Ping => ping(&client, flags.json)?,
         Command::Update(change) => update(&client, *change, flags.quiet)?,
         Command::WriteScript(job, file) => write_script(&client, job, file, flags.stale)?,
         Command::Jobs(jobs, action) => return change_jobs(&client, jobs, &action, flags.quiet),
@@ -131,24 +133,25 @@ fn write_script(client: &Client, job: pb::JobTarget, file: Option<String>, stale
 }
 
 /// The leader is the primary. Without one no change can be made, so the command fails.
-fn ping(client: &Client) -> Result<(), Error> {
+fn ping(client: &Client, as_json: bool) -> Result<(), Error> {
     let reply = client.query(Query::Status(pb::Empty {}), false).map_err(|error| Error::Failed(error.to_string()))?;
     if let Some(refusal) = &reply.refusal {
         return Err(Error::Failed(refusal_text(refusal)));
     }
     let pb::ClusterStatus { leader, replicas, .. } = reply.status.unwrap_or_default();
     let (primary, backups): (Vec<_>, Vec<_>) = replicas.iter().partition(|replica| replica.name == leader);
-    let print = |title: &str, replica: &pb::ReplicaStatus| {
-        println!(
-            "Slurmctld({title}) at {} is {}",
-            replica.name,
-            if matches!(&*replica.role, "unreachable" | "waiting") { "DOWN" } else { "UP" }
-        );
-    };
-    primary.iter().for_each(|replica| print("primary", replica));
-    match backups[..] {
-        [only] => print("backup", only),
-        _ => (1..).zip(backups).for_each(|(number, replica)| print(&format!("backup{number}"), replica)),
+    let backup = |number: usize| if backups.len() == 1 { "backup".to_owned() } else { format!("backup{number}") };
+    let titles = primary.iter().map(|_| "primary".to_owned()).chain((1..).map(backup));
+    let pings = titles.zip(primary.iter().chain(&backups)).map(|(title, replica)| {
+        (title, &replica.name, if matches!(&*replica.role, "unreachable" | "waiting") { "DOWN" } else { "UP" })
+    });
+    if as_json {
+        let status = |ping| if ping == "UP" { 0 } else { -1 };
+        let pings = pings
+            .map(|(mode, name, ping)| json!({ "hostname": name, "mode": mode, "ping": ping, "status": status(ping) }));
+        print_json("pings", pings)?;
+    } else {
+        pings.for_each(|(title, name, ping)| println!("Slurmctld({title}) at {name} is {ping}"));
     }
     if primary.is_empty() {
         Err(Error::Failed(format!("{}\nthe replicas have no leader", errors::NO_CONTROLLER)))

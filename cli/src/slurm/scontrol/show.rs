@@ -6,18 +6,18 @@ use std::process::ExitCode;
 
 use itertools::Itertools;
 use muster_proto::pb::{self, query_request::Query};
-use muster_slurm::options::Error;
 use muster_slurm::options::scontrol::{Entity, Flags};
+use muster_slurm::options::{Error, node_file};
 use muster_slurm::output::node::{Base, Node};
 use muster_slurm::output::queue::{self, Expansion};
-use muster_slurm::output::{reservation, show, step};
+use muster_slurm::output::{json, partition, reservation, show, step, topology};
 use muster_slurm::{conf, errors, hostlist, request};
+use serde_json::Value;
 
 use crate::slurm::jobs::name as job_name;
 use crate::slurm::listing::{self, Reader};
-use crate::slurm::print_error;
 use crate::slurm::squeue::steps::Gathered;
-use muster_slurm::options::node_file;
+use crate::slurm::{print_error, short_hostname};
 
 pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -> Result<ExitCode, Error> {
     match entity {
@@ -25,25 +25,24 @@ pub fn run(reader: &Reader, flags: &Flags, entity: Entity, name: Option<&str>) -
         Entity::Steps => steps(reader, flags, name),
         Entity::Nodes => nodes(reader, flags, name),
         Entity::Partitions => partitions(reader, flags, name),
-        Entity::Licenses => {
-            let licenses = reader.ask(Query::Licenses(pb::Empty {}))?.licenses;
-            let none = licenses.is_empty().then(|| "No licenses configured in Slurm.\n".to_owned());
-            let wanted = licenses.iter().filter(|license| name.is_none_or(|name| name == license.name));
-            print(wanted.map(|license| show::license(license, flags.oneliner)).chain(none))
+        Entity::Licenses => licenses(reader, flags, name),
+        Entity::Reservations => reservations(reader, flags, name),
+        Entity::Topology => switches(reader, flags, name),
+        Entity::Config if flags.json => {
+            let config = json::config(&config(reader)?);
+            listing::print(|out| json::write_object(out, "config", &config)).map(|()| ExitCode::SUCCESS)
         }
         Entity::Config => print([conf::show(&config(reader)?)]),
-        Entity::Topology => match show::topology(&config(reader)?.site.unwrap_or_default().switches, name) {
-            text if !text.is_empty() => print([text]),
-            _ if let Some(name) = name => missing("Switch", name),
-            _ => {
-                print_error("scontrol", "No topology information available");
-                Ok(ExitCode::SUCCESS)
-            }
-        },
-        Entity::Reservations => reservations(reader, flags, name),
+        Entity::Aliases => {
+            let (host, nodes) = (name.map_or_else(short_hostname, str::to_owned), reader.nodes([])?.nodes);
+            let served = nodes.iter().flat_map(|node| &node.config).filter(|config| config.hostname == host);
+            let names = served.map(|config| &config.name).join(" ");
+            print((!names.is_empty()).then(|| names + "\n"))
+        }
         Entity::Hostnames => {
             let own = std::env::var("SLURM_JOB_NODELIST").or_else(|_| std::env::var("SLURM_NODELIST"));
-            print(hosts(name.or(own.as_deref().ok()))?.into_iter().map(|host| host + "\n"))
+            let hosts = hosts(name.or(own.as_deref().ok()))?;
+            list(flags, "hostnames", &hosts, |host| host.as_str().into(), |host| format!("{host}\n"))
         }
         Entity::Hostlist { sorted } => {
             let mut list = name.ok_or(Error::Plain("too few arguments for keyword:show".into()))?.to_owned();
@@ -62,9 +61,37 @@ fn print(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<ExitCode, E
     Ok(ExitCode::SUCCESS)
 }
 
-/// Slurm says this on stdout.
-fn missing(kind: &str, name: &str) -> Result<ExitCode, Error> {
-    print([format!("{kind} {name} not found\n")]).and(Ok(ExitCode::FAILURE))
+/// Prints the records as text, or as the JSON list `key`.
+fn list<T>(
+    flags: &Flags,
+    key: &str,
+    records: &[T],
+    as_json: impl Fn(&T) -> Value,
+    as_text: impl Fn(&T) -> String,
+) -> Result<ExitCode, Error> {
+    match flags.json {
+        true => listing::print_json(key, records.iter().map(as_json)).map(|()| ExitCode::SUCCESS),
+        false => print(records.iter().map(as_text)),
+    }
+}
+
+/// Slurm says this on stdout, where it would spoil JSON.
+fn missing(flags: &Flags, kind: &str, name: &str) -> Result<ExitCode, Error> {
+    let line = format!("{kind} {name} not found\n");
+    if flags.json {
+        eprint!("{line}");
+    } else if !flags.quiet {
+        print([line])?;
+    }
+    Ok(ExitCode::FAILURE)
+}
+
+/// For after a listing: says so if it had no record. `none` is the text for that when no name was given.
+fn conclude(flags: &Flags, is_empty: bool, kind: &str, name: Option<&str>, none: &str) -> Result<ExitCode, Error> {
+    match name {
+        Some(name) if is_empty => missing(flags, kind, name),
+        _ => print((is_empty && !flags.json && !flags.quiet).then_some(none)),
+    }
 }
 
 fn config(reader: &Reader) -> Result<pb::ConfigVersion, Error> {
@@ -92,15 +119,16 @@ fn hosts(list: Option<&str>) -> Result<Vec<String>, Error> {
 fn jobs(reader: &Reader, flags: &Flags, ids: Option<&str>) -> Result<ExitCode, Error> {
     let invalid = |refusal| Error::Plain(format!("scontrol_print_job error: {}", errors::text(&refusal)));
     let targets = ids.map(request::parse_targets).transpose().map_err(invalid)?.unwrap_or_default();
-    let filter = pb::JobFilter { skip_hidden: !flags.all && targets.is_empty(), targets, ..Default::default() };
+    let (skip_hidden, details) = (!flags.all && targets.is_empty(), flags.details || flags.json);
+    let filter = pb::JobFilter { skip_hidden, details, targets, ..Default::default() };
     let reply = reader.ask(Query::Jobs(filter.clone()))?;
-    let style = listing::style(reply.now);
-    let rows = queue::rows(&reply.jobs, &filter, Expansion::default(), &style);
-    let none = (rows.is_empty() && ids.is_none()).then(|| "No jobs in the system\n".to_owned());
-    let mut status = print(rows.iter().map(|job| show::job(job, flags.details).text(flags.oneliner)).chain(none))?;
+    let style = listing::queue_style(&reply, flags.json);
+    let rows = queue::rows(&reply, &filter, Expansion::default(), &style);
+    list(flags, "jobs", &rows, json::job, |job| show::job(job, flags.details).text(flags.oneliner))?;
+    let mut status = conclude(flags, rows.is_empty() && ids.is_none(), "Job", None, "No jobs in the system\n")?;
     for unknown in &reply.unknown_jobs {
         reader.require_array_of(unknown)?;
-        status = missing("Job", &job_name(unknown))?;
+        status = missing(flags, "Job", &job_name(unknown))?;
     }
     Ok(status)
 }
@@ -116,55 +144,71 @@ fn steps(reader: &Reader, flags: &Flags, id: Option<&str>) -> Result<ExitCode, E
         ..Default::default()
     };
     let reply = reader.ask(Query::Jobs(filter.clone()))?;
-    let style = listing::style(reply.now);
-    let jobs = queue::rows(&reply.jobs, &filter, Expansion::default(), &style);
+    if !reply.unknown_jobs.is_empty() {
+        let text = errors::text(&pb::Cause::InvalidJobId.into()).to_owned();
+        return Err(Error::Plain(format!("slurm_get_job_steps error: {text}")));
+    }
+    let style = listing::queue_style(&reply, flags.json);
+    let jobs = queue::rows(&reply, &filter, Expansion::default(), &style);
     let gathered = Gathered::ask(reader, jobs, target.is_some())?;
     let shown = gathered.steps().filter(|step| target.as_ref().is_none_or(|target| target.matches(step))).collect_vec();
-    print(shown.iter().map(|step| step.record().text(flags.oneliner)))?;
+    list(flags, "steps", &shown, json::step, |step| step.record().text(flags.oneliner))?;
     gathered.require_all()?;
-    match id {
-        _ if !shown.is_empty() => Ok(ExitCode::SUCCESS),
-        Some(id) => missing("Job step", id),
-        None => print(["No job steps in the system\n"]),
-    }
+    conclude(flags, shown.is_empty(), "Job step", id, "No job steps in the system\n")
 }
 
-fn nodes(reader: &Reader, flags: &Flags, list: Option<&str>) -> Result<ExitCode, Error> {
+fn nodes(reader: &Reader, flags: &Flags, hostlist: Option<&str>) -> Result<ExitCode, Error> {
     let invalid = |error| Error::Failed(format!("Invalid node list: {error}"));
-    let names = list.map(hostlist::expand).transpose().map_err(invalid)?.unwrap_or_default();
+    let names = hostlist.map(hostlist::expand).transpose().map_err(invalid)?.unwrap_or_default();
     let reply = reader.nodes(names.clone())?;
     let style = listing::style(reply.now);
-    let shown = reply.nodes.iter().map(Node::new).filter(|node| node.base() != Base::Future).collect_vec();
-    let mut status = print(shown.iter().map(|node| show::node(node.view, flags.details, &style).text(flags.oneliner)))?;
+    let gres_types = if flags.details || flags.json { reader.site()?.gres_types } else { Vec::new() };
+    let shown =
+        reply.nodes.iter().map(Node::new).filter(|node| flags.future || node.base() != Base::Future).collect_vec();
+    let as_text =
+        |node: &Node| show::node(*node, flags.details.then_some(&gres_types[..]), &style).text(flags.oneliner);
+    let mut status = list(flags, "nodes", &shown, |node| json::node(*node, &gres_types), as_text)?;
     let found: HashSet<_> = shown.iter().map(|node| &node.config.name).collect();
     for name in names.iter().filter(|name| !found.contains(name)) {
-        status = missing("Node", name)?;
+        status = missing(flags, "Node", name)?;
     }
     Ok(status)
 }
 
 fn partitions(reader: &Reader, flags: &Flags, name: Option<&str>) -> Result<ExitCode, Error> {
-    let site = config(reader)?.site.unwrap_or_default();
-    let nodes = site.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
-    let wanted =
-        |partition: &&pb::PartitionConfig| name.map_or(flags.all || !partition.hidden, |n| n == partition.name);
-    let shown = site.partitions.iter().filter(wanted).collect_vec();
-    match name {
-        Some(name) if shown.is_empty() => missing("Partition", name),
-        None if shown.is_empty() => print(["No partitions in the system\n"]),
-        _ => print(shown.iter().map(|partition| show::partition(partition, &site, &nodes).text(flags.oneliner))),
-    }
+    let pb::QueryReply { mut configs, hidden_partitions, .. } = reader.ask(Query::Config(0))?;
+    let site = configs.pop().and_then(|config| config.site).unwrap_or_default();
+    let is_listed = |each: &str| flags.all || !hidden_partitions.iter().any(|hidden| hidden == each);
+    let shown = partition::select(&site, |each| name.map_or_else(|| is_listed(each), |name| name == each));
+    list(flags, "partitions", &shown, json::partition, |each| show::partition(each).text(flags.oneliner))?;
+    conclude(flags, shown.is_empty(), "Partition", name, "No partitions in the system\n")
 }
 
 fn reservations(reader: &Reader, flags: &Flags, name: Option<&str>) -> Result<ExitCode, Error> {
-    let reply = reader.ask(Query::Reservations(pb::Empty {}))?;
-    let style = listing::style(reply.now);
-    let wanted =
-        |view: &&pb::ReservationView| name.is_none_or(|name| view.reservation.iter().any(|it| it.name == name));
-    let shown = reply.reservations.iter().filter(wanted).collect_vec();
-    match name {
-        Some(name) if shown.is_empty() => missing("Reservation", name),
-        None if shown.is_empty() => print([reservation::NONE]),
-        _ => print(shown.iter().map(|view| reservation::record(view, &style).text(flags.oneliner))),
+    let pb::QueryReply { reservations: mut shown, now, .. } = reader.ask(Query::Reservations(pb::Empty {}))?;
+    let style = listing::style(now);
+    shown.retain(|view| name.is_none_or(|name| view.reservation.iter().any(|it| it.name == name)));
+    list(flags, "reservations", &shown, json::reservation, |view| {
+        reservation::record(view, &style).text(flags.oneliner)
+    })?;
+    conclude(flags, shown.is_empty(), "Reservation", name, reservation::NONE)
+}
+
+/// As in Slurm, a name that no license has is no error.
+fn licenses(reader: &Reader, flags: &Flags, name: Option<&str>) -> Result<ExitCode, Error> {
+    let mut shown = reader.ask(Query::Licenses(pb::Empty {}))?.licenses;
+    let has_none = shown.is_empty();
+    shown.retain(|license| name.is_none_or(|name| name == license.name));
+    list(flags, "licenses", &shown, json::license, |license| show::license(license, flags.oneliner))?;
+    conclude(flags, has_none, "License", None, "No licenses configured in Slurm.\n")
+}
+
+fn switches(reader: &Reader, flags: &Flags, name: Option<&str>) -> Result<ExitCode, Error> {
+    let all = config(reader)?.site.unwrap_or_default().switches;
+    let shown = topology::select(&all, name);
+    list(flags, "switches", &shown, json::switch, topology::Switch::line)?;
+    if all.is_empty() && name.is_none() && !flags.json {
+        print_error("scontrol", "No topology information available");
     }
+    conclude(flags, shown.is_empty(), "Switch", name, "")
 }

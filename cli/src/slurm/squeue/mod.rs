@@ -2,7 +2,7 @@
 
 pub(super) mod steps;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -11,11 +11,11 @@ use muster_slurm::options::squeue::{Queue, parse};
 use muster_slurm::options::{Error, Listing};
 use muster_slurm::output::format::{Field, Layout, Role, Sort};
 use muster_slurm::output::text::Style;
-use muster_slurm::output::{job_fields, queue, step};
+use muster_slurm::output::{job_fields, json, queue, step};
 
 use self::steps::Gathered;
 use super::listing::{self, Reader, report_invalid};
-use super::{run_with_options, uid_of};
+use super::{run_with_options, short_hostname, uid_of};
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     run_with_options("squeue", |context| {
@@ -46,15 +46,19 @@ fn show_jobs(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
     let (layout, sort) = columns(&fields, "job format", options)?;
     let mut rows = Vec::new();
     if let Some(mut filter) = options.filter() {
-        check_nodes(reader, &filter.nodes)?;
-        filter.skip_outlooks = !layout.fields().chain(sort.fields()).any(|field| field.role == Role::Outlook);
+        resolve_nodes(reader, &mut filter.nodes)?;
+        let needs = |role| options.json || layout.fields().chain(sort.fields()).any(|field| field.role == role);
+        (filter.skip_outlooks, filter.details) = (!needs(Role::Outlook), needs(Role::Details));
         reply = reader.ask(Query::Jobs(filter.clone()))?;
         // As in Slurm, an unknown id is an error only when it is the only one.
         if let ([_], [unknown]) = (&filter.targets[..], &reply.unknown_jobs[..]) {
             reader.require_array_of(unknown)?;
         }
-        style = Style { keep_units: options.keep_units, ..listing::style(reply.now) };
-        rows = sort.apply(queue::rows(&reply.jobs, &filter, options.own.expansion, &style));
+        style = Style { keep_units: options.keep_units, ..listing::queue_style(&reply, options.json) };
+        rows = sort.apply(queue::rows(&reply, &filter, options.own.expansion, &style));
+    }
+    if options.json {
+        return listing::print_json("jobs", rows.iter().map(json::job));
     }
     listing::print(|out| layout.write(out, !options.no_header, &rows))
 }
@@ -62,26 +66,41 @@ fn show_jobs(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
 fn show_steps(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
     let (reply, style);
     let mut gathered = Gathered::default();
-    if let Some(filter) = options.filter() {
-        check_nodes(reader, &filter.nodes)?;
+    let mut filter = options.filter();
+    if let Some(filter) = &mut filter {
+        resolve_nodes(reader, &mut filter.nodes)?;
         reply = reader.ask(Query::Jobs(pb::JobFilter { skip_outlooks: true, ..filter.clone() }))?;
-        style = listing::style(reply.now);
-        let jobs = queue::rows(&reply.jobs, &filter, queue::Expansion::default(), &style);
+        style = listing::queue_style(&reply, options.json);
+        let jobs = queue::rows(&reply, filter, queue::Expansion::default(), &style);
         gathered = Gathered::ask(reader, jobs, !filter.targets.is_empty())?;
     }
     let fields = step::fields();
     let (layout, sort) = columns(&fields, "job step format", options)?;
-    let rows = sort.apply(gathered.steps().filter(|step| options.own.wants(step)).collect());
-    listing::print(|out| layout.write(out, !options.no_header, &rows))?;
+    let filter = filter.unwrap_or_default();
+    let rows = sort.apply(gathered.steps().filter(|step| options.own.wants(step, &filter)).collect());
+    match options.json {
+        true => listing::print_json("steps", rows.iter().map(json::step))?,
+        false => listing::print(|out| layout.write(out, !options.no_header, &rows))?,
+    }
     gathered.require_all()
 }
 
-fn check_nodes(reader: &Reader, names: &[String]) -> Result<(), Error> {
+/// A name that is no node's may be its host's, or `localhost`.
+fn resolve_nodes(reader: &Reader, names: &mut [String]) -> Result<(), Error> {
     if names.is_empty() {
         return Ok(());
     }
-    let pb::QueryReply { nodes, .. } = reader.nodes(names.to_vec())?;
-    let known: HashSet<_> = nodes.iter().flat_map(|node| &node.config).map(|config| &config.name).collect();
-    let unknown = names.iter().find(|name| !known.contains(name));
-    unknown.map_or(Ok(()), |name| Err(Error::Failed(format!("Invalid node name {name}"))))
+    let configs = |reply: pb::QueryReply| reply.nodes.into_iter().filter_map(|node| node.config);
+    let known: HashSet<_> = configs(reader.nodes(names.to_vec())?).map(|config| config.name).collect();
+    if names.iter().all(|name| known.contains(name)) {
+        return Ok(());
+    }
+    let by_host: HashMap<_, _> =
+        configs(reader.nodes([])?).rev().map(|config| (config.hostname, config.name)).collect();
+    for name in names.iter_mut().filter(|name| !known.contains(*name)) {
+        let own = || by_host.get(&short_hostname()).filter(|_| *name == "localhost");
+        let node = by_host.get(name.as_str()).or_else(own);
+        *name = node.ok_or_else(|| Error::Failed(format!("Invalid node name {name}")))?.clone();
+    }
+    Ok(())
 }

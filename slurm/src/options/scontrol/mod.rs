@@ -2,6 +2,8 @@
 
 mod reboot;
 mod reservation;
+#[path = "../sdiag.rs"]
+pub mod sdiag;
 
 use std::ffi::OsString;
 
@@ -10,7 +12,7 @@ use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{Empty, Hold, JobTarget, NodeChange, Requeue};
 
-use super::{Context, Error, FEDERATION, Setter, abbreviates, update};
+use super::{Context, Error, Setter, abbreviates, update};
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::manual::Manual;
 use crate::request::parse_targets;
@@ -23,6 +25,8 @@ pub struct Flags {
     pub stale: bool,
     pub force: bool,
     pub quiet: bool,
+    pub future: bool,
+    pub json: bool,
     pub cluster: Option<String>,
     help: bool,
     version: bool,
@@ -44,6 +48,7 @@ pub enum Command {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Entity {
+    Aliases,
     Config,
     Hostlist { sorted: bool },
     Hostnames,
@@ -68,20 +73,22 @@ static OPTIONS: &[Opt<Setter<Flags>>] = &[
     Opt::value(__, "cluster", "NAME", Ok(|flags, name| flags.cluster = Some(name)), ""),
     Opt::value('M', "clusters", "NAME", Ok(|flags, name| flags.cluster = Some(name)), "act only if this is the cluster"),
     Opt::flag('d', "details", Ok(|flags, _| flags.details = true), "show more"),
-    Opt::flag(__, "federation", Err(FEDERATION), ""),
+    Opt::flag(__, "federation", Ok(|_, _| {}), "no effect: this cluster is in no federation"),
     Opt::flag(__, "force", Ok(|flags, _| flags.force = true), "reconfigure even if that ends jobs"),
-    Opt::flag('F', "future", Err("FUTURE nodes are never shown"), ""),
+    Opt::flag('F', "future", Ok(|flags, _| flags.future = true), "show FUTURE nodes too"),
     Opt::flag('h', "help", Ok(|flags, _| flags.help = true), "print this help"),
     Opt::flag(__, "hide", Ok(|flags, _| flags.all = false), "undo --all"),
+    Opt::flag(__, "json", Ok(|flags, _| flags.json = true), "with show or ping: print JSON"),
     Opt::flag(__, "local", Ok(|_, _| {}), "show only this cluster, as always"),
     Opt::flag('o', "oneliner", Ok(|flags, _| flags.oneliner = true), "show each record on one line"),
     Opt::flag('Q', "quiet", Ok(|flags, _| flags.quiet = true), "print no notes"),
-    Opt::flag(__, "sibling", Err(FEDERATION), ""),
+    Opt::flag(__, "sibling", Ok(|_, _| {}), "no effect: this cluster is in no federation"),
     Opt::flag(__, "stale", Ok(|flags, _| flags.stale = true), "show what a replica has, even without a quorum"),
     Opt::value('u', "uid", "USER", Err("a command acts as the user who runs it"), ""),
     Opt::flag(__, "usage", Ok(|flags, _| flags.help = true), ""),
     Opt::flag('v', "verbose", Ok(|flags, _| flags.quiet = false), "undo --quiet"),
     Opt::flag('V', "version", Ok(|flags, _| flags.version = true), "print the version"),
+    Opt::flag(__, "yaml", Err("use --json, which YAML readers accept"), ""),
 ];
 
 const VARIABLES: &[(&str, &str)] = &[("SCONTROL_ALL", "all"), ("SLURM_CLUSTERS", "clusters")];
@@ -125,6 +132,7 @@ const UNSUPPORTED: &str = "abort completing errnumstr fsdampeningfactor getaddrs
 
 /// What `show` takes, with the shortest abbreviation of each.
 const ENTITIES: &[(&str, usize, Entity)] = &[
+    ("aliases", 2, Entity::Aliases),
     ("config", 1, Entity::Config),
     ("hostlist", 5, Entity::Hostlist { sorted: false }),
     ("hostlistsorted", 9, Entity::Hostlist { sorted: true }),
@@ -142,7 +150,7 @@ const ENTITIES: &[(&str, usize, Entity)] = &[
     ("topology", 1, Entity::Topology),
 ];
 
-const UNSUPPORTED_ENTITIES: &str = "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd";
+const UNSUPPORTED_ENTITIES: &str = "assoc_mgr bbstat burstbuffer daemons dwstat federation frontend slurmd";
 
 pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Error> {
     let (flags, words) = context.read(OPTIONS, VARIABLES, args)?;
@@ -162,6 +170,13 @@ pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Er
             }
         }
     };
+    let has_json = match command {
+        Command::Show(entity, _) => !matches!(entity, Entity::Aliases | Entity::Hostlist { .. }),
+        _ => matches!(command, Command::Help | Command::Version | Command::Ping),
+    };
+    if flags.json && !has_json {
+        return Err(Error::unsupported("json", "this command prints no records"));
+    }
     Ok((flags, command))
 }
 
@@ -227,6 +242,7 @@ pub fn manual() -> Manual {
     let commands =
         "  show ENTITY [NAME]                job, step, node, partition, reservation, licenses, config or topology
   show hostnames|hostlist NODES     expand or fold a list of nodes
+  show aliases [HOST]               the nodes that a host serves
   hold|uhold|release JOBS           keep jobs from starting, or let them
   requeue|requeuehold JOBS          stop jobs and queue them again
   suspend|resume JOBS               stop and continue jobs' processes

@@ -112,6 +112,6 @@ fn a_reboot_shows_in_a_nodes_state() {
         };
         let node = Node::new(&view);
         assert_eq!(format!("{} {} {}", node.state(false), node.state(true), node.full_state()), expected);
-        assert!(show::node(&view, false, &style()).text(false).contains("\n   NextState=RESUME\n"));
+        assert!(show::node(node, None, &style()).text(false).contains("\n   NextState=RESUME\n"));
     }
 }

@@ -1,4 +1,6 @@
+mod documents;
 mod execution;
+mod fields;
 mod reservations;
 mod steps;
 
@@ -74,7 +76,8 @@ fn table<R>(fields: &[Field<R>], format: &Format, sort: &str, header: bool, rows
 
 fn list_jobs(line: &str, jobs: &[pb::JobView]) -> String {
     let (options, style) = (squeue::parse(&words(line), context(&[]), uid_of).unwrap(), style());
-    let rows = queue::rows(jobs, &options.filter().unwrap(), options.own.expansion, &style);
+    let reply = pb::QueryReply { jobs: jobs.to_vec(), ..Default::default() };
+    let rows = queue::rows(&reply, &options.filter().unwrap(), options.own.expansion, &style);
     table(&job_fields::fields(), &options.format(), options.sort(), !options.no_header, rows)
 }
 
@@ -108,7 +111,7 @@ fn arrays_fold_and_unfold() {
     let jobs = [in_array(waiting(5, "a", 1), 5, [3, 4, 5, 9]), in_array(running(6, "a"), 5, [1])];
     assert_eq!(list_jobs("-h -o %i", &jobs), "5_[3-5,9%2]\n5_1\n");
     assert_eq!(list_jobs("-h -o %i -r -S i", &jobs), "5_1\n5_3\n5_4\n5_5\n5_9\n");
-    assert_eq!(list_jobs("-h -o %i -j 5_4,5_9", &jobs[..1]), "5_[4,9%2]\n");
+    assert_eq!(list_jobs("-h -o %i -j 5_4,5_9", &jobs[..1]), "5_[4,9]\n");
     assert_eq!(list_jobs("-h -O jobarrayid:=,stdout: -j 5_4", &jobs[..1]), "5_4=/work/slurm-5_4.out\n");
     assert_eq!(list_jobs("-h -o %i", &[in_array(waiting(5, "a", 1), 5, [9])]), "5_[9%2]\n");
 }
@@ -132,7 +135,7 @@ fn a_format_in_a_variable_yields_to_options() {
     let variables = [("SQUEUE_FORMAT".into(), "%j".into())];
     let format = |line| squeue::parse(&words(line), context(&variables), uid_of).unwrap().format();
     let expected = ["%j", queue::LONG_FORMAT, "%i"].map(|text| Format::Letters(text.into()));
-    assert_eq!(["", "-l", "-o %i -l"].map(format), expected);
+    assert_eq!(["", "-l", "-o %i --start"].map(format), expected);
 }
 
 fn list_nodes(line: &str) -> String {

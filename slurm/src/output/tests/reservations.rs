@@ -80,8 +80,10 @@ fn a_partition_shows_who_may_use_it_and_what_it_bills() {
         AllowAccounts=physics DenyAccounts=chem DenyQos=low TRESBillingWeights=CPU=2.0,Mem=0.25G\n";
     let files = vec![pb::ConfigFile { path: "slurm.conf".into(), content: content.into() }];
     let site = crate::conf::parse(&pb::ConfigFiles { files }).unwrap().site;
-    let nodes = site.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
-    let shown = show::partition(&site.partitions[0], &site, &nodes).text(true);
+    let partitions = partition::select(&site, |_| true);
+    let document = json::partition(&partitions[0]);
+    assert!(document["total_cpus"] == 12 && document["denied_qos"] == "low" && document["max_time_limit"].is_null());
+    let shown = show::partition(&partitions[0]).text(true);
     assert!(shown.contains(" AllowAccounts=physics DenyQos=low AllocNodes=ALL Default=NO QoS=long "), "{shown}");
     assert!(
         shown.ends_with(" TRES=cpu=12,mem=24000M,node=3,billing=29 TRESBillingWeights=cpu=2,mem=0.25G\n"),

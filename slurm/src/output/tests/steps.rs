@@ -21,7 +21,7 @@ fn steps_are_listed_and_shown_as_in_slurm() {
     let steps = || plans.iter().map(|plan| Step { job: Job::new(&view, &style), plan }).collect_vec();
     let list = |line| {
         let options = squeue::parse(&words(line), context(&[]), uid_of).unwrap();
-        let rows = steps().into_iter().filter(|step| options.own.wants(step)).collect();
+        let rows = steps().into_iter().filter(|step| options.own.wants(step, &options.filter().unwrap())).collect();
         table(&step::fields(), &options.format(), options.sort(), !options.no_header, rows)
     };
     let expected = "         STEPID     NAME PARTITION     USER      TIME NODELIST

@@ -7,7 +7,19 @@ use super::{occupy, read_through};
 
 #[test]
 fn the_cluster_is_shown_and_explained() {
-    read_through(&[queue, sharing, nodes, records, steps, endings, explanations, shortages, closed_pipe]);
+    read_through(&[
+        queue,
+        sharing,
+        nodes,
+        records,
+        steps,
+        endings,
+        explanations,
+        shortages,
+        documents,
+        every_command,
+        closed_pipe,
+    ]);
 }
 
 fn queue(cluster: &Cluster) {
@@ -83,6 +95,8 @@ fn endings(cluster: &Cluster) {
         told.contains("step 0 (bad, 1 task) failed with exit code 3 after ") && told.contains("CPU time"),
         "{told}"
     );
+    assert_eq!(cluster.ok(&format!("squeue -h -t all -j {job} -O DerivedEC:")), "768");
+    cluster.ok(&format!("scontrol -d show job {job} | grep -x '   DerivedExitCode=3:0'"));
     let why: Value = serde_json::from_str(&cluster.ok(&format!("muster why --json {job}"))).unwrap();
     assert_eq!((&why[0]["steps"][0]["exit_code"], &why[0]["steps"][1]["id"]), (&json!(3), &json!("batch")));
 
@@ -119,6 +133,44 @@ fn shortages(cluster: &Cluster) {
     let told = cluster.ok(&why(job.to_string()));
     let ahead = format!("job {array}_2 in main is ahead of it");
     assert!(told.contains("it needs 3 CPUs; 0 of 8 are free") && told.contains(&ahead), "{told}");
+}
+
+fn documents(cluster: &Cluster) {
+    cluster.ok("sdiag -r");
+    let job = occupy(cluster, "-w n2 --exclusive");
+    for (command, pointer, expected) in [
+        ("squeue -t r", "/jobs/0/job_id", json!(job)),
+        ("squeue -t r", "/jobs/0/tres_req_str", json!("cpu=1,mem=100M,node=1,billing=1")),
+        ("sinfo -t alloc", "/nodes/0/name", json!("n2")),
+        (&format!("scontrol show job {job}"), "/jobs/0/cpus", json!(4)),
+        ("scontrol show node n2", "/nodes/0/state", json!("allocated")),
+        ("scontrol show partition short", "/partitions/0/max_time_limit", json!(30)),
+        ("scontrol show licenses", "/licenses/0/Total", json!(2)),
+        ("scontrol show reservations", "/reservations", json!([])),
+        ("scontrol show config", "/config/MinJobAge", json!("300 sec")),
+        ("scontrol ping", "/pings/0/mode", json!("primary")),
+        ("sdiag", "/statistics/jobs_started", json!(1)),
+    ] {
+        let document: Value = serde_json::from_str(&cluster.ok(&format!("{command} --json -M all"))).unwrap();
+        assert_eq!(document.pointer(pointer), Some(&expected), "{command}");
+    }
+}
+
+fn every_command(cluster: &Cluster) {
+    let name = cluster.ok("sinfo -h -M all -o %V");
+    assert_eq!(cluster.ok(&format!("squeue -o %i -M {name}")), format!("CLUSTER: {name}\nJOBID"));
+    for command in ["squeue", "sinfo", "sprio", "sdiag", "sshare", "sacct", "scontrol show node n1"] {
+        cluster.ok(&format!("{command} -M {name}"));
+        cluster.fails(&format!("{command} -M elsewhere"), "error: No cluster 'elsewhere' known by database.");
+    }
+    let commands = cluster.ok("cd \"$(dirname \"$(command -v squeue)\")\" && echo s*");
+    assert!(commands.contains(" sdiag "), "{commands}");
+    for command in commands.split(' ') {
+        assert!(cluster.ok(&format!("{command} --version")).starts_with("slurm 22.05."), "{command}");
+        // The reader has gone before the command starts.
+        let ran = cluster.run(&format!("exec > >(true); wait $!; {command} --help"));
+        assert_eq!((ran.code, &*ran.stderr), (Some(141), ""), "{command}");
+    }
 }
 
 fn closed_pipe(cluster: &Cluster) {
