@@ -65,14 +65,18 @@ impl Confiner {
         probe.unenforced
     }
 
-    /// Chooses a new run's CPUs and notes its devices. It touches no file.
-    pub fn admit(&mut self, run: RunId, share: &Share, cpu_ways: u32, survey: &Survey) -> Admission {
+    /// Chooses a new run's CPUs and notes its devices. Unless those have nearby CPUs, it spreads over at least so
+    /// many `sockets`. It touches no file.
+    pub fn admit(&mut self, run: RunId, share: &Share, cpu_ways: u32, sockets: u32, survey: &Survey) -> Admission {
         let mut devices = survey.devices.clone();
         for device in devices.iter_mut().filter(|device| !device.cores.is_empty()) {
             device.near = Some(self.topology.threads_of_cores(&self.node, &std::mem::take(&mut device.cores)));
         }
         let given = devices.iter().filter(|device| device.is_in(&share.gres));
-        let near: Vec<CpuSet> = given.filter_map(|device| device.near.clone()).collect();
+        let mut near: Vec<CpuSet> = given.filter_map(|device| device.near.clone()).collect();
+        if near.is_empty() && sockets > 1 {
+            near = self.ledger.emptiest_sockets(sockets as usize);
+        }
         self.runs.remove(&run);
         self.ledger.take(run, share.cpus, cpu_ways, near);
         let confinement = Confinement {

@@ -15,7 +15,7 @@
 //! for sentence in confiner.configure(&settings, &[]) {
 //!     eprintln!("{sentence}");
 //! }
-//! let Admission { confinement, moved } = confiner.admit(run, &share, 1, &surveyor.survey(&node));
+//! let Admission { confinement, moved } = confiner.admit(run, &share, 1, 1, &surveyor.survey(&node));
 //! // Store `confinement` in the run's record, and send each of `moved` to its run's supervisor.
 //! confiner.release(run);
 //! # Ok(()) }

@@ -226,7 +226,10 @@ impl Host for LocalHost {
 
     fn record(&mut self, spec: RunSpec) {
         let (share, ways) = (spec.share(), spec.launch.placement().map_or(1, |placement| placement.cpu_ways));
-        let Admission { confinement, moved } = self.confiner.admit(spec.id, &share, ways, &self.survey);
+        let tasks_per_socket =
+            spec.launch.job.as_ref().and_then(|job| job.spec.as_ref()?.request.as_ref()?.tasks_per_socket);
+        let sockets = tasks_per_socket.map_or(1, |most| share.tasks.div_ceil(most.max(1)));
+        let Admission { confinement, moved } = self.confiner.admit(spec.id, &share, ways, sockets, &self.survey);
         self.move_runs(moved);
         self.cpus.insert(spec.id, share.cpus);
         self.count_cpus();

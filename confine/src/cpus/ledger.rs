@@ -19,7 +19,7 @@ pub struct Holding {
     /// `Placement.cpu_ways`.
     #[prost(uint32, tag = "2")]
     pub ways: u32,
-    /// For each of its devices that has nearby CPUs.
+    /// For each of its devices that has nearby CPUs, or else for each socket that its tasks must spread over.
     #[prost(message, repeated, tag = "3")]
     pub near: Vec<CpuSet>,
 }
@@ -60,6 +60,18 @@ impl Ledger {
     pub fn take(&mut self, run: RunId, count: u32, ways: u32, near: Vec<CpuSet>) {
         self.release(run);
         self.place(run, Holding { cpus: vec![Cpu::default(); count.max(1) as usize], ways, near });
+    }
+
+    /// The threads of each of so many sockets, those with the most CPUs free.
+    pub fn emptiest_sockets(&self, count: usize) -> Vec<CpuSet> {
+        let mut free = BTreeMap::<u32, usize>::new();
+        for (cpu, load) in self.cpus.iter().zip(self.loads(self.running.values())) {
+            *free.entry(cpu.socket).or_default() += usize::from(load.runs == 0);
+        }
+        let mut sockets = Vec::from_iter(free);
+        sockets.sort_by_key(|&(_, free)| std::cmp::Reverse(free));
+        let threads = |(socket, _)| threads_of(self.cpus.iter().filter(|cpu| cpu.socket == socket));
+        sockets.into_iter().take(count).map(threads).collect()
     }
 
     pub fn restore(&mut self, run: RunId, holding: Holding) {
@@ -205,6 +217,14 @@ mod tests {
         ledger.release(run(2));
         ledger.resume(run(1));
         assert_eq!(held(&ledger, 1), [1, 2]);
+    }
+
+    #[test]
+    fn a_run_that_must_spread_takes_equal_parts_of_the_emptiest_sockets() {
+        let mut ledger = Ledger { cpus: uniform(3, 4, 1).cpus_of(&declared(12, 3, 4, 1)), ..Ledger::default() };
+        assert_eq!(take(&mut ledger, 1, 1, 1), [0]);
+        ledger.take(run(2), 4, 1, ledger.emptiest_sockets(2));
+        assert_eq!(held(&ledger, 2), [4, 5, 8, 9]);
     }
 
     #[test]

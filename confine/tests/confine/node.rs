@@ -69,7 +69,7 @@ impl Node {
     /// Admits a run, and returns its confinement as a supervisor would read it from the record.
     pub fn admit(&mut self, job: u64, share: Share) -> Confinement {
         let survey = Surveyor::default().survey(self.settings.node.as_ref().unwrap());
-        let record = self.confiner.admit(run(job), &share, 1, &survey).confinement.encode_to_vec();
+        let record = self.confiner.admit(run(job), &share, 1, 1, &survey).confinement.encode_to_vec();
         let confinement = Confinement::decode(&record[..]).unwrap();
         self.runs.push(confinement.clone());
         confinement

@@ -34,8 +34,8 @@ fn a_restarted_agent_knows_what_its_runs_hold() {
 fn runs_that_share_are_moved_to_make_room() {
     if has_two_cpus("making room") {
         let (mut node, survey) = (binding_node(), Default::default());
-        let sharers = [1, 2].map(|job| node.confiner.admit(run(job), &cpus(1), 2, &survey).confinement.cpus());
-        let third = node.confiner.admit(run(3), &cpus(1), 1, &survey);
+        let sharers = [1, 2].map(|job| node.confiner.admit(run(job), &cpus(1), 2, 1, &survey).confinement.cpus());
+        let third = node.confiner.admit(run(3), &cpus(1), 1, 1, &survey);
         assert_eq!(third.confinement.cpus(), sharers[0]);
         let moved = Vec::from_iter(third.moved.iter().map(|moved| (moved.run, moved.confinement.cpus())));
         assert_eq!(moved, [(run(1), sharers[1].clone())]);

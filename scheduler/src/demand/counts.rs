@@ -11,7 +11,7 @@ use crate::site::Site;
 pub struct Counts {
     pub min_nodes: u32,
     pub max_nodes: u32,
-    /// The user gave a range, and wants as many nodes as can be had.
+    /// The user gave a range or `--spread-job`, and wants as many nodes as can be had.
     pub spread: bool,
     /// If None, each node has `slots_per_node`.
     pub slots: Option<u32>,
@@ -84,10 +84,11 @@ impl Counts {
                 "the job needs {min_nodes} nodes, but its node, task and GRES counts allow only {max_nodes}"
             )));
         }
+        let wants_most = asked_max.is_some() || (request.spread() && tasks.slots.is_some());
         Ok(Self {
             min_nodes,
             max_nodes,
-            spread: asked_max.is_some() && min_nodes < max_nodes,
+            spread: wants_most && !request.fewest_nodes() && min_nodes < max_nodes,
             slots: tasks.slots,
             slots_per_node: tasks.per_node.or(tasks.slots).unwrap_or(1),
             tasks_per_slot: tasks_per_slot.unwrap_or(1),

@@ -5,6 +5,7 @@
 mod constraint;
 mod counts;
 mod gres;
+mod layout;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use muster_proto::{Seconds, Timestamp, UNLIMITED};
 pub use constraint::Alternative;
 pub use counts::Counts;
 pub use gres::{GPU, GresNeed};
+pub use layout::Layout;
 
 use crate::site::{NodeIndex, PartitionIndex, Site};
 
@@ -32,7 +34,11 @@ pub struct Demand {
     pub cpus_per_gpu: Option<u32>,
     pub min_cpus_per_node: u32,
     pub threads_per_core: Option<u32>,
+    pub layout: Layout,
     pub overcommit: bool,
+    /// Its nodes get equal numbers of tasks, as far as they have room.
+    pub even: bool,
+    pub contiguous: bool,
     pub tmp_disk: u64,
     pub sharing: pb::Sharing,
     /// The most leaf switches that it wants, and how long it will wait for that.
@@ -41,7 +47,7 @@ pub struct Demand {
     pub partitions: Vec<PartitionIndex>,
     pub required: Vec<NodeIndex>,
     pub excluded: Vec<NodeIndex>,
-    /// The ways to meet its constraint; at least one.
+    /// The ways to meet its preference, and then its constraint; at least one.
     pub alternatives: Vec<Alternative>,
     pub gres: Vec<GresNeed>,
     /// No count is 0.
@@ -93,8 +99,16 @@ impl Demand {
             return Err(Cause::InvalidNodeName.because(format!("node {name} is both required and excluded")));
         }
 
-        let alternatives = constraint::alternatives(parsed.constraint.as_ref(), site)?;
+        let mut alternatives = constraint::alternatives(parsed.constraint.as_ref(), site)?;
+        if let Some(preferred) = parsed.preferred.as_ref().filter(|_| !request.preferred().trim().is_empty()) {
+            alternatives = [constraint::alternatives(Some(preferred), site)?, alternatives].concat();
+        }
+        let layout = Layout::new(request);
         let mut gres = gres::needs(parsed, site)?;
+        for need in gres.iter_mut().filter(|_| layout.sockets > 0) {
+            let on_its_sockets = std::mem::take(&mut need.per_socket).saturating_mul(layout.sockets.into());
+            need.per_node = need.per_node.max(on_its_sockets);
+        }
         let counts = Counts::new(request, required.len(), &mut gres, site)?;
         let counted = alternatives.iter().map(|alternative| alternative.counted.len()).max().unwrap_or(0);
         if 1 + counted + gres.iter().filter(|need| need.per_job > 0).count() > MAX_TOTALS {
@@ -120,7 +134,11 @@ impl Demand {
             cpus_per_gpu: positive(request.cpus_per_gpu),
             min_cpus_per_node: request.min_cpus_per_node(),
             threads_per_core: positive(request.threads_per_core),
+            layout,
             overcommit: request.overcommit(),
+            // Overcommitted tasks cost no CPUs, so without this the first node would get them all.
+            even: request.overcommit() || request.spread(),
+            contiguous: request.contiguous(),
             tmp_disk: request.tmp_disk(),
             sharing: request.sharing(),
             switches: positive(request.switches)

@@ -23,6 +23,7 @@ pub struct Goal<'a> {
     /// Taken if they can be had, even when fewer would do.
     pub wanted_nodes: usize,
     pub max_nodes: usize,
+    pub contiguous: bool,
 }
 
 /// What is still needed after so many offers like this.
@@ -41,7 +42,7 @@ impl Goal<'_> {
 
     /// Whether [`Tally::reaches`] is the whole answer, unless some nodes are required.
     pub fn is_simple(&self) -> bool {
-        self.needs.iter().filter(|&&need| need > 0).count() <= 1
+        !self.contiguous && self.needs.iter().filter(|&&need| need > 0).count() <= 1
     }
 
     /// Takes the required nodes and then the earliest of `others` that will do, reading no more of
@@ -52,12 +53,17 @@ impl Goal<'_> {
         others: impl Iterator<Item = Offer>,
     ) -> Option<Vec<Offer>> {
         let mut chosen = self.required.iter().copied().map(offer_of).collect::<Option<Vec<_>>>()?;
+        if self.contiguous {
+            chosen.extend(others.filter(|offer| !self.requires(offer.node)));
+            return self.pick_contiguous(&chosen);
+        }
         let rest = Goal {
             needs: chosen.iter().fold(self.needs, |needs, offer| less(needs, &offer.amounts, 1)),
             required: &[],
             min_nodes: self.min_nodes.saturating_sub(chosen.len()),
             wanted_nodes: self.wanted_nodes.saturating_sub(chosen.len()),
             max_nodes: self.max_nodes.checked_sub(chosen.len())?,
+            contiguous: false,
         };
         chosen.extend(rest.pick(others.filter(|offer| !self.requires(offer.node)))?);
         Some(chosen)
@@ -259,27 +265,30 @@ mod tests {
     proptest! {
         #[test]
         fn finds_a_set_whenever_one_exists(
-            sizes in vec((1..6u64, 0..4u64), 0..8),
+            sizes in vec((0..6u64, 0..4u64), 0..8),
             needs in (0..16u64, 0..8u64),
             (min_nodes, extra, spread) in (1..4usize, 0..3usize, any::<bool>()),
-            require_last in any::<bool>(),
+            (require_last, contiguous) in any::<(bool, bool)>(),
         ) {
-            let offers = (0..).zip(sizes).map(|(n, size)| Offer { node: NodeIndex(n), amounts: amounts(size) }).collect_vec();
+            let offers = (0..).zip(sizes).map(|(n, size)| Offer { node: NodeIndex(n), amounts: amounts(size) });
+            let offers = offers.filter(|offer| offer.amounts[0] > 0).collect_vec();
             let required = offers.last().filter(|_| require_last).map(|offer| offer.node);
             let max_nodes = min_nodes + extra;
             let wanted_nodes = if spread { max_nodes } else { min_nodes };
-            let goal = Goal { needs: amounts(needs), required: required.as_slice(), min_nodes, wanted_nodes, max_nodes };
+            let goal = Goal { needs: amounts(needs), required: required.as_slice(), min_nodes, wanted_nodes, max_nodes, contiguous };
             let is_valid = |set: &[Offer]| {
                 (min_nodes..=max_nodes).contains(&set.len())
                     && set.iter().map(|offer| offer.node.0).all_unique()
+                    && (!contiguous || set.iter().map(|offer| offer.node.0).sorted().tuple_windows().all(|(a, b)| a + 1 == b))
                     && required.is_none_or(|node| set.iter().any(|offer| offer.node == node))
                     && is_met(&set.iter().fold(goal.needs, |needs, offer| less(needs, &offer.amounts, 1)))
             };
-            let chosen = goal.choose(|node| Some(offers[node.0 as usize]), offers.iter().copied());
+            let chosen = goal.choose(|node| offers.iter().copied().find(|offer| offer.node == node), offers.iter().copied());
             prop_assert_eq!(chosen.is_some(), offers.iter().copied().powerset().any(|set| is_valid(&set)));
             if let Some(chosen) = chosen {
                 prop_assert!(is_valid(&chosen));
-                prop_assert!(chosen.len() >= wanted_nodes.min(offers.len()));
+                let most = offers.iter().copied().powerset().filter(|set| is_valid(set)).map(|set| set.len()).max();
+                prop_assert!(chosen.len() >= wanted_nodes.min(most.unwrap()));
             }
         }
     }

@@ -5,6 +5,7 @@
 //! among them. Integers only, since `apply` runs this.
 
 mod choose;
+mod contiguous;
 mod size;
 mod terms;
 mod topology;
@@ -108,6 +109,7 @@ impl<'a> Fit<'a> {
             min_nodes: terms.min_nodes as usize,
             wanted_nodes: if demand.counts.spread { terms.max_nodes } else { terms.min_nodes } as usize,
             max_nodes: terms.max_nodes as usize,
+            contiguous: demand.contiguous,
         };
         Self { site, demand, terms, alternative, goal, divided, least, most }
     }
@@ -116,6 +118,7 @@ impl<'a> Fit<'a> {
     pub fn suits(&self, node: &pb::NodeConfig) -> bool {
         node.tmp_disk >= self.demand.tmp_disk
             && self.demand.threads_per_core.is_none_or(|threads| threads <= node.threads_per_core.max(1))
+            && self.demand.layout.suits(node)
             && self.has_features(node)
     }
 
@@ -169,8 +172,7 @@ impl<'a> Fit<'a> {
                 part[total] += more;
                 left -= more;
             };
-            // Overcommitted tasks cost no CPUs, so without this the first node would get them all.
-            if total == 0 && self.demand.overcommit {
+            if total == 0 && self.demand.even {
                 let even = self.goal.needs[0] / chosen.len().max(1) as u64;
                 for level in [even, even + 1] {
                     parts.iter_mut().zip(chosen).for_each(|(part, offer)| give(part, offer.amounts[0].min(level)));

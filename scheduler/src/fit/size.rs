@@ -31,9 +31,18 @@ impl Fit<'_> {
 
     /// The smallest piece of the job that its user could expect any node to hold.
     pub fn smallest_piece(&self, node: &pb::NodeConfig) -> Size {
+        self.size(node, &self.smallest_part())
+    }
+
+    /// The tasks of that piece.
+    pub fn fewest_tasks(&self) -> u64 {
+        self.tasks(&self.smallest_part())
+    }
+
+    fn smallest_part(&self) -> Amounts {
         let mut part = [1; _];
         part[0] = if self.demand.counts.slots.is_some() { 1 } else { self.least[0] };
-        self.size(node, &part)
+        part
     }
 
     pub(super) fn size(&self, node: &pb::NodeConfig, part: &Amounts) -> Size {
@@ -44,7 +53,11 @@ impl Fit<'_> {
         // A node may count cores as its CPUs, whatever threads it has.
         let threads = if node_cpus > cores { u64::from(node.threads_per_core.max(1)) } else { 1 };
         let used_threads = demand.threads_per_core.map_or(threads, |wanted| threads.min(wanted.into()));
-        let granule = match self.site.selection.unit() {
+        let by_site = self.site.selection.one_task_per_core.then_some(1);
+        let tasks_per_core =
+            demand.layout.tasks_per_core.or(by_site).map(u64::from).filter(|&most| most < used_threads);
+        let unit = self.site.selection.unit();
+        let granule = match unit {
             CpuUnit::Thread if used_threads == threads => 1,
             CpuUnit::Socket => (node_cpus / sockets).max(1),
             _ => threads,
@@ -54,15 +67,19 @@ impl Fit<'_> {
         let gpus = self.gres(node, part).filter(|(need, _)| need.name == GPU);
         let gpus = gpus.fold(0, |sum: u64, (_, count)| sum.saturating_add(count));
         let mut per_task = u64::from(demand.cpus_per_task.unwrap_or(1));
-        if self.site.selection.one_task_per_core {
+        if tasks_per_core == Some(1) {
             per_task = per_task.next_multiple_of(used_threads);
         }
         let tasks = if demand.overcommit { 1 } else { self.tasks(part) };
         let asked = (tasks.saturating_mul(per_task))
+            .max(tasks_per_core.map_or(0, |most| tasks.div_ceil(most).saturating_mul(used_threads)))
             .max(gpus.saturating_mul(terms.cpus_per_gpu.into()))
             .max(demand.min_cpus_per_node.into());
         let mut cpus =
             round_up(if used_threads < threads { asked.div_ceil(used_threads).saturating_mul(threads) } else { asked });
+        if let Some(most) = demand.layout.tasks_per_socket.filter(|_| unit == CpuUnit::Socket) {
+            cpus = cpus.max(tasks.div_ceil(most.into()).saturating_mul(granule));
+        }
 
         let per_cpu_limit = terms.max_memory_per(MemoryScope::Cpu);
         let most_memory = usable_memory(node)
@@ -106,7 +123,8 @@ impl Fit<'_> {
         }
         let size = self.size(node, part);
         let memory = if self.site.selection.books_memory { room.memory } else { usable_memory(node) };
-        size.cpus <= room.cpus.min(self.terms.max_cpus_per_node.unwrap_or(u32::MAX)).into()
+        self.tasks(part) <= self.demand.layout.most_tasks(node)
+            && size.cpus <= room.cpus.min(self.terms.max_cpus_per_node.unwrap_or(u32::MAX)).into()
             && size.memory <= memory.min(self.terms.max_memory_per(MemoryScope::Node).unwrap_or(u64::MAX))
     }
 

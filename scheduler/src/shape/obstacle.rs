@@ -36,10 +36,11 @@ pub enum Obstacle {
     LacksNode(NodeIndex),
     AllExcluded,
     Features,
-    /// These two are among the nodes that have the features.
+    /// These three are among the nodes that have the features.
     TmpDisk {
         most: u64,
     },
+    Layout,
     Threads {
         most: u32,
     },
@@ -49,6 +50,10 @@ pub enum Obstacle {
     },
     NodeCpus {
         cpus: u64,
+        most: u64,
+    },
+    NodeTasks {
+        tasks: u64,
         most: u64,
     },
     /// By position in `Demand::gres`.
@@ -110,6 +115,13 @@ impl Obstacle {
             Self::TmpDisk { most } => {
                 format!("has at most {most} MiB of TmpDisk on a suitable node, and the job needs {}", demand.tmp_disk)
             }
+            Self::Layout => {
+                let (sockets, cores) = (demand.layout.sockets.max(1), demand.layout.cores_per_socket.max(1));
+                format!("has no suitable node with at least Sockets={sockets} and CoresPerSocket={cores}")
+            }
+            Self::NodeTasks { tasks, most } => {
+                format!("has sockets for at most {most} tasks on a suitable node, and the job needs {tasks}")
+            }
             Self::Threads { most } => {
                 let threads = demand.threads_per_core.unwrap_or(1);
                 format!("has at most ThreadsPerCore={most} on a suitable node, and the job needs {threads}")
@@ -124,6 +136,9 @@ impl Obstacle {
             Self::NodeGres { need, count, most } => {
                 let (most, tres, count) = (with_unit(most), demand.gres[need].tres(), with_unit(count));
                 format!("has at most {most} {tres} on a suitable node, and the job needs {count}")
+            }
+            Self::NoCombination if demand.contiguous => {
+                "has no row of nodes with all that the job asks for together".into()
             }
             Self::NoCombination => "has no set of nodes with all that the job asks for together".into(),
         }
@@ -205,8 +220,12 @@ fn too_large_for_any_node(demand: &Demand, terms: &Terms, site: &Site) -> Option
     nodes.retain(|node| fits.iter().any(|fit| fit.has_features(node)));
     let Some(most) = nodes.iter().map(|node| node.tmp_disk).max() else { return Some(Obstacle::Features) };
     nodes.retain(|node| node.tmp_disk >= demand.tmp_disk);
-    let Some(most) = nodes.iter().map(|node| node.threads_per_core.max(1)).max() else {
+    if nodes.is_empty() {
         return Some(Obstacle::TmpDisk { most });
+    }
+    nodes.retain(|node| demand.layout.suits(node));
+    let Some(most) = nodes.iter().map(|node| node.threads_per_core.max(1)).max() else {
+        return Some(Obstacle::Layout);
     };
     nodes.retain(|node| fits.iter().any(|fit| fit.suits(node)));
     if nodes.is_empty() {
@@ -228,6 +247,9 @@ fn too_large_for_any_node(demand: &Demand, terms: &Terms, site: &Site) -> Option
     }
     if let Some((cpus, most)) = shortfall(&|node| (fit.smallest_piece(node).cpus, usable_cpus(node).into())) {
         return Some(Obstacle::NodeCpus { cpus, most });
+    }
+    if let Some((tasks, most)) = shortfall(&|node| (fit.fewest_tasks(), demand.layout.most_tasks(node))) {
+        return Some(Obstacle::NodeTasks { tasks, most });
     }
     demand.gres.iter().enumerate().find_map(|(at, need)| {
         let needed = need.per_node.max(need.per_socket).max(need.per_slot).max(1);
