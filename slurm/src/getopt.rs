@@ -28,24 +28,33 @@ pub struct Opt<T> {
     pub action: T,
     /// Empty keeps it out of `--help`.
     pub help: &'static str,
+    /// See [`Opt::later`].
+    pub is_later: bool,
 }
 
 impl<T> Opt<T> {
     pub const fn flag(short: char, long: &'static str, action: T, help: &'static str) -> Self {
-        Self { short, long, value: Value::None, action, help }
+        Self { short, long, value: Value::None, action, help, is_later: false }
     }
 
     pub const fn value(short: char, long: &'static str, name: &'static str, action: T, help: &'static str) -> Self {
-        Self { short, long, value: Value::Required(name), action, help }
+        Self { short, long, value: Value::Required(name), action, help, is_later: false }
     }
 
     pub const fn optional(short: char, long: &'static str, name: &'static str, action: T, help: &'static str) -> Self {
-        Self { short, long, value: Value::Optional(name), action, help }
+        Self { short, long, value: Value::Optional(name), action, help, is_later: false }
+    }
+
+    /// Marks an option that Slurm 22.05 lacks. It takes no abbreviation away from the others, as `--resv-ports` would
+    /// take `--res` from scripts that mean `--reservation`.
+    pub const fn later(mut self) -> Self {
+        self.is_later = true;
+        self
     }
 
     /// The same row, for another purpose.
     pub fn with_action<U>(&self, action: U) -> Opt<U> {
-        Opt { short: self.short, long: self.long, value: self.value, action, help: self.help }
+        Opt { short: self.short, long: self.long, value: self.value, action, help: self.help, is_later: self.is_later }
     }
 
     /// Such as `-t, --time=TIME`.
@@ -137,7 +146,10 @@ fn long<'t, T>(table: &'t [Opt<T>], word: &[u8], rest: &mut std::slice::Iter<OsS
     let name = parts.next().unwrap_or_default();
     let glued = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
     let given = || format!("--{}", String::from_utf8_lossy(word));
-    let matches = table.iter().filter(|opt| opt.long.as_bytes().starts_with(name)).collect_vec();
+    let mut matches = table.iter().filter(|opt| opt.long.as_bytes().starts_with(name)).collect_vec();
+    if matches.iter().any(|opt| !opt.is_later) {
+        matches.retain(|opt| !opt.is_later || opt.long.len() == name.len());
+    }
     let opt = match (matches.iter().find(|opt| opt.long.len() == name.len()), &matches[..]) {
         (Some(&opt), _) | (None, &[opt]) => opt,
         (None, []) => return Err(Error::UnknownLong(given())),
@@ -197,6 +209,10 @@ mod tests {
         Opt::optional('k', "no-kill", "off", (), ""),
         Opt::value('t', "time", "TIME", (), "limit"),
         Opt::value(NO_SHORT, "time-min", "TIME", (), ""),
+        Opt::flag(NO_SHORT, "hole", (), "").later(),
+        Opt::flag(NO_SHORT, "no", (), "").later(),
+        Opt::flag(NO_SHORT, "timer", (), "").later(),
+        Opt::flag(NO_SHORT, "zone", (), "").later(),
     ];
 
     fn read(line: &str, order: Order) -> String {
@@ -215,6 +231,7 @@ mod tests {
             ("-Ht5 a -t -H", "hold= time=5 time=-H a"),
             ("--ho --time 5 --time-m=a=b", "hold= time=5 time-min=a=b"),
             ("-k off -koff --no-kill off", "no-kill= no-kill=off no-kill= off off"),
+            ("--hol --hole --no --no- --z", "hold= hole= no= no-kill= zone="),
             ("- -- -H", "- -H"),
             ("--tim=5", "option '--tim=5' is ambiguous; possibilities: '--time' '--time-min'"),
             ("--bogus=1", "unrecognized option '--bogus=1'"),

@@ -14,6 +14,7 @@ use super::{Context, Error};
 const PASSED: &[(&str, &str)] = &[
     ("SLURM_DISTRIBUTION", "distribution"),
     ("SLURM_GPU_BIND", "gpu-bind"),
+    ("SLURM_GPU_FREQ", "gpu-freq"),
     ("SLURM_GPUS_PER_NODE", "gpus-per-node"),
     ("SLURM_HINT", "hint"),
     ("SLURM_MEM_BIND", "mem-bind"),
@@ -114,7 +115,8 @@ impl JobOptions {
         self.finish_memory()?;
         let request = &mut self.request;
         if request.cpus_per_gpu.is_some() && request.cpus_per_task.is_some() {
-            return Err(Error::Fatal("--cpus-per-gpu is mutually exclusive with --cpus-per-task".into()));
+            let fault = "--cpus-per-gpu is mutually exclusive with --cpus-per-task";
+            return Err(Error::Failed(format!("{fault}\nInvalid generic resource (gres) specification")));
         }
         if request.kind() != JobKind::Batch && request.warning_signal.is_some_and(|signal| signal.batch) {
             return Err(Error::Invalid(
@@ -130,9 +132,9 @@ impl JobOptions {
         if let Some(gpus) = self.gpus_per_node.take() {
             request.gres_per_node = Some(request.gres_per_node.take().into_iter().chain([gpus]).join(","));
         }
-        if self.hint.is_some_and(|hint| hint != Hint::Multithread) {
-            request.threads_per_core.get_or_insert(1);
-        }
+        self.finish_hint();
+        self.imply_tasks();
+        let request = &mut self.request;
         if let (Some(tasks), Some(nodes)) = (request.tasks, request.min_nodes)
             && tasks < nodes
         {
@@ -145,6 +147,38 @@ impl JobOptions {
             self.warnings.push(format!("{} {verb} no effect: {reason}", options.join(" and ")));
         }
         Ok(())
+    }
+
+    /// As in Slurm, a hint gives way to any option that says how to use a core, unless the two agree.
+    fn finish_hint(&mut self) {
+        let Some(hint) = self.hint else { return };
+        let threads = (hint != Hint::Multithread).then_some(1);
+        let overrides =
+            |option: &&str| self.given.contains_key(option) && (self.is_explicit(option) || !self.is_explicit("hint"));
+        if !["threads-per-core", "ntasks-per-core", "extra-node-info"].iter().any(overrides) {
+            self.request.threads_per_core = self.request.threads_per_core.or(threads);
+            return;
+        }
+        if self.request.threads_per_core.filter(|&threads| threads == 1) == threads {
+            return;
+        }
+        if self.is_explicit("hint") {
+            self.ignore("hint", "--threads-per-core, --ntasks-per-core and -B override it");
+        }
+        self.hint = None;
+        self.forget("hint");
+    }
+
+    /// On a fixed number of nodes, a job that counts no tasks has one for each socket, core or thread that it names.
+    fn imply_tasks(&mut self) {
+        let has_nodes = self.is_explicit("nodes") || self.given.contains_key("extra-node-info");
+        let request = &mut self.request;
+        let counts_tasks = request.tasks.or(request.tasks_per_node).or(request.tasks_per_gpu).is_some();
+        if has_nodes && request.min_nodes == request.max_nodes && !counts_tasks && request.gres_per_task.is_none() {
+            let levels = [request.sockets_per_node, request.cores_per_socket, request.threads_per_core];
+            let per_node = levels.into_iter().flatten().reduce(u32::saturating_mul);
+            request.tasks = per_node.map(|tasks| tasks.saturating_mul(request.min_nodes.unwrap_or(1)));
+        }
     }
 
     /// A variable gives way to an option of another scope. Two options do not.

@@ -1,4 +1,4 @@
-//! The values that say where tasks go: `--distribution`, `--hint`, `--cpu-bind` and `--gpu-bind`.
+//! The values that say where tasks go: `--distribution`, `--hint`, `-B`, `--cpu-bind` and `--gpu-bind`.
 
 use itertools::Itertools;
 use muster_proto::pb::{self, CoreList, CpuBinding, CpuBindingKind, GpuBinding, GpuBindingKind};
@@ -46,7 +46,7 @@ impl Arg<'_> {
             "arbitrary" | "hostfile" => Some(pb::Distribution::Arbitrary),
             _ => return Err(self.invalid()),
         };
-        if parts.len() > 3 || !parts[1..].iter().all(|part| ["*", "block", "cyclic", "fcyclic"].contains(part)) {
+        if parts.len() > 3 || !parts[1..].iter().all(|part| ["", "*", "block", "cyclic", "fcyclic"].contains(part)) {
             return Err(self.invalid());
         }
         Ok(Distribution { nodes, plane_size: 0, fills_sockets: parts.get(1) == Some(&"block") })
@@ -59,9 +59,26 @@ impl Arg<'_> {
             ("multithread", Hint::Multithread),
             ("nomultithread", Hint::NoMultithread),
         ];
-        let text = self.str()?;
-        self.choice(&hints)
-            .map_err(|_| Error::Failed(format!("unrecognized --hint argument \"{text}\", see --hint=help")))
+        let read = |word: &str| {
+            let found = hints.iter().find(|(name, _)| word.trim().eq_ignore_ascii_case(name)).map(|&(_, hint)| hint);
+            found.ok_or_else(|| Error::Failed(format!("unrecognized --hint argument \"{word}\", see --hint=help")))
+        };
+        // Of several, the last holds.
+        self.str()?.split(',').try_fold(Hint::Multithread, |_, word| read(word))
+    }
+
+    /// `-B`. Each part is a least count, the low end of a range, or `*` for any.
+    pub(super) fn sockets_cores_threads(&self) -> Result<[Option<u32>; 3], Error> {
+        let mut counts = [None; 3];
+        let places = counts.iter_mut().zip(["first", "second", "third"]);
+        for ((count, place), part) in places.zip(self.str()?.trim().splitn(3, ':')) {
+            if !["", "*"].contains(&part) {
+                let least = parse_digits(part.split_once('-').map_or(part, |(least, _)| least));
+                let invalid = || Error::Failed(format!("Invalid numeric value \"{part}\" for {place} arg of -B."));
+                *count = Some(least.filter(|&least: &u32| least > 0).ok_or_else(invalid)?);
+            }
+        }
+        Ok(counts)
     }
 
     pub(super) fn cpu_binding(&self) -> Result<CpuBinding, Error> {

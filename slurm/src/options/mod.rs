@@ -86,7 +86,7 @@ impl Context<'_> {
             let is = |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word));
             let value = match opt.value {
                 Value::None if is(&["0", "no", "false", "f"]) => return None,
-                Value::None => None,
+                Value::None if value.is_empty() => None,
                 Value::Optional(_) if is(&["", "1", "yes"]) => None,
                 _ => Some(value.clone()),
             };

@@ -28,6 +28,15 @@ pub(super) fn parse_signal(text: &str) -> Option<i32> {
         .or_else(|| named().map(|signal| signal as i32))
 }
 
+pub(super) fn is_mail_type(name: &str) -> bool {
+    MAIL_TYPES.split(' ').any(|known| name.trim().eq_ignore_ascii_case(known))
+}
+
+/// Slurm reads numbers with `strtol`, which allows a plus sign.
+fn unsigned(text: &str) -> &str {
+    text.trim().strip_prefix('+').unwrap_or(text.trim())
+}
+
 /// What an option was given.
 #[derive(Clone, Copy)]
 pub struct Arg<'a> {
@@ -62,16 +71,20 @@ impl Arg<'_> {
 
     pub(super) fn positive(&self) -> Result<u32, Error> {
         let text = self.str()?;
-        let count = parse_count(text.trim()).and_then(|count| i32::try_from(count).ok()).filter(|&count| count > 0);
+        let count = parse_digits::<i32>(unsigned(text)).filter(|&count| count > 0);
         count.map(i32::unsigned_abs).ok_or_else(|| self.not_a_number(text))
     }
 
     pub(super) fn size(&self) -> Result<u64, Error> {
-        self.read(parse_mebibytes)
+        self.read(|text| parse_mebibytes(unsigned(text)))
     }
 
     pub(super) fn limit(&self) -> Result<Seconds, Error> {
         self.read(parse_limit).map(|limit| if limit == 0 { UNLIMITED } else { limit })
+    }
+
+    pub(super) fn duration(&self) -> Result<Seconds, Error> {
+        self.read(parse_duration)
     }
 
     pub(super) fn instant(&self) -> Result<Timestamp, Error> {
@@ -89,17 +102,18 @@ impl Arg<'_> {
 
     /// `[TYPE:]N,...` as GRES.
     pub(super) fn gpus(&self) -> Result<String, Error> {
-        Ok(self.str()?.split(',').map(|item| format!("gpu:{}", item.trim())).join(","))
+        Ok(self.str()?.split_terminator(',').map(|item| format!("gpu:{}", item.trim())).join(","))
     }
 
     pub(super) fn node_range(&self) -> Result<(u32, u32), Error> {
         let text = self.str()?.trim();
         let count = |part: &str| {
-            let count = parse_count(part).and_then(|count| u32::try_from(count).ok()).filter(|&count| count > 0);
+            let count =
+                parse_count(unsigned(part)).and_then(|count| u32::try_from(count).ok()).filter(|&count| count > 0);
             count.ok_or_else(|| Error::Invalid(format!("\"{part}\" is not a valid node count")))
         };
         let (min, max) = text.split_once('-').unwrap_or((text, text));
-        match (count(min)?, count(max)?) {
+        match (if min.is_empty() && !max.is_empty() { 1 } else { count(min)? }, count(max)?) {
             (min, max) if max < min => {
                 Err(Error::Invalid(format!("Maximum node count {max} is less than minimum node count {min}")))
             }
@@ -121,26 +135,26 @@ impl Arg<'_> {
             "" | "exclusive" => Ok(Sharing::Exclusive),
             "user" => Ok(Sharing::ExclusiveUser),
             "oversubscribe" => Ok(Sharing::Oversubscribe),
-            "mcs" => Err(Error::Failed("--exclusive=mcs is not supported: Muster has no MCS labels".into())),
+            "mcs" => Err(Error::unsupported("exclusive=mcs", "Muster has no MCS labels")),
+            "topo" => Err(Error::unsupported("exclusive=topo", "Muster has no block topology")),
             _ => Err(self.invalid()),
         }
     }
 
     /// `COUNT[@TIME]`.
     pub(super) fn switches(&self) -> Result<(u32, Option<Seconds>), Error> {
-        let count = |text: &str| parse_digits(text).filter(|&count| count > 0);
-        self.read(|text| match text.split_once('@') {
-            Some((most, wait)) => Some((count(most)?, Some(parse_duration(wait)?))),
-            None => Some((count(text)?, None)),
-        })
+        let text = self.str()?;
+        let (most, wait) = text.split_once('@').unwrap_or((text, ""));
+        let [most, wait] = [most, wait].map(|part| Arg { value: Some(OsStr::new(part)), ..*self });
+        Ok((most.positive()?, if wait.str()?.is_empty() { None } else { Some(wait.duration()?) }))
     }
 
-    /// As in Slurm, one known type in the list is enough.
+    /// As in Slurm, one known type in the list is enough, and `NONE` undoes the others.
     pub(super) fn mail_type(&self) -> Result<String, Error> {
         self.read(|text| {
             let text = text.to_ascii_uppercase();
-            let known = text.split(',').filter(|name| MAIL_TYPES.split(' ').any(|known| known == *name)).join(",");
-            Some(known).filter(|known| !known.is_empty())
+            let known = text.split(',').map(str::trim).filter(|name| is_mail_type(name)).collect_vec();
+            (!known.is_empty()).then(|| if known.contains(&"NONE") { "NONE".into() } else { known.join(",") })
         })
     }
 
@@ -149,7 +163,8 @@ impl Arg<'_> {
         self.read(|text| {
             let (scope, text) = text.split_once(':').unwrap_or(("", text));
             let (signal, lead) = text.split_once('@').unwrap_or((text, "60"));
-            let (number, seconds) = (parse_signal(signal)?, parse_digits::<u16>(lead)?.into());
+            let lead = if lead.is_empty() { 0 } else { parse_digits::<u16>(lead)? };
+            let (number, seconds) = (parse_signal(signal)?, lead.into());
             let batch = scope.contains(['B', 'b']);
             scope.chars().all(|c| "RBrb".contains(c)).then_some(WarningSignal { number, seconds, batch })
         })
@@ -181,7 +196,12 @@ impl Arg<'_> {
     }
 
     pub(super) fn appends(&self) -> Result<bool, Error> {
-        self.choice(&[("append", true), ("truncate", false)])
+        // Slurm reads only the first letter.
+        self.read(|text| match text.chars().next()?.to_ascii_lowercase() {
+            'a' => Some(true),
+            't' => Some(false),
+            _ => None,
+        })
     }
 
     /// The resource limits of `--propagate`.

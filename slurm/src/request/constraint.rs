@@ -7,6 +7,8 @@ use super::{Fault, quoted};
 use crate::size::parse_digits;
 
 pub(super) fn parse(text: &str) -> Result<Constraint, Fault> {
+    // Slurm overlooks an operator at the very end, which lists that a loop has joined often have.
+    let text = text.strip_suffix(['&', '|', ',']).unwrap_or(text);
     let mut parser = Parser { rest: text, bracketed: false, features: 0 };
     let (constraint, _) = parser.expression(0)?;
     if parser.rest.is_empty() { Ok(constraint) } else { Err(format!("unexpected {}", quoted(parser.rest))) }

@@ -15,6 +15,9 @@ impl Srun {
     pub(super) fn reconcile_sizes(&mut self, context: Context) -> Result<(), Error> {
         self.read_node_lists(context)?;
         self.count_programs();
+        if self.job_id.is_some() && !self.job.test_only {
+            drop_layout(&mut self.job);
+        }
         drop_overridden(&mut self.job);
         fit_tasks_per_node(&mut self.job);
         self.fit_node_list();
@@ -108,6 +111,16 @@ fn names(list: &mut Option<String>) -> Result<Vec<String>, Error> {
     Ok(names)
 }
 
+/// As in Slurm, sockets and cores shape an allocation, and not a step in one.
+fn drop_layout(job: &mut JobOptions) {
+    let request = &mut job.request;
+    (request.sockets_per_node, request.cores_per_socket, request.tasks_per_core) = (None, None, None);
+    if !job.given.contains_key("threads-per-core") {
+        request.threads_per_core = None;
+    }
+    ["extra-node-info", "ntasks-per-core"].into_iter().for_each(|option| job.forget(option));
+}
+
 /// Takes back each inherited value that an option contradicts.
 fn drop_overridden(job: &mut JobOptions) {
     let yields = |job: &mut JobOptions, option, to: &[&str]| {
@@ -123,6 +136,9 @@ fn drop_overridden(job: &mut JobOptions) {
     if yields(job, "ntasks-per-gpu", &["gpus-per-task", "gpus-per-socket", "ntasks-per-node", "external-launcher"]) {
         job.request.tasks_per_gpu = None;
     }
+    if yields(job, "ntasks-per-core", &["hint"]) {
+        job.request.tasks_per_core = None;
+    }
     if yields(job, "cpus-per-gpu", &["cpus-per-task"]) {
         job.request.cpus_per_gpu = None;
     }
@@ -131,9 +147,6 @@ fn drop_overridden(job: &mut JobOptions) {
     }
     if yields(job, "threads-per-core", &["hint"]) {
         job.request.threads_per_core = None;
-    }
-    if yields(job, "hint", &["threads-per-core"]) {
-        job.hint = None;
     }
     // An outer step leaves its own tasks per node beside the job's tasks per GPU.
     if job.is_inherited("ntasks-per-node") && job.request.tasks_per_gpu.is_some() {

@@ -1,16 +1,18 @@
 //! The options of the three commands that make jobs, and what Muster does with each.
 
+mod later;
 pub(super) mod salloc;
 pub(super) mod sbatch;
 mod shared;
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use itertools::Itertools;
 
 use super::values::Arg;
 use super::{Context, Error, JobOptions};
-use crate::getopt::{Given, Opt};
+use crate::getopt::{Given, NO_SHORT, Opt, Value};
 use crate::manual::{Effect, HasEffect};
 
 pub(super) type Setter<T> = fn(&mut T, &Arg) -> Result<(), Error>;
@@ -19,6 +21,8 @@ pub(super) type Setter<T> = fn(&mut T, &Arg) -> Result<(), Error>;
 pub(super) enum Action<T> {
     Job(Setter<JobOptions>),
     Own(Setter<T>),
+    /// The setter ignores or refuses the values that this names.
+    Partly(&'static str, Setter<JobOptions>),
     /// Accepted with a warning that gives this reason. The setter checks the value.
     Ignored(&'static str, Setter<JobOptions>),
     Refused(&'static str),
@@ -60,11 +64,26 @@ pub(super) const fn ignored<T>(reason: &'static str) -> Action<T> {
 }
 
 pub(super) const NO_X11: &str = "Muster does not forward X11";
-pub(super) const READY_NODES: &str = "a job starts when all of its nodes are ready";
+pub(super) const NO_PORTS: &str = "Muster reserves no ports";
+const CONTAINERS: &str = "Muster does not start containers";
+
+/// The row that sbatch and salloc both have.
+fn wait_all_nodes<T>() -> Opt<Action<T>> {
+    let set: Setter<JobOptions> = |options, arg| {
+        match arg.number::<u32>()? {
+            0 => options.ignore(arg.option, "a job starts when all of its nodes are ready"),
+            1 => {}
+            _ => return Err(arg.invalid()),
+        }
+        Ok(())
+    };
+    let help = "1: start when all nodes are ready, as always";
+    Opt::value(NO_SHORT, "wait-all-nodes", "0|1", Action::Partly("0 has no effect", set), help)
+}
 
 /// The shared options and a command's own, in the order of `--help`.
 pub(super) fn with<T>(own: Vec<Opt<Action<T>>>) -> Vec<Opt<Action<T>>> {
-    shared::options().into_iter().chain(own).sorted_by_key(|opt| opt.long).collect()
+    shared::options().into_iter().chain(later::options()).chain(own).sorted_by_key(|opt| opt.long).collect()
 }
 
 /// Later options override earlier ones.
@@ -75,10 +94,13 @@ pub(super) fn apply<T: AsMut<JobOptions>>(
     context: Context,
 ) -> Result<(), Error> {
     for given in options {
-        let arg = Arg { option: given.opt.long, value: given.value.as_deref(), from_variable, context };
+        let mut arg = Arg { option: given.opt.long, value: given.value.as_deref(), from_variable, context };
+        if given.opt.value == Value::None && !arg.value.take().is_none_or(turns_on) {
+            continue;
+        }
         target.as_mut().note(&arg);
         match given.opt.action {
-            Action::Job(set) => set(target.as_mut(), &arg)?,
+            Action::Job(set) | Action::Partly(_, set) => set(target.as_mut(), &arg)?,
             Action::Own(set) => set(target, &arg)?,
             Action::Ignored(reason, check) => {
                 check(target.as_mut(), &arg)?;
@@ -90,10 +112,16 @@ pub(super) fn apply<T: AsMut<JobOptions>>(
     Ok(())
 }
 
+/// Whether a variable with this value gives a flag.
+fn turns_on(value: &OsStr) -> bool {
+    value.eq_ignore_ascii_case("yes") || value.to_string_lossy().parse::<i64>().is_ok_and(|number| number != 0)
+}
+
 impl<T> HasEffect for Action<T> {
     fn effect(&self) -> Effect {
         match *self {
             Self::Job(_) | Self::Own(_) => Effect::Works,
+            Self::Partly(exception, _) => Effect::Partly(exception),
             Self::Ignored(reason, _) => Effect::Ignored(reason),
             Self::Refused(reason) => Effect::Refused(reason),
         }

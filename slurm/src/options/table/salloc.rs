@@ -9,7 +9,7 @@ use crate::getopt::{NO_SHORT as __, Opt};
 use crate::manual::Manual;
 use crate::options::Error;
 use crate::options::salloc::Salloc;
-use crate::options::table::{self, Action, NO_X11, READY_NODES, ignored, keep, set};
+use crate::options::table::{self, Action, NO_PORTS, NO_X11, ignored, keep, set};
 use crate::options::values::{Arg, parse_signal};
 
 #[rustfmt::skip]
@@ -20,7 +20,8 @@ pub(in crate::options) static OPTIONS: LazyLock<Vec<Opt<Action<Salloc>>>> = Lazy
     Opt::optional('K', "kill-command", "SIGNAL", Action::Own(kill_command), "signal the command when the job ends"),
     Opt::flag(__, "no-bell", keep!(Own, bell, |_arg| false), "never ring the bell"),
     Opt::flag(__, "no-shell", set!(kind = JobKind::Detached), "run no command, and leave the job for srun --jobid"),
-    Opt::value(__, "wait-all-nodes", "0|1", ignored(READY_NODES), ""),
+    Opt::optional(__, "resv-ports", "N", Action::Refused(NO_PORTS), "").later(),
+    table::wait_all_nodes(),
     Opt::optional(__, "x11", "NODES", Action::Refused(NO_X11), ""),
 ]));
 
@@ -33,19 +34,22 @@ pub(in crate::options) const VARIABLES: &[(&str, &str)] = &[
     ("SALLOC_BELL", "bell"),
     ("SALLOC_BURST_BUFFER", "bb"),
     ("SALLOC_CLUSTERS", "clusters"),
+    ("SALLOC_CLUSTER_CONSTRAINT", "cluster-constraint"),
     ("SALLOC_CONSTRAINT", "constraint"),
     ("SALLOC_CONTAINER", "container"),
+    ("SALLOC_CONTAINER_ID", "container-id"),
     ("SALLOC_CORE_SPEC", "core-spec"),
     ("SALLOC_CPUS_PER_GPU", "cpus-per-gpu"),
+    ("SALLOC_CPU_FREQ_REQ", "cpu-freq"),
     ("SALLOC_DEBUG", "verbose"),
     ("SALLOC_DELAY_BOOT", "delay-boot"),
     ("SALLOC_EXCLUSIVE", "exclusive"),
-    ("SALLOC_GPU_BIND", "gpu-bind"),
-    ("SALLOC_GPU_FREQ", "gpu-freq"),
     ("SALLOC_GPUS", "gpus"),
     ("SALLOC_GPUS_PER_NODE", "gpus-per-node"),
     ("SALLOC_GPUS_PER_SOCKET", "gpus-per-socket"),
     ("SALLOC_GPUS_PER_TASK", "gpus-per-task"),
+    ("SALLOC_GPU_BIND", "gpu-bind"),
+    ("SALLOC_GPU_FREQ", "gpu-freq"),
     ("SALLOC_GRES", "gres"),
     ("SALLOC_GRES_FLAGS", "gres-flags"),
     ("SALLOC_HINT", "hint"),
@@ -65,12 +69,16 @@ pub(in crate::options) const VARIABLES: &[(&str, &str)] = &[
     ("SALLOC_QOS", "qos"),
     ("SALLOC_REQ_SWITCH", "switches"),
     ("SALLOC_RESERVATION", "reservation"),
+    ("SALLOC_SEGMENT_SIZE", "segment"),
     ("SALLOC_SIGNAL", "signal"),
     ("SALLOC_SPREAD_JOB", "spread-job"),
-    ("SALLOC_THREAD_SPEC", "thread-spec"),
     ("SALLOC_THREADS_PER_CORE", "threads-per-core"),
+    ("SALLOC_THREAD_SPEC", "thread-spec"),
     ("SALLOC_TIMELIMIT", "time"),
+    ("SALLOC_TRES_BIND", "tres-bind"),
+    ("SALLOC_TRES_PER_TASK", "tres-per-task"),
     ("SALLOC_USE_MIN_NODES", "use-min-nodes"),
+    ("SALLOC_WAIT4SWITCH", "wait4switch"),
     ("SALLOC_WAIT_ALL_NODES", "wait-all-nodes"),
     ("SALLOC_WCKEY", "wckey"),
 ];

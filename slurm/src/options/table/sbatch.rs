@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::manual::Manual;
-use crate::options::table::{self, Action, READY_NODES, ignored, keep, set};
+use crate::options::table::{self, Action, NO_PORTS, keep, set};
 use crate::options::values::Arg;
 use crate::options::{Error, JobOptions};
 use crate::size::parse_digits;
@@ -21,14 +21,15 @@ pub(in crate::options) static OPTIONS: LazyLock<Vec<Opt<Action<JobOptions>>>> = 
     Opt::value('i', "input", "PATTERN", set!(stdin, stream), "file for standard input"),
     Opt::value(__, "kill-on-invalid-dep", "yes|no", set!(kill_on_invalid_dependency, yes_or_no), "cancel if a dependency fails"),
     Opt::flag(__, "no-requeue", set!(requeue = false), "never run the job again"),
-    Opt::value(__, "open-mode", "MODE", set!(append_output, appends), "append to output files, or truncate them"),
+    Opt::value(__, "open-mode", "append|truncate", set!(append_output, appends), "append to output files, or truncate them"),
     Opt::value('o', "output", "PATTERN", set!(stdout, stream), "file for standard output"),
     Opt::flag(__, "parsable", keep!(Job, parsable), "print only the job id"),
     Opt::optional(__, "propagate", "LIMITS", keep!(Job, propagate, |arg| Some(arg.limit_names()?)), "pass on these resource limits, ALL or NONE"),
     Opt::flag(__, "requeue", set!(requeue = true), "run the job again after a failure or preemption"),
     Opt::flag(__, "test-only", keep!(Job, test_only), "say when the job would start, and submit nothing"),
     Opt::flag('W', "wait", keep!(Job, wait), "wait for the job, and exit with its status"),
-    Opt::value(__, "wait-all-nodes", "0|1", ignored(READY_NODES), ""),
+    Opt::optional(__, "resv-ports", "N", Action::Refused(NO_PORTS), "").later(),
+    table::wait_all_nodes(),
     Opt::value(__, "wrap", "COMMAND", keep!(Job, wrap, |arg| arg.value.map(Into::into)), "run a shell command in place of a script"),
 ]));
 
@@ -42,10 +43,13 @@ pub(in crate::options) const VARIABLES: &[(&str, &str)] = &[
     ("SBATCH_BATCH", "batch"),
     ("SBATCH_BURST_BUFFER", "bb"),
     ("SBATCH_CLUSTERS", "clusters"),
+    ("SBATCH_CLUSTER_CONSTRAINT", "cluster-constraint"),
     ("SBATCH_CONSTRAINT", "constraint"),
     ("SBATCH_CONTAINER", "container"),
+    ("SBATCH_CONTAINER_ID", "container-id"),
     ("SBATCH_CORE_SPEC", "core-spec"),
     ("SBATCH_CPUS_PER_GPU", "cpus-per-gpu"),
+    ("SBATCH_CPU_FREQ_REQ", "cpu-freq"),
     ("SBATCH_DEBUG", "verbose"),
     ("SBATCH_DELAY_BOOT", "delay-boot"),
     ("SBATCH_DISTRIBUTION", "distribution"),
@@ -53,12 +57,12 @@ pub(in crate::options) const VARIABLES: &[(&str, &str)] = &[
     ("SBATCH_EXCLUSIVE", "exclusive"),
     ("SBATCH_EXPORT", "export"),
     ("SBATCH_GET_USER_ENV", "get-user-env"),
-    ("SBATCH_GPU_BIND", "gpu-bind"),
-    ("SBATCH_GPU_FREQ", "gpu-freq"),
     ("SBATCH_GPUS", "gpus"),
     ("SBATCH_GPUS_PER_NODE", "gpus-per-node"),
     ("SBATCH_GPUS_PER_SOCKET", "gpus-per-socket"),
     ("SBATCH_GPUS_PER_TASK", "gpus-per-task"),
+    ("SBATCH_GPU_BIND", "gpu-bind"),
+    ("SBATCH_GPU_FREQ", "gpu-freq"),
     ("SBATCH_GRES", "gres"),
     ("SBATCH_GRES_FLAGS", "gres-flags"),
     ("SBATCH_HINT", "hint"),
@@ -79,16 +83,20 @@ pub(in crate::options) const VARIABLES: &[(&str, &str)] = &[
     ("SBATCH_POWER", "power"),
     ("SBATCH_PROFILE", "profile"),
     ("SBATCH_QOS", "qos"),
-    ("SBATCH_REQ_SWITCH", "switches"),
     ("SBATCH_REQUEUE", "requeue"),
+    ("SBATCH_REQ_SWITCH", "switches"),
     ("SBATCH_RESERVATION", "reservation"),
+    ("SBATCH_SEGMENT_SIZE", "segment"),
     ("SBATCH_SIGNAL", "signal"),
     ("SBATCH_SPREAD_JOB", "spread-job"),
-    ("SBATCH_THREAD_SPEC", "thread-spec"),
     ("SBATCH_THREADS_PER_CORE", "threads-per-core"),
+    ("SBATCH_THREAD_SPEC", "thread-spec"),
     ("SBATCH_TIMELIMIT", "time"),
+    ("SBATCH_TRES_BIND", "tres-bind"),
+    ("SBATCH_TRES_PER_TASK", "tres-per-task"),
     ("SBATCH_USE_MIN_NODES", "use-min-nodes"),
     ("SBATCH_WAIT", "wait"),
+    ("SBATCH_WAIT4SWITCH", "wait4switch"),
     ("SBATCH_WAIT_ALL_NODES", "wait-all-nodes"),
     ("SBATCH_WCKEY", "wckey"),
 ];

@@ -1,3 +1,4 @@
+mod corpus;
 mod reservations;
 mod submitting;
 

@@ -87,6 +87,13 @@ fn faults_have_slurms_text_and_status() {
         ("", "-t soon", "error: Invalid --time specification", 255),
         ("", "-n 0", "error: Invalid numeric value \"0\" for --ntasks.", 1),
         ("", "-N 3-2", "error: Maximum node count 2 is less than minimum node count 3", 255),
+        ("", "-n 1k", "error: Invalid numeric value \"1k\" for --ntasks.", 1),
+        ("", "-B 2:x", "error: Invalid numeric value \"x\" for second arg of -B.", 1),
+        ("", "--hint=no", "error: unrecognized --hint argument \"no\", see --hint=help", 1),
+        ("", "--gres-flags=enforce", "error: Invalid --gres-flags specification", 255),
+        ("", "--wait-all-nodes=2", "error: Invalid --wait-all-nodes specification", 255),
+        ("", "--segment=4", "error: --segment is not supported: Muster has no block topology", 1),
+        ("", "--exclusive=topo", "error: --exclusive=topo is not supported: Muster has no block topology", 1),
         ("", "--signal=NOPE", "error: Invalid --signal specification", 255),
         ("", "--mail-type=NOPE", "error: Invalid --mail-type specification", 255),
         ("", "--wrap x job", "error: Script arguments not permitted with --wrap option", 1),
@@ -108,13 +115,82 @@ fn faults_have_slurms_text_and_status() {
 
 #[test]
 fn what_has_no_effect_says_so_once() {
-    let options = submit("#SBATCH --cpu-freq=low --power=a\n#PBS -N x", "", "--power=b -N2 -n1").unwrap();
+    let options =
+        submit("#SBATCH --cpu-freq=low --power=a\n#PBS -N x", "", "--power=b -N2 -n1 --mail-type=END,TIME_OUT")
+            .unwrap();
     let expected = [
+        "--mail-type has no type \"TIME_OUT\", and sends no mail for it",
         "can't run 1 processes on 2 nodes, setting nnodes to 1",
         "--cpu-freq and --power have no effect: Muster does not manage frequency or power",
         "#PBS and #BSUB lines are not read",
     ];
     assert_eq!(options.warnings, expected);
+}
+
+#[test]
+fn values_are_spelled_as_slurm_lets_them_be() {
+    for (line, plain) in [
+        ("--mem=+4g -n+2 -N+1", "--mem=4096 -n2 -N1"),
+        ("-N-2", "-N1-2"),
+        ("--mail-type=all,none", "--mail-type=NONE"),
+        ("--signal=USR1@", "--signal=10@0"),
+        ("--open-mode=Trunc8", "--open-mode=t"),
+        ("--switches=1@", "--switches=1"),
+        ("-m block: --hint=multithread,NoMultithread", "--threads-per-core=1"),
+        ("-n2 -B 1-2:2-4:*", "-n2 --sockets-per-node=1 --cores-per-socket=2"),
+        ("--res=r --cons=c --ext=2 -n1", "--reservation=r -C c -B2 -n1"),
+        ("--ntasks-per-tres=2", "--ntasks-per-gpu=2"),
+        ("--tres-per-task=cpu=4,gres/gpu:a100=2", "-c4 --gpus-per-task=a100:2"),
+        ("--tres-per-task=cpu:4,gres:gpu:2", "-c4 --gpus-per-task=2"),
+        ("--stepmgr --wait-all-nodes=1 --gres-flags=disable-binding --oom-kill-step=0", ""),
+    ] {
+        let (given, expected) = (submit("", "", line).unwrap(), submit("", "", plain).unwrap());
+        assert_eq!((given.request, given.warnings), (expected.request, Vec::new()), "{line}");
+    }
+    let mut bound = submit("", "", "--tres-bind=gres/gpu:verbose,map:1,0").unwrap();
+    assert_eq!(exported(&mut bound, None, ""), "SLURM_GPU_BIND=verbose,map_gpu:1,0");
+}
+
+/// The counts are those of Slurm 22.05's `SLURM_NTASKS`.
+#[test]
+fn sockets_cores_and_threads_imply_tasks_on_a_fixed_number_of_nodes() {
+    for (line, tasks) in [
+        ("--sockets-per-node=2", None),
+        ("-N1 --ntasks-per-socket=2 --ntasks-per-core=1", None),
+        ("-N1-2 --sockets-per-node=2", None),
+        ("-N1 --ntasks-per-node=2 --cores-per-socket=3", None),
+        ("-N1 -n1 --cores-per-socket=3", Some(1)),
+        ("-N2 --cores-per-socket=3", Some(6)),
+        ("-N1 -c2 --sockets-per-node=2 --cores-per-socket=3 --threads-per-core=2", Some(12)),
+        ("-N2 --hint=nomultithread", Some(2)),
+        ("-B 2:2:1 --threads-per-core=2", Some(8)),
+    ] {
+        assert_eq!(submit("", "", line).unwrap().request.tasks, tasks, "{line}");
+    }
+}
+
+#[test]
+fn a_hint_gives_way_and_says_so_if_that_matters() {
+    for (environment, line, threads, warnings) in [
+        ("", "--hint=nomultithread --ntasks-per-core=1", None, 1),
+        ("", "--hint=nomultithread --threads-per-core=2", Some(2), 1),
+        ("", "--hint=nomultithread --threads-per-core=1", Some(1), 0),
+        ("SBATCH_HINT=nomultithread", "-B 2:2", None, 0),
+    ] {
+        let options = submit("", environment, line).unwrap();
+        assert_eq!((options.request.threads_per_core, options.warnings.len()), (threads, warnings), "{line}");
+    }
+}
+
+#[test]
+fn a_variable_gives_a_flag_only_as_slurm_reads_it() {
+    for (values, requeue) in [(["", "YES", "2", "-1"], Some(true)), (["0", "no", "true", "x"], None)] {
+        for value in values {
+            assert_eq!(submit("", &format!("SBATCH_REQUEUE={value}"), "").unwrap().request.requeue, requeue, "{value}");
+        }
+    }
+    let wait = |line| submit("#SBATCH --switches=1@9", "SBATCH_WAIT4SWITCH=5", line).unwrap().request.switches_wait;
+    assert_eq!([wait(""), wait("--switches=2"), wait("--switches=2@1")], [Some(300), Some(300), Some(60)]);
 }
 
 #[test]
