@@ -17,7 +17,7 @@ FUZZ_SECONDS ?= 60
 JOBS ?= 5000000
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test test-clients compare-transcripts compare-slurm fuzz chaos replay bench-failover bench-history bench-srun lint
+.PHONY: help build demo test test-clients compare-transcripts compare-slurm fuzz chaos replay bench-failover bench-history bench-srun docs lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
@@ -73,11 +73,15 @@ bench-history: build ## Time sacct and a new replica, with JOBS=N finished jobs 
 bench-srun: build ## Time srun's start and its pipes
 	$(RELEASE)/muster dev run -- scripts/bench-srun
 
+docs: ## Rewrite docs/slurm-compatibility.md from the tables of options and keys
+	@scripts/prepare
+	MUSTER_WRITE_DOCS=1 $(CARGO) test --locked --workspace --lib the_compatibility_page
+
 lint: ## Check the Rust, the shell scripts and the Python
 	@scripts/prepare lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck --external-sources .ci/run scripts/* deploy/examples/common.sh deploy/examples/*/run
+	shellcheck --external-sources .ci/run scripts/* deploy/examples/common.sh deploy/examples/*/run cli/src/admin/manual/*.bash
 	$(LINT_PYTHON) -m ruff format --no-cache --check
 	$(LINT_PYTHON) -m ruff check --no-cache
 	$(LINT_PYTHON) -m mypy --cache-dir '$(TARGET)/python/mypy-cache'

@@ -7,6 +7,7 @@ mod cluster;
 pub mod config;
 mod dev;
 mod link;
+mod manual;
 mod offline;
 mod status;
 mod why;
@@ -14,7 +15,7 @@ mod why;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// A replicated batch scheduler that speaks Slurm's dialect
 #[derive(Parser)]
@@ -35,6 +36,10 @@ enum Command {
     Cert(cert::Args),
     /// Create sbatch, squeue and the other Slurm commands in a directory
     Link(link::Args),
+    /// Write manual pages and shell completions for all commands into a directory
+    Manual(manual::Args),
+    /// Print a shell's completions for all commands
+    Completions(manual::CompletionsArgs),
     /// Validate a slurm.conf offline, and say what each key will do
     Check(check::Args),
     /// Commit, show or roll back the cluster's configuration
@@ -53,6 +58,8 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Command::Restore(args) => offline::run("restore", args),
         Command::Cert(args) => cert::run(args),
         Command::Link(args) => link::run(args),
+        Command::Manual(args) => manual::run(args, Command::command()),
+        Command::Completions(args) => manual::completions(args, Command::command()),
         Command::Check(args) => check::run(args),
         Command::Config(args) => config::run(args),
         Command::Why(args) => why::run(args),

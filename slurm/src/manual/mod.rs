@@ -1,6 +1,9 @@
 //! What each command says of itself. Its `--help`, its manual page and its completions all come from the
 //! table that it parses with, so none of them can drift.
 
+#[cfg(test)]
+mod compatibility;
+
 use std::fmt::Write;
 
 use itertools::Itertools;
@@ -98,6 +101,11 @@ impl Manual {
         format!("[OPTION...] {}", self.operands).trim_end().to_owned()
     }
 
+    /// Those that `--help` describes, and that are worth completing.
+    pub fn offered(&self) -> impl Iterator<Item = &Opt<Effect>> {
+        self.options.iter().filter(|opt| !opt.help.is_empty() && !matches!(opt.action, Effect::Refused(_)))
+    }
+
     /// The text of `--help`.
     pub fn help(&self) -> String {
         let names = |wanted: fn(Effect) -> bool| {
@@ -108,7 +116,7 @@ impl Manual {
             ("Accepted without effect", names(|effect| matches!(effect, Effect::Ignored(_)))),
             ("Not supported", names(|effect| matches!(effect, Effect::Refused(_)))),
         ];
-        let (usage, options) = (self.usage(), getopt::help(&self.options));
+        let (usage, options) = (self.usage(), getopt::help(self.offered()));
         let mut text = format!("Usage: {} {usage}\n{}\n\n{options}", self.name, self.summary);
         for (title, lines) in self.sections.iter().chain(&lacking).filter(|(_, lines)| !lines.is_empty()) {
             writeln!(text, "\n{title}:\n{}", lines.trim_end()).expect("a String takes any text");
