@@ -58,6 +58,7 @@ fn plain<'a>(request: &'a mut JobRequest, name: &str) -> Option<Field<'a>> {
         "req_nodes" => Text(&mut request.required_nodes),
         "exc_nodes" => Text(&mut request.excluded_nodes),
         "features" => Text(&mut request.constraint),
+        "prefer" => Text(&mut request.preferred),
         "licenses" => Text(&mut request.licenses),
         "dependency" => Text(&mut request.dependency),
         "array_inx" => Text(&mut request.array),
@@ -82,6 +83,11 @@ fn plain<'a>(request: &'a mut JobRequest, name: &str) -> Option<Field<'a>> {
         "cpus_per_task" => Count(&mut request.cpus_per_task, NO_VAL16),
         "pn_min_cpus" => Count(&mut request.min_cpus_per_node, NO_VAL16),
         "threads_per_core" => Count(&mut request.threads_per_core, NO_VAL16),
+        "sockets_per_node" => Count(&mut request.sockets_per_node, NO_VAL16),
+        "cores_per_socket" => Count(&mut request.cores_per_socket, NO_VAL16),
+        "ntasks_per_socket" => Count(&mut request.tasks_per_socket, NO_VAL16),
+        "ntasks_per_core" => Count(&mut request.tasks_per_core, NO_VAL16),
+        "contiguous" => Flag(&mut request.contiguous),
         "time_limit" => Minutes(&mut request.time_limit),
         "time_min" => Minutes(&mut request.time_min),
         "begin_time" => Instant(&mut request.begin),
@@ -145,8 +151,7 @@ pub fn get(lua: &Lua, request: &mut JobRequest, name: &str) -> Result<Value> {
         "pn_min_tmp_disk" => request.tmp_disk.unwrap_or(NO_VAL as u64).into_lua(lua),
         "mail_type" => request.mail_type().split(',').map(mail_bits).fold(0, |all, bits| all | bits).into_lua(lua),
         // What Muster lacks is never given, and scripts compare these with numbers.
-        "ntasks_per_socket" | "ntasks_per_core" | "ntasks_per_board" | "sockets_per_node" | "sockets_per_board"
-        | "cores_per_socket" | "boards_per_node" | "contiguous" | "core_spec" | "reboot" => NO_VAL16.into_lua(lua),
+        "ntasks_per_board" | "sockets_per_board" | "boards_per_node" | "core_spec" | "reboot" => NO_VAL16.into_lua(lua),
         "max_cpus" | "cpu_freq_min" | "cpu_freq_max" | "cpu_freq_gov" | "delay_boot" | "het_job_offset"
         | "site_factor" | "job_id" => NO_VAL.into_lua(lua),
         "bitflags" | "immediate" | "end_time" | "spank_job_env_size" => 0.into_lua(lua),

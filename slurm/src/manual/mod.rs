@@ -64,6 +64,7 @@ pub fn all() -> Vec<Manual> {
         sbcast::manual(),
         scancel::manual(),
         scontrol::manual(),
+        scontrol::sdiag::manual(),
         seff::manual(),
         sinfo::manual(),
         sprio::manual(),

@@ -1,5 +1,6 @@
 //! The options on which sbatch, salloc and srun agree.
 
+use itertools::Itertools;
 use muster_proto::pb::{MemoryScope, Sharing};
 
 use super::{Action, CONTAINERS, ignored, keep, set};
@@ -146,8 +147,11 @@ fn gres_flags(options: &mut JobOptions, arg: &Arg) -> Result<(), Error> {
     Ok(())
 }
 
+/// Unlike other options it adds up, since scripts often give each type a line of its own.
 fn mail_type(options: &mut JobOptions, arg: &Arg) -> Result<(), Error> {
-    options.request.mail_type = Some(arg.mail_type()?);
+    let all = format!("{},{}", options.request.mail_type(), arg.mail_type()?);
+    let types = all.split(',').filter(|name| !["", "NONE"].contains(name)).unique().join(",");
+    options.request.mail_type = Some(if types.is_empty() { "NONE".to_owned() } else { types });
     for name in arg.str()?.split(',').filter(|name| !name.is_empty() && !is_mail_type(name)) {
         options.warnings.push(format!("--mail-type has no type {name:?}, and sends no mail for it"));
     }

@@ -131,6 +131,7 @@ fn held(options: &JobOptions, option: &str) -> Option<String> {
     let request = &options.request;
     let count = |count: Option<u32>| count.map_or("unset".into(), |count| count.to_string());
     let flag = |is_set: bool, word: &str| if is_set { word } else { "unset" }.to_owned();
+    let path = |path: &str| Path::new(request.work_dir()).join(path).display().to_string();
     let memory = |scope| request.memory.filter(|memory| memory.per() == scope).map(|memory| size(memory.mebibytes));
     Some(match option {
         "account" => request.account().into(),
@@ -143,7 +144,7 @@ fn held(options: &JobOptions, option: &str) -> Option<String> {
         "cpus-per-gpu" => count(request.cpus_per_gpu),
         "cpus-per-task" => count(request.cpus_per_task),
         "dependency" => request.dependency().into(),
-        "error" => request.stderr().into(),
+        "error" => path(request.stderr()),
         "exclude" => request.excluded_nodes().into(),
         "exclusive" => flag(request.sharing() == Sharing::Exclusive, "exclusive"),
         "get-user-env" => flag(request.runs_login_shell(), "0"),
@@ -151,7 +152,7 @@ fn held(options: &JobOptions, option: &str) -> Option<String> {
         "gpus-per-node" => request.gres_per_node().replace("gpu:", ""),
         "gpus-per-task" => request.gres_per_task().replace("gpu:", ""),
         "gres" => request.gres_per_node().split(',').map(|gres| format!("gres:{gres}")).join(","),
-        "input" => request.stdin().into(),
+        "input" => path(request.stdin()),
         "job-name" => request.name().into(),
         "kill-on-invalid-dep" => flag(request.kill_on_invalid_dependency(), "yes"),
         "licenses" => request.licenses().into(),
@@ -175,7 +176,7 @@ fn held(options: &JobOptions, option: &str) -> Option<String> {
         "ntasks-per-node" => count(request.tasks_per_node),
         "ntasks-per-socket" => count(request.tasks_per_socket),
         "open-mode" => if request.append_output() { "a" } else { "t" }.into(),
-        "output" => request.stdout().into(),
+        "output" => path(request.stdout()),
         "overcommit" => flag(request.overcommit(), "set"),
         "partition" => request.partitions().into(),
         "priority" => request.priority().cast_signed().to_string(),

@@ -133,6 +133,7 @@ fn values_are_spelled_as_slurm_lets_them_be() {
         ("--mem=+4g -n+2 -N+1", "--mem=4096 -n2 -N1"),
         ("-N-2", "-N1-2"),
         ("--mail-type=all,none", "--mail-type=NONE"),
+        ("--mail-type=end --mail-type=NONE --mail-type=FAIL,END", "--mail-type=END,FAIL"),
         ("--signal=USR1@", "--signal=10@0"),
         ("--open-mode=Trunc8", "--open-mode=t"),
         ("--switches=1@", "--switches=1"),
