@@ -1,17 +1,20 @@
 """A cluster of `muster dev`, and the ways in which the tests watch and disturb it."""
 
+import getpass
 import json
 import os
 import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 
+USER = getpass.getuser()
 # Only a failing test waits this long, so it can allow for the slowest machine.
 PATIENCE_SECONDS = 240
 
@@ -47,6 +50,21 @@ def wait_for_state(job: str, state: str) -> None:
     wait_for(f"job {job} to be {state}", lambda: set(queue("%T", "--jobs", job)) == {state})
 
 
+def add_account(name: str) -> None:
+    """Makes an account that the caller may use, with a QOS of the same name."""
+    run("sacctmgr", "-i", "add", "qos", name)
+    run("sacctmgr", "-i", "add", "account", name)
+    run("sacctmgr", "-i", "add", "user", USER, f"account={name}", f"qos=normal,{name}")
+
+
+@contextmanager
+def partition_down() -> Iterator[None]:
+    """Keeps jobs of the default partition waiting."""
+    run("scontrol", "update", "PartitionName=main", "State=DOWN")
+    yield
+    run("scontrol", "update", "PartitionName=main", "State=UP")
+
+
 class Cluster:
     def __init__(self, muster: Path, directory: Path) -> None:
         self.muster = muster
@@ -54,8 +72,7 @@ class Cluster:
 
     def up(self, conf: Path) -> dict[str, str]:
         """Returns the variables that lead commands to the cluster."""
-        run(self.muster, "dev", "up", self.directory, "--conf", conf)
-        variables: dict[str, str] = json.loads(run(self.muster, "dev", "env", self.directory, "--json"))
+        variables: dict[str, str] = json.loads(run(self.muster, "dev", "up", self.directory, "--conf", conf, "--json"))
         return variables
 
     def down(self) -> None:
@@ -64,14 +81,14 @@ class Cluster:
     def logs(self) -> str:
         return "".join(f"--- {log.name}\n{log.read_text()}" for log in sorted(self.directory.glob("log/*")))
 
-    def kill_leader(self) -> None:
-        """Returns before there is a new one, so that a client's next command meets the election."""
+    @contextmanager
+    def leader_killed(self) -> Iterator[None]:
+        """The body begins before there is a new leader, so its first command meets the election."""
         leader = wait_for("a leader", self._leader)
-        os.kill(self._pid(leader), signal.SIGKILL)
+        os.kill(int((self.directory / "pid" / leader).read_text()), signal.SIGKILL)
+        yield
+        wait_for(f"a successor to {leader}", lambda: self._leader() not in (None, leader))
 
     def _leader(self) -> str | None:
         status = attempt(self.muster, "status", "--json")
         return json.loads(status.stdout)["leader"] if status.returncode == 0 else None
-
-    def _pid(self, daemon: str) -> int:
-        return int((self.directory / "pid" / daemon).read_text())
