@@ -14,6 +14,7 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{self, Gid};
 
+use crate::limits::Limit;
 use crate::processes::RUN_VARIABLE;
 use crate::programs;
 use crate::run::RunSpec;
@@ -33,6 +34,8 @@ pub struct Job {
     pub owner: Owner,
     /// The agent's soft limit on open files, which jobs start from.
     open_files: u64,
+    /// Those of its PAM session, which jobs start from instead.
+    session_limits: Vec<Limit>,
 }
 
 impl Job {
@@ -51,7 +54,18 @@ impl Job {
         let (open_files, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let (request, execution) = (job_spec.request.unwrap_or_default(), spec.execution.clone().unwrap_or_default());
-        Ok(Self { dir, spec, view, user, request, execution, host, owner: Owner::default(), open_files })
+        Ok(Self {
+            dir,
+            spec,
+            view,
+            user,
+            request,
+            execution,
+            host,
+            owner: Owner::default(),
+            open_files,
+            session_limits: Vec::new(),
+        })
     }
 
     pub fn is_first_node(&self) -> bool {
@@ -164,13 +178,20 @@ impl Job {
         }
     }
 
+    pub fn adopt_limits(&mut self, limits: Vec<Limit>) {
+        limits.iter().for_each(Limit::make_room);
+        self.session_limits = limits;
+    }
+
     /// Takes on the submitter's soft limits, as far as this node's hard ones allow. It comes last before
     /// `exec`, since they may leave no room for anything else.
     pub fn take_limits(&self, submitted: &pb::Environment) {
         let wanted = submitted.propagated_limits.as_ref().map_or(&self.execution.propagated_limits, |list| &list.names);
+        self.session_limits.iter().for_each(Limit::take);
         for (name, resource) in RESOURCE_LIMITS {
             let limit = submitted.limits.iter().find(|limit| limit.name == name && wanted.contains(&limit.name));
-            let own = (resource == Resource::RLIMIT_NOFILE).then_some(self.open_files);
+            let own =
+                (resource == Resource::RLIMIT_NOFILE && self.session_limits.is_empty()).then_some(self.open_files);
             if let Some(value) = limit.map(|limit| limit.value).or(own)
                 && let Ok((_, hard)) = getrlimit(resource)
             {

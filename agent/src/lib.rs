@@ -11,6 +11,7 @@ mod daemon;
 mod forking;
 mod host;
 mod job;
+mod limits;
 mod link;
 mod local;
 mod login;

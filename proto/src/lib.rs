@@ -3,6 +3,7 @@
 mod accounts;
 mod calendar;
 mod ending;
+mod config;
 mod ids;
 pub mod limits;
 #[cfg(feature = "net")]

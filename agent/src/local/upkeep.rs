@@ -12,8 +12,6 @@ use tokio::time::{Instant, sleep_until};
 use super::HostPaths;
 use crate::programs;
 
-/// As in Slurm.
-const HEALTH_CHECK_SECONDS: u32 = 60;
 /// After a failure, where no interval is set.
 const RECHECK_SECONDS: u32 = 60;
 
@@ -67,9 +65,9 @@ pub async fn check_health(mut situation: watch::Receiver<Situation>, paths: Host
         let due = now.next_check(last.as_ref(), Instant::now());
         tokio::select! {
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                let program = now.check().program;
+                let (timeout, program) = (now.check().timeout_seconds(), now.check().program);
                 let mut command = (!program.is_empty()).then(|| command(&program, &now.settings, &paths));
-                let run = move || command.as_mut().and_then(|command| programs::run(command, HEALTH_CHECK_SECONDS).err());
+                let run = move || command.as_mut().and_then(|command| programs::run(command, timeout).err());
                 let failure = spawn_blocking(run).await.ok().flatten();
                 last = Some(Checked { program, at: Instant::now(), failed: failure.is_some() });
                 report(failure.map(String::from).unwrap_or_default());

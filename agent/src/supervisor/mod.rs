@@ -9,6 +9,7 @@ mod errand;
 mod lifecycle;
 mod login_shell;
 mod members;
+mod pam;
 mod running;
 mod script;
 mod sessions;
@@ -95,14 +96,25 @@ fn run(job: &mut Job, agents: &mut Agents) -> Result<RunDone, RunDone> {
     job.owner = job.spec.owner.take().map_or_else(|| look_up_owner(job, agents), Ok)?;
     // An order to stop may have come already.
     idle(agents, Some(Instant::now()));
-    let ran = prolog(job, agents).and_then(|()| await_turn(agents)).and_then(|()| {
-        Running::start(job, agents).map(Running::watch).map_err(|e| done(EndCause::NodeCannotLaunch, format!("{e:#}")))
-    });
-    let mut result = ran.unwrap_or_else(|result| result);
+    let mut result = prolog(job, agents).and_then(|()| in_session(job, agents)).unwrap_or_else(|result| result);
     if let Err(cause) = epilog(job, agents, &result) {
         result.drain_reason = format!("Epilog error: {cause}");
     }
     Ok(result)
+}
+
+/// All between the prolog and the epilog. The session opens first, since the lease may run out while it does.
+fn in_session(job: &mut Job, agents: &mut Agents) -> Result<RunDone, RunDone> {
+    let node_fault = |error: anyhow::Error| done(EndCause::NodeCannotLaunch, format!("{error:#}"));
+    let session = job.execution.use_pam.then(|| pam::Session::open(job, agents));
+    let session = session.transpose().context("cannot open a PAM session").map_err(node_fault)?;
+    let ran = await_turn(agents).and_then(|()| Running::start(job, agents).map(Running::watch).map_err(node_fault));
+    if let Some(session) = session {
+        // If this process dies meanwhile, the job must not be taken for lost and run again.
+        let _ = job.dir.write_result(ran.as_ref().unwrap_or_else(|result| result));
+        session.close(agents);
+    }
+    ran
 }
 
 /// Fails with the result of a run that is not to start after all.

@@ -103,10 +103,15 @@ impl<'a> Running<'a> {
             self.agents.news.suspended = self.lifecycle.suspended().unwrap_or(0);
             self.agents.lease_alarm.set(self.lifecycle.lease_ends());
             let claim = (self.sessions.holder == Some(Holder::Awaited)).then_some(self.started + CLAIM_WAIT);
-            let times =
-                [self.lifecycle.wake_at(), self.sessions.meter.sample_at, claim.filter(|_| self.result.is_none())];
+            let claim = claim.filter(|_| self.result.is_none());
+            let times = [self.lifecycle.wake_at(), self.sessions.meter.sample_at, claim, self.inactive_at()];
             self.agents.listen(self.sessions.wires(), times.into_iter().flatten().min());
         }
+    }
+
+    fn inactive_at(&self) -> Option<Instant> {
+        let is_held = matches!(self.sessions.holder, Some(Holder::Session(_)));
+        self.sessions.inactive_at().filter(|_| is_held && self.result.is_none() && self.lifecycle.is_running())
     }
 
     fn members(&self) -> Members<'_> {
@@ -157,6 +162,10 @@ impl<'a> Running<'a> {
             Some(Holder::Gone) => self.holder_left(Some("its srun or salloc has died")),
             Some(Holder::Awaited) if now >= self.started + CLAIM_WAIT => {
                 self.holder_left(Some("its srun or salloc never took it up"))
+            }
+            Some(_) if self.inactive_at().is_some_and(|at| at <= now) => {
+                self.lifecycle.end_for(EndCause::TimeLimit, now);
+                self.result = Some(done(EndCause::TimeLimit, "its srun or salloc was silent for InactiveLimit"));
             }
             _ => {}
         }

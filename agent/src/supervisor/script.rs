@@ -133,7 +133,8 @@ impl Script<'_> {
         let (job, host) = (&self.0.view, Some(self.0.host.as_str()));
         let mut writing = OpenOptions::new();
         // Always appending lets jobs share a file, and keeps the supervisor's notice from being overwritten.
-        let truncate = if self.0.request.append_output() { 0 } else { libc::O_TRUNC };
+        let appends = self.0.request.append_output.unwrap_or(self.0.step_config().append_output);
+        let truncate = if appends { 0 } else { libc::O_TRUNC };
         writing.append(true).create(true).custom_flags(truncate);
         // Each takes its place before the next is opened, so that `-e /dev/stdout` means the job's own.
         let output = file_pattern::stdout_path(job, host);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use muster_confine::Leaf;
 use muster_proto::pb::node_call::Kind as Call;
@@ -49,6 +50,8 @@ struct Session {
     waiting: Option<(pb::StepRequest, bool)>,
     booking: Option<u32>,
     tasks: Option<Tasks>,
+    /// When the next pulse must have come by.
+    pulse_due: Option<Instant>,
 }
 
 impl Session {
@@ -98,7 +101,7 @@ impl Sessions {
             all: Vec::new(),
             ledger: job.is_first_node().then(|| Ledger::of(job)),
             is_replanning: false,
-            meter: Meter::default(),
+            meter: Meter::sampling_every(job.execution.sample_seconds()),
             holder: is_held.then_some(Holder::Awaited),
             released: None,
             is_out_of_memory: false,
@@ -119,6 +122,11 @@ impl Sessions {
         self.all.iter().any(|session| session.booking.is_some() || session.tasks.is_some())
     }
 
+    /// When the run's `srun` or `salloc` will have been silent for InactiveLimit.
+    pub fn inactive_at(&self) -> Option<Instant> {
+        self.all.iter().filter_map(|session| session.pulse_due).min()
+    }
+
     /// Whether some tasks are about to be, which a signal would miss.
     pub fn is_forking(&self) -> bool {
         self.all.iter().any(|session| matches!(session.tasks, Some(Tasks::Forking(_))))
@@ -131,7 +139,7 @@ impl Sessions {
             let (ours, theirs) = UnixStream::pair()?;
             let (wire, kept) = (Wire::new(ours)?, [stream.as_raw_fd(), theirs.as_raw_fd()]);
             let pid = forking::fork(&kept, move || session::serve(job, visit, rights, stream.into(), theirs))?;
-            self.all.push(Session { pid, wire, rights, waiting: None, booking: None, tasks: None });
+            self.all.push(Session { pid, wire, rights, waiting: None, booking: None, tasks: None, pulse_due: None });
         }
         Ok(())
     }
@@ -242,6 +250,10 @@ impl Sessions {
             (Call::List(_), Some(ledger)) => {
                 let script = self.meter.live(step::BATCH).map(|(summary, _)| ledger.script(summary.started));
                 Some(Notice::Steps(pb::StepList { steps: ledger.plans().cloned().chain(script).collect() }))
+            }
+            (Call::Pulse(seconds), _) => {
+                session.pulse_due = Some(Instant::now() + Duration::from_secs(seconds.into()));
+                None
             }
             (Call::Release(release), _) => {
                 self.is_out_of_memory |= release.out_of_memory;

@@ -9,8 +9,6 @@ use nix::libc::SIGKILL;
 
 use crate::processes::Table;
 
-/// The kernel keeps each process's peak, but only a look finds that of a task of several processes.
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 const NAME_CHARS: usize = 64;
 
 #[derive(Default)]
@@ -19,17 +17,28 @@ pub struct Meter {
     /// The latest, and the script's, whose id is above them all.
     pub ended: BTreeMap<u32, StepSummary>,
     count: usize,
+    /// The kernel keeps each process's peak, but only a look finds that of a task of several processes.
+    interval: Option<Duration>,
     pub sample_at: Option<Instant>,
 }
 
 impl Meter {
+    /// With 0, it looks only when it is asked to.
+    pub fn sampling_every(seconds: u32) -> Self {
+        Self { interval: (seconds > 0).then(|| Duration::from_secs(seconds.into())), ..Self::default() }
+    }
+
+    fn next_sample(&self) -> Option<Instant> {
+        self.interval.filter(|_| !self.live.is_empty()).map(|interval| Instant::now() + interval)
+    }
+
     /// Of `tasks`, only the ranks and process ids are set.
     pub fn started(&mut self, id: u32, name: &str, cpus: u32, tasks: Vec<TaskUsage>) {
         let (name, started) = (name.chars().take(NAME_CHARS).collect(), jiff::Timestamp::now().as_second());
         let summary = StepSummary { id, name, started, tasks: tasks.len() as u32, cpus, ..StepSummary::default() };
         self.live.insert(id, (summary, tasks));
         self.count += 1;
-        self.sample_at.get_or_insert(Instant::now() + SAMPLE_INTERVAL);
+        self.sample_at = self.sample_at.or(self.next_sample());
     }
 
     /// `outcome` has the exit, the cause and the usage. It is None if the step's process was killed.
@@ -76,7 +85,7 @@ impl Meter {
             now.peak_virtual_size = now.virtual_size.max(task.peak_virtual_size);
             *task = now;
         }
-        self.sample_at = (!self.live.is_empty()).then(|| Instant::now() + SAMPLE_INTERVAL);
+        self.sample_at = self.next_sample();
     }
 }
 
@@ -85,6 +94,15 @@ mod tests {
     use muster_proto::step::BATCH;
 
     use super::*;
+
+    #[test]
+    fn samples_come_at_the_sites_interval_or_never() {
+        for (seconds, expected) in [(7, Some(7)), (0, None)] {
+            let (mut meter, before) = (Meter::sampling_every(seconds), Instant::now());
+            meter.started(0, "step", 1, Vec::new());
+            assert_eq!(meter.sample_at.map(|at| (at - before).as_secs()), expected);
+        }
+    }
 
     #[test]
     fn only_the_latest_summaries_are_kept_but_every_step_counts() {

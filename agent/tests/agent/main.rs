@@ -4,5 +4,6 @@ mod daemon;
 mod endings;
 mod fixtures;
 mod launches;
+mod pam;
 mod replica;
 mod support;

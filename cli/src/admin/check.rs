@@ -28,7 +28,8 @@ const CLASSES: [(Support, &str, &str); 3] = [
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let checked = conf::read_files(&args.file).and_then(|files| {
-        let parsed = conf::check(&files)?;
+        let mut parsed = conf::check(&files)?;
+        parsed.warnings.extend(conf::unread_files(&args.file));
         compile_policy(&files, &parsed.site)?;
         Ok(parsed)
     });

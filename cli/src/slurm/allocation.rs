@@ -108,6 +108,7 @@ impl Wish<'_> {
                         self.tell(format!("job {id} has been allocated resources"));
                     }
                     if allocation.ready {
+                        steps::start_pulse(&allocation).map_err(|error| self.failed(error))?;
                         return Ok(Some(Granted { id, allocation, shepherd }));
                     }
                 }

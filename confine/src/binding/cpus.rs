@@ -29,8 +29,8 @@ pub fn bind(
     let verbose = asked.verbose || site.verbose;
     let threads_per_core = binding.threads_per_core.filter(|count| *count > 0);
     let per_task = binding.cpus_per_task.unwrap_or(1).max(1) as usize;
-    let mut layout =
-        Layout { cpus: limit_threads(cpus, threads_per_core), tasks, per_task, fills: binding.fills_sockets };
+    let fills = binding.fills_sockets || config.fills_sockets && !binding.cycles_sockets;
+    let mut layout = Layout { cpus: limit_threads(cpus, threads_per_core), tasks, per_task, fills };
 
     let (kind, lists) = match (asked.kind(), site.kind()) {
         _ if cpus.is_empty() => (Kind::Auto, Vec::new()),
@@ -40,7 +40,7 @@ pub fn bind(
             let kind = automatic(cpus, tasks.saturating_mul(per_task));
             // With as many tasks as sockets, none is to stay empty.
             layout.fills &= kind != Kind::Sockets;
-            (kind, Vec::new())
+            (if kind == Kind::Auto { config.fallback_binding() } else { kind }, Vec::new())
         }
         (Kind::Auto, kind) => (kind, site.lists),
         (kind, _) => (kind, asked.lists),

@@ -82,6 +82,16 @@ fn the_sites_default_yields_to_the_step() {
 }
 
 #[test]
+fn the_site_may_fill_sockets_and_bind_what_matches_nothing() {
+    let mut run = run(8, true);
+    let config = run.config.as_mut().unwrap();
+    (config.fills_sockets, config.fallback_binding) = (true, Kind::Threads.into());
+    assert_eq!(bound(&run, step(4, 0..8), TaskBinding::default()), "0,4 1,5 2,6 3,7");
+    assert_eq!(bound(&run, step(3, 0..8), TaskBinding::default()), "0 4 1");
+    assert_eq!(bound(&run, step(3, 0..8), TaskBinding { cycles_sockets: true, ..TaskBinding::default() }), "0 2 4");
+}
+
+#[test]
 fn generated_bindings_follow_the_distribution() {
     let run = run(8, true);
     let with = |kind, tasks, per_task, fills_sockets| {

@@ -55,12 +55,18 @@ fn is_done_waiting(job: &Job) -> bool {
 
 fn allocation(state: &State, id: JobId) -> Option<pb::Allocation> {
     let job = state.job(id)?;
+    let mut steps = state.site().execution.steps.clone();
+    // As in Slurm: whatever root runs there answers for its own jobs.
+    let partition = job.placement().and_then(|placement| state.site().partition_named(&placement.partition));
+    if let Some(steps) = steps.as_mut().filter(|_| partition.is_some_and(|partition| partition.root_only)) {
+        steps.inactive_limit = 0;
+    }
     Some(pb::Allocation {
         job: state.job_view(id),
         address: job.shares().first().map(|first| step_address(state, &first.node)).unwrap_or_default(),
         ready: is_ready(job),
         cluster_name: state.site().config().cluster_name.clone(),
-        steps: state.site().execution.steps.clone(),
+        steps,
     })
 }
 

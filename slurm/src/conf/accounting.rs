@@ -3,6 +3,7 @@
 use muster_proto::{MILLION, Seconds, UNLIMITED, pb};
 
 use super::Error;
+use super::lines::excerpt;
 use super::report::Report;
 use super::setting::{Section, Setting};
 use crate::{size, tres};
@@ -10,7 +11,7 @@ use crate::{size, tres};
 const ENFORCE: &str = "AccountingStorageEnforce";
 const DAY: Seconds = 24 * 3600;
 
-pub fn read(settings: &Section, report: &mut Report) -> Result<pb::AccountingConfig, Error> {
+pub fn read(settings: &Section, state_dir: &str, report: &mut Report) -> Result<pb::AccountingConfig, Error> {
     let enforces = |words: &[&'static str]| words.iter().chain(&["all"]).any(|word| settings.has(ENFORCE, word));
     let is_private = |word| settings.has("PrivateData", word) || settings.has("PrivateData", "all");
     let keep = |key| Ok::<_, Error>(settings.read(key, retention)?.unwrap_or(0));
@@ -37,10 +38,22 @@ pub fn read(settings: &Section, report: &mut Report) -> Result<pb::AccountingCon
         keep_transactions: keep("PurgeTXNAfter")?,
         archive_dir: settings.read("ArchiveDir", Setting::directory)?.unwrap_or_default(),
         completion_log: match settings.has("JobCompType", "filetxt") {
-            true => settings.read("JobCompLoc", Setting::directory)?.unwrap_or("/var/log/slurm_jobcomp.log".into()),
+            true => settings
+                .get("JobCompLoc")
+                .map_or("/var/log/slurm_jobcomp.log".into(), |file| completion_log(file, state_dir, report)),
             false => String::new(),
         },
     })
+}
+
+/// Slurm starts a relative path at its controller's working directory, which may be that of its state.
+fn completion_log(file: &Setting, state_dir: &str, report: &mut Report) -> String {
+    if file.value.starts_with('/') {
+        return file.value.to_string();
+    }
+    let path = format!("{state_dir}/{}", file.value.trim_start_matches("./"));
+    report.warn(file.error(format!("this is not an absolute path, so the file is {}", excerpt(&path))));
+    path
 }
 
 /// As in slurmdbd.conf, a bare number is months. A month is 31 days here, so that nothing goes early.
@@ -89,6 +102,7 @@ pub fn billing_weights(list: &Setting) -> Result<Vec<pb::BillingWeight>, Error> 
         let name = tres::canonical(name.trim())
             .ok_or_else(|| setting.error("expected CPU, Mem, Node, GRES/NAME or License/NAME"))?;
         let weight = weight.trim().to_ascii_uppercase();
+        let weight = weight.strip_suffix('B').filter(|size| size.ends_with(char::is_alphabetic)).unwrap_or(&weight);
         let suffix = weight.chars().last().and_then(|last| "KMGTP".find(last));
         let number = weight[..weight.len() - usize::from(suffix.is_some())].parse::<f64>().ok();
         let number = number.filter(|number| (0.0..=1e9).contains(number));

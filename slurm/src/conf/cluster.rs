@@ -65,20 +65,27 @@ pub fn selection(settings: &Section) -> Result<pb::SelectionConfig, Error> {
     })
 }
 
-pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
+pub fn jobs(settings: &Section, report: &mut Report) -> Result<pb::JobConfig, Error> {
     use pb::PartitionLimits::{All, Any, No};
-    let enforcement =
-        [("NO", No), ("ANY", Any), ("ALL", All), ("YES", Any), ("TRUE", Any), ("FALSE", No), ("1", Any), ("0", No)];
-    let enforcement = settings.read("EnforcePartLimits", |setting| setting.choice(&enforcement))?;
+    let enforcement = settings.read("EnforcePartLimits", |setting| match setting.flag() {
+        Ok(enforces) => Ok(if enforces { Any } else { No }),
+        Err(_) => setting.choice(&[("NO", No), ("ANY", Any), ("ALL", All)]),
+    })?;
+    let max_script_bytes = scheduler_parameter(settings, "max_script_size", 1)?;
+    if let Some(size) = settings.word("SchedulerParameters", "max_script_size")
+        && max_script_bytes.is_some_and(|bytes| bytes as usize > limits::SCRIPT_BYTES)
+    {
+        report.warn(size.error(format!("no script may have over {} MiB", limits::SCRIPT_BYTES >> 20)));
+    }
     Ok(pb::JobConfig {
         first_job_id: settings.number("FirstJobId", 1..=u64::from(LONG))?.unwrap_or(1),
         max_array_size: settings.number("MaxArraySize", 0..=limits::ARRAY_INDEX + 1)?.unwrap_or(1001),
         max_job_count: settings.limit("MaxJobCount", u64::MAX)?.flatten(),
-        min_job_age: settings.number("MinJobAge", 0..=LONG)?.unwrap_or(300),
+        min_job_age: settings.amount("MinJobAge", 0..=LONG)?.unwrap_or(300),
         requeue: settings.flag("JobRequeue")?.unwrap_or(true),
-        max_requeues: settings.number("MaxBatchRequeue", 0..=LONG)?.unwrap_or(5),
+        max_requeues: settings.amount("MaxBatchRequeue", 0..=LONG)?.unwrap_or(5),
         requeue_delay: scheduler_parameter(settings, "requeue_delay", 0)?.unwrap_or(120),
-        kill_wait: settings.number("KillWait", 0..=SHORT)?.unwrap_or(30),
+        kill_wait: settings.amount("KillWait", 0..=SHORT)?.unwrap_or(30),
         disable_root_jobs: settings.flag("DisableRootJobs")?.unwrap_or(false),
         enforce_partition_limits: enforcement.unwrap_or(No).into(),
         default_memory: settings.memory("DefMem")?.flatten(),
@@ -89,6 +96,8 @@ pub fn jobs(settings: &Section) -> Result<pb::JobConfig, Error> {
             .iter()
             .any(|key| settings.has(key, "kill_invalid_depend")),
         over_time_limit: settings.read("OverTimeLimit", over_time)?.unwrap_or(0),
+        max_script_bytes,
+        max_array_tasks: scheduler_parameter(settings, "max_array_tasks", 1)?,
     })
 }
 
@@ -97,7 +106,7 @@ fn scheduler_parameter(settings: &Section, word: &'static str, least: u32) -> Re
 }
 
 pub fn node_policy(settings: &Section) -> Result<pb::NodePolicy, Error> {
-    let timeout = settings.number("SlurmdTimeout", 0..=SHORT)?.unwrap_or(300);
+    let timeout = settings.amount("SlurmdTimeout", 0..=SHORT)?.unwrap_or(300);
     let fence = |policy: &Setting| match policy.choice(&[("requeue", false), ("fence", true)])? {
         true if timeout == 0 => Err(policy.error("a lease lasts SlurmdTimeout, which cannot then be 0")),
         fence => Ok(fence),
@@ -124,6 +133,11 @@ pub fn planner(settings: &Section) -> Result<pb::PlannerConfig, Error> {
     })
 }
 
+/// The cluster's, or a partition's.
+pub fn preempt_mode(settings: &Section) -> Result<Option<pb::PreemptMode>, Error> {
+    settings.one_of("PreemptMode", &[&PREEMPT_MODES[..], &[("ON", pb::PreemptMode::Suspend)]].concat())
+}
+
 pub fn preemption(settings: &Section) -> Result<pb::PreemptionConfig, Error> {
     const PARAMETERS: &str = "PreemptParameters";
     let exempt_time = settings.read("PreemptExemptTime", Setting::duration)?;
@@ -132,7 +146,7 @@ pub fn preemption(settings: &Section) -> Result<pb::PreemptionConfig, Error> {
     Ok(pb::PreemptionConfig {
         by_partition_tier: by_qos == Some(false),
         by_qos: by_qos == Some(true),
-        mode: settings.one_of("PreemptMode", &PREEMPT_MODES)?.unwrap_or_default().into(),
+        mode: preempt_mode(settings)?.unwrap_or_default().into(),
         // In Slurm, -1 here means none rather than for ever.
         exempt_time: exempt_time.filter(|&time| time != UNLIMITED).unwrap_or(0),
         reclaim_licenses: settings.one_of(PARAMETERS, &reclaiming)?.unwrap_or(true),

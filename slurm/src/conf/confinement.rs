@@ -49,6 +49,7 @@ pub fn read(settings: &Section, cgroup_lines: Vec<Line>, report: &mut Report) ->
         || [("ProctrackType", "cgroup"), ("PrologFlags", "Contain"), ("PrologFlags", "X11")]
             .into_iter()
             .any(|(key, word)| settings.has(key, word));
+    let fallback = settings.word("TaskPluginParam", "Autobind").map(|kind| kind.choice(&BINDINGS));
     Ok(pb::ConfinementConfig {
         track: tracks && !is_disabled,
         bind_tasks: pins_tasks || settings.has("TaskPlugin", "affinity"),
@@ -69,6 +70,8 @@ pub fn read(settings: &Section, cgroup_lines: Vec<Line>, report: &mut Report) ->
             verbose: settings.has("TaskPluginParam", "Verbose"),
             lists: Vec::new(),
         }),
+        fallback_binding: fallback.transpose()?.unwrap_or_default().into(),
+        fills_sockets: settings.has("SelectTypeParameters", "CR_CORE_DEFAULT_DIST_BLOCK"),
     })
 }
 

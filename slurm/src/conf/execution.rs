@@ -1,5 +1,7 @@
 //! How jobs are run: the site's programs around them, and the defaults of their steps.
 
+use std::collections::BTreeSet;
+
 use muster_proto::{Seconds, UNLIMITED, pb};
 
 use super::Error;
@@ -37,14 +39,47 @@ pub fn read(
         serial_prologs: settings.has("PrologFlags", "Serial"),
         health_check: Some(health_check(settings, report)?),
         reboot_program: program(settings, "RebootProgram", report),
-        reboot_timeout: settings.number("ResumeTimeout", 0..=SHORT)?.unwrap_or(60),
+        reboot_timeout: settings.amount("ResumeTimeout", 0..=SHORT)?.unwrap_or(60),
         mail_program: settings.get("MailProg").map_or("/bin/mail".into(), |setting| path(setting, report)),
         mail_domain: settings.text("MailDomain").unwrap_or_default().to_owned(),
-        unkillable_timeout: settings.number("UnkillableStepTimeout", 0..=SHORT)?.unwrap_or(60),
+        unkillable_timeout: settings.amount("UnkillableStepTimeout", 0..=SHORT)?.unwrap_or(60),
         unkillable_program: program(settings, "UnkillableStepProgram", report),
         propagated_limits: propagated_limits(settings, report)?,
         login_timeout: login_timeout.filter(|&seconds| seconds > 0).unwrap_or(2),
+        use_pam: settings.flag("UsePAM")?.unwrap_or(false),
+        sample_interval: sample_interval(settings, report)?,
+        requeue_codes: settings.read("RequeueExit", exit_codes)?.unwrap_or_default(),
+        hold_codes: settings.read("RequeueExitHold", exit_codes)?.unwrap_or_default(),
     })
+}
+
+/// `JobAcctGatherFrequency` lists `KIND=SECONDS`, where a bare number is for tasks.
+fn sample_interval(settings: &Section, report: &mut Report) -> Result<Option<Seconds>, Error> {
+    let mut interval = None;
+    if let Some(list) = settings.get("JobAcctGatherFrequency") {
+        for item in list.items() {
+            let (kind, seconds) = item.split_once('=').unwrap_or(("task", item));
+            let kinds = [("task", true), ("energy", false), ("network", false), ("filesystem", false)];
+            let (is_for_tasks, seconds) = (list.part(kind).choice(&kinds)?, list.part(seconds).number(0..=LONG)?);
+            if is_for_tasks {
+                interval = Some(seconds);
+            } else if seconds > 0 {
+                report.warn(list.part(item).error("not supported: only tasks are sampled"));
+            }
+        }
+    }
+    Ok(if settings.has("JobAcctGatherType", "none") { Some(0) } else { interval })
+}
+
+/// A list such as `1-9,18`.
+fn exit_codes(list: &Setting) -> Result<Vec<u32>, Error> {
+    let mut codes = BTreeSet::new();
+    for item in list.items() {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let first = list.part(first).number(0..=255)?;
+        codes.extend(first..=list.part(last).number(first..=255)?);
+    }
+    Ok(codes.into_iter().collect())
 }
 
 fn path(setting: &Setting, report: &mut Report) -> String {
@@ -76,13 +111,14 @@ fn health_check(settings: &Section, report: &mut Report) -> Result<pb::HealthChe
     let has = |word| settings.has("HealthCheckNodeState", word);
     let (idle, mixed, allocated) = (has("IDLE") || has("NONDRAINED_IDLE"), has("MIXED"), has("ALLOC"));
     let any = has("ANY") || !(idle || mixed || allocated);
-    let interval = settings.number("HealthCheckInterval", 0..=SHORT)?;
+    let interval = settings.amount("HealthCheckInterval", 0..=SHORT)?;
     Ok(pb::HealthCheckConfig {
         program: program(settings, "HealthCheckProgram", report),
         interval: interval.filter(|_| !has("START_ONLY") && !has("REBOOT_ONLY")).unwrap_or(0),
         when_idle: any || idle,
         when_mixed: any || mixed,
         when_allocated: any || allocated,
+        timeout: settings.amount("HealthCheckTimeout", 0..=SHORT)?.filter(|&seconds| seconds > 0),
     })
 }
 
@@ -112,14 +148,16 @@ fn steps(settings: &Section, report: &mut Report) -> Result<pb::StepConfig, Erro
     let options = settings.text("InteractiveStepOptions").unwrap_or("--interactive --preserve-env --pty $SHELL");
     Ok(pb::StepConfig {
         default_mpi: settings.get("MpiDefault").map_or(pb::Mpi::None, mpi).into(),
-        ports: settings.read("SrunPortRange", port_range)?,
+        ports: settings.get("SrunPortRange").filter(|range| !range.is("0-0")).map(port_range).transpose()?,
         interactive_step: settings.has("LaunchParameters", "use_interactive_step"),
         interactive_step_options: options.to_owned(),
         kill_on_bad_exit: settings.flag("KillOnBadExit")?.unwrap_or(false),
-        wait_time: settings.number("WaitTime", 0..=SHORT)?.unwrap_or(0),
-        max_steps: settings.number("MaxStepCount", 1..=LONG)?.unwrap_or(40_000),
+        wait_time: settings.amount("WaitTime", 0..=SHORT)?.unwrap_or(0),
+        max_steps: settings.amount("MaxStepCount", 1..=LONG)?.unwrap_or(40_000),
         prolog: program(settings, "SrunProlog", report),
         epilog: program(settings, "SrunEpilog", report),
+        inactive_limit: settings.limit("InactiveLimit", u32::from(u16::MAX))?.flatten().unwrap_or(0),
+        append_output: settings.flag("JobFileAppend")?.unwrap_or(false),
     })
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use muster_proto::{limits, pb};
 
-use super::Error;
 use super::lines::{Place, Reader, SHELL_LIKE, Source, too_large};
+use super::{Error, Warning};
 
 /// Reads `path`, what it includes, and the companion and Lua files beside it. An included file
 /// that does not exist is left out, for [`parse`](super::parse) to report.
@@ -23,6 +23,25 @@ pub fn read_files(path: &Path) -> Result<pb::ConfigFiles, Error> {
     reader.companion("cgroup.conf")?;
     reader.matching("*.lua")?;
     Ok(pb::ConfigFiles { files: reader.source.files })
+}
+
+/// Slurm's files that take effect though no key of slurm.conf names them, with what is lost.
+const UNREAD: [(&str, &str); 6] = [
+    ("plugstack.conf", "SPANK plugins are not run, so their options are unknown"),
+    ("topology.yaml", "only topology.conf describes the switches"),
+    ("resources.yaml", "there are no hierarchical resources"),
+    ("oci.conf", "jobs cannot ask for a container"),
+    ("mpi.conf", "PMIx runs with its defaults"),
+    ("slurmdbd.conf", "its Purge keys, ArchiveDir and PrivateData count only in slurm.conf"),
+];
+
+/// A warning for each of Slurm's files beside `path` that Muster does not read. None is opened.
+pub fn unread_files(path: &Path) -> Vec<Warning> {
+    let warning = |(name, loss): (&str, &str)| {
+        let file = std::path::absolute(path.with_file_name(name)).ok().filter(|file| file.is_file())?;
+        Some(Place::whole(&file.to_string_lossy()).error(format!("it is not read: {loss}")))
+    };
+    UNREAD.into_iter().filter_map(warning).collect()
 }
 
 #[derive(Default)]

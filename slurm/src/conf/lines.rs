@@ -96,6 +96,9 @@ impl<S: Source> Reader<S> {
         if self.bytes_read > limits::CONFIG_BYTES {
             return Err(too_large(&whole));
         }
+        if file.content.contains(&0) {
+            return Err(whole.error("it has NUL bytes, as UTF-16 does; save it as UTF-8"));
+        }
         self.open_files.push(file.path.clone());
         let mut lines = Vec::new();
         for text in join_continuations(&String::from_utf8_lossy(&file.content)) {

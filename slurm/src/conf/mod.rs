@@ -30,7 +30,7 @@ use std::path::PathBuf;
 
 use muster_proto::pb;
 
-pub use files::read_files;
+pub use files::{read_files, unread_files};
 pub use keys::Support;
 pub use partitions::update_partition;
 pub use show::show;

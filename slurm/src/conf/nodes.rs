@@ -151,6 +151,10 @@ fn one_each(list: Option<&Setting>, fallback: &[String], report: &mut Report) ->
             report.spend(list, only.len() * fallback.len())?;
             Ok(vec![only.clone(); fallback.len()])
         }
+        _ if names.len() > fallback.len() => {
+            report.warn(list.error(format!("it has {} names for {} nodes", names.len(), fallback.len())));
+            Ok(names[..fallback.len()].to_vec())
+        }
         _ => Err(list.error(format!("it has {} names for {} nodes", names.len(), fallback.len()))),
     }
 }
@@ -171,7 +175,7 @@ fn hardware(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Error
         memory,
         reserved_memory: line.number("MemSpecLimit", 0..=memory - 1)?.unwrap_or(0),
         tmp_disk: line.number("TmpDisk", 0..=MEBIBYTES)?.unwrap_or(0),
-        weight: line.number("Weight", 0..=u32::MAX)?.unwrap_or(1),
+        weight: line.amount("Weight", 0..=u32::MAX)?.unwrap_or(1),
         features: features.unique().map(str::to_owned).collect(),
         initial_state: state.unwrap_or_default().into(),
         initial_reason: line.text("Reason").unwrap_or_default().to_owned(),

@@ -6,7 +6,7 @@ use muster_proto::{UNLIMITED, pb};
 use prost::Message;
 
 use super::accounting::billing_weights;
-use super::cluster::PREEMPT_MODES;
+use super::cluster::preempt_mode;
 use super::execution::over_time;
 use super::lines::{Pair, Place, excerpt};
 use super::nodes::Nodes;
@@ -39,6 +39,11 @@ pub fn read(lines: &[Section], nodes: &Nodes, report: &mut Report) -> Result<Vec
         partition.nodes = line.read("Nodes", |list| nodes.named(list, report))?.unwrap_or_default();
         if partition.default_time.take_if(|time| *time > partition.max_time).is_some() {
             report.warn(head.error("DefaultTime is above MaxTime, and has no effect"));
+        }
+        for (allowed, denial) in [(&partition.allow_accounts, "DenyAccounts"), (&partition.allow_qos, "DenyQos")] {
+            if let Some(denial) = line.get(denial).filter(|_| !allowed.is_empty()) {
+                report.warn(denial.error("it has no effect beside a list of those that are allowed"));
+            }
         }
         if partition.is_default
             && let Some(earlier) = default.replace(partitions.len())
@@ -126,7 +131,8 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     let default_time = |time: &Setting| {
         if time.is("NONE") { Ok(None) } else { time.time_limit().map(|limit| (limit > 0).then_some(limit)) }
     };
-    let priority = |key| line.latest(&[key, "Priority"]).map(|setting| setting.number(0..=SHORT)).transpose();
+    let priority =
+        |key| line.latest(&[key, "Priority"]).map(|setting| setting.number(0..=u32::from(u16::MAX))).transpose();
     let groups = |list: &Setting| Ok(list.items().filter(|_| !list.is("ALL")).map(str::to_owned).collect());
 
     assign(&mut partition.is_default, line.flag("Default")?);
@@ -144,8 +150,9 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     assign(&mut partition.default_memory_per_gpu, line.limit("DefMemPerGPU", MEBIBYTES)?);
     assign(&mut partition.priority_tier, priority("PriorityTier")?);
     assign(&mut partition.priority_job_factor, priority("PriorityJobFactor")?);
-    assign(&mut partition.preempt_mode, line.one_of("PreemptMode", &PREEMPT_MODES)?.map(|mode| Some(mode.into())));
-    assign(&mut partition.grace_time, line.number("GraceTime", 0..=LONG)?);
+    assign(&mut partition.preempt_mode, preempt_mode(line)?.map(|mode| Some(mode.into())));
+    assign(&mut partition.preempt_mode, line.has("PreemptMode", "CLUSTER").then_some(None));
+    assign(&mut partition.grace_time, line.amount("GraceTime", 0..=LONG)?);
     let over_time = |minutes: &Setting| if minutes.is("NONE") { Ok(None) } else { over_time(minutes).map(Some) };
     assign(&mut partition.over_time_limit, line.read("OverTimeLimit", over_time)?);
     assign(&mut partition.exclusive_user, line.flag("ExclusiveUser")?);
@@ -167,6 +174,15 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
         let (mode, count) = over_subscription(setting)?;
         partition.set_over_subscribe(mode);
         partition.share_count = count;
+    }
+    let exclusive = |word| line.has("Exclusive", word);
+    if line.get("Exclusive").is_some() {
+        partition.exclusive_user = exclusive("USER");
+    }
+    if exclusive("NODE") || exclusive("TOPO") {
+        (partition.over_subscribe, partition.share_count) = (pb::OverSubscribe::Exclusive.into(), 1);
+    } else if line.get("Exclusive").is_some() && partition.over_subscribe() == pb::OverSubscribe::Exclusive {
+        partition.set_over_subscribe(pb::OverSubscribe::No);
     }
     match line.latest(&["MinNodes", "MaxNodes"]) {
         Some(blamed) if partition.max_nodes.is_some_and(|most| most < partition.min_nodes) => {

@@ -22,10 +22,8 @@ const USAGE_RESETS: [(&str, pb::UsageReset); 7] = [
 pub fn read(settings: &Section, report: &mut Report) -> Result<pb::PriorityConfig, Error> {
     let weight = |key| Ok::<_, Error>(settings.number(key, 0..=u32::MAX)?.unwrap_or(0));
     let flag = |word| settings.has("PriorityFlags", word);
-    let max_age = |setting: &Setting| match setting.time_limit()? {
-        0 => Err(setting.error("it must be a minute or more")),
-        age => Ok(age),
-    };
+    // Under 0, every job has the full factor at once.
+    let max_age = |setting: &Setting| setting.time_limit().map(|age| age.max(1));
     let calc_period = |setting: &Setting| match setting.duration()? {
         0 | UNLIMITED => Err(setting.error("it must be a second or more, and limited")),
         period => Ok(period),

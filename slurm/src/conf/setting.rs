@@ -101,6 +101,16 @@ impl Section {
         self.read(key, |setting| setting.number(range))
     }
 
+    /// A time or a count. Slurm takes `UNLIMITED` for any, and the two values past its largest.
+    pub fn amount(&self, key: &str, range: RangeInclusive<u32>) -> Result<Option<u32>, Error> {
+        let most = *range.end();
+        let is_endless = |setting: &Setting| {
+            let excess = setting.whole_number().and_then(|number| number.checked_sub(most.into()));
+            setting.is_unlimited() || matches!(excess, Some(1 | 2))
+        };
+        if self.get(key).is_some_and(is_endless) { Ok(Some(most)) } else { self.number(key, range) }
+    }
+
     /// The inner `None` lifts the limit.
     pub fn limit<T: Number>(&self, key: &str, most: T) -> Result<Option<Option<T>>, Error> {
         self.replaced(key).try_for_each(|old| old.limit(most).map(drop))?;

@@ -53,6 +53,7 @@ impl Sections {
             "nodeset" => self.node_sets.push(report.section(&keys::NODE_SET, line)?),
             "downnodes" => self.down_nodes.push(report.section(&keys::DOWN_NODES, line)?),
             "frontendname" => drop(report.section(&keys::FRONTEND, line)?),
+            "poweraction" => drop(report.section(&keys::POWER_ACTION, line)?),
             _ => report.add(&keys::CLUSTER, line, &mut self.cluster)?,
         }
         Ok(())
@@ -88,23 +89,24 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
     nodes.mark_down(&sections.down_nodes, report)?;
     nodes.define_sets(&sections.node_sets, report)?;
     let confinement = confinement::read(settings, cgroup_lines, report)?;
+    let daemons = replicas::daemons(settings)?;
     let site = pb::SiteConfig {
         cluster_name: cluster::name(settings)?,
         slurm_user: settings.text("SlurmUser").unwrap_or("root").to_owned(),
         controllers: replicas::controllers(&sections.replicas, settings, &whole, report)?,
-        daemons: Some(replicas::daemons(settings)?),
         partitions: partitions::read(&sections.partitions.lines, &nodes, report)?,
         switches: topology::read(switch_lines, settings, &nodes, report)?,
         licenses: cluster::licenses(settings)?,
         selection: Some(cluster::selection(settings)?),
-        jobs: Some(cluster::jobs(settings)?),
+        jobs: Some(cluster::jobs(settings, report)?),
         node_policy: Some(cluster::node_policy(settings)?),
         planner: Some(cluster::planner(settings)?),
         priority: Some(priority::read(settings, report)?),
         preemption: Some(cluster::preemption(settings)?),
         submit_policy: Some(cluster::submit_policy(settings, reader.beside("job_submit.lua")?, report)?),
         execution: Some(execution::read(settings, confinement, report)?),
-        accounting: Some(accounting::read(settings, report)?),
+        accounting: Some(accounting::read(settings, &daemons.state_dir, report)?),
+        daemons: Some(daemons),
         nodes: nodes.declared,
         gres_types,
     };

@@ -18,6 +18,12 @@ pub fn read(
     nodes: &Nodes,
     report: &mut Report,
 ) -> Result<Vec<pb::SwitchConfig>, Error> {
+    let is_switch =
+        |line: &Line| !["BlockName", "BlockSizes", "RingName"].iter().any(|key| line[0].key.eq_ignore_ascii_case(key));
+    let (lines, blocks): (Vec<_>, Vec<_>) = lines.into_iter().partition(is_switch);
+    for line in blocks {
+        report.section(&keys::BLOCK, line)?;
+    }
     match (settings.word("TopologyPlugin", "tree"), lines.first()) {
         (Some(_), Some(_)) => {}
         (Some(word), None) => {

@@ -63,8 +63,39 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
     warn(
         "PreemptMode",
         !preemption.by_partition_tier && !preemption.by_qos && lowest_tier.is_some(),
-        "no job is preempted without PreemptType=preempt/partition_prio",
+        "no job is preempted without PreemptType=preempt/partition_prio or preempt/qos",
     );
+
+    warn(
+        "JobRequeue",
+        !jobs.requeue && partitions.iter().any(|partition| mode(partition) == i32::from(pb::PreemptMode::Requeue)),
+        "under PreemptMode=REQUEUE, a preempted job that lacks --requeue is cancelled",
+    );
+
+    let confinement = site.execution.as_ref().and_then(|it| it.confinement.clone()).unwrap_or_default();
+    warn(
+        "SelectTypeParameters",
+        confinement.memory && !selection.books_memory,
+        "memory is not booked, so ConstrainRAMSpace lets each job use all of a node's",
+    );
+    let is_unseen = |gres: &pb::GresConfig| gres.name == "gpu" && gres.device_files.is_empty() && !gres.detected;
+    if let Some(node) = site.nodes.iter().find(|node| node.gres.iter().any(is_unseen)) {
+        let cause = format!("gres.conf names no File for the GPUs of {}, so ConstrainDevices hides none", node.name);
+        warn("GresTypes", confinement.devices, &cause);
+    }
+    warn(
+        "AccountingStorageEnforce",
+        partitions.iter().any(|partition| !partition.qos.is_empty())
+            && !site.accounting.as_ref().is_some_and(|accounting| accounting.enforce_limits),
+        "the limits of a partition's QOS hold only under AccountingStorageEnforce=limits",
+    );
+    for partition in partitions {
+        let default = partition.default_memory.or(jobs.default_memory);
+        let is_above = default
+            .zip(partition.max_memory.or(jobs.max_memory))
+            .is_some_and(|(default, most)| default.per == most.per && default.mebibytes > most.mebibytes);
+        warn("", is_above, &format!("the default memory of partition {} is above its most", partition.name));
+    }
 
     let gres: BTreeSet<_> = site.nodes.iter().flat_map(|node| &node.gres).map(|g| (&*g.name, &*g.model)).collect();
     for pb::TresWeight { tres, .. } in site.priority.iter().flat_map(|priority| &priority.tres_weights) {

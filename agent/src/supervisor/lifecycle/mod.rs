@@ -181,8 +181,12 @@ impl Lifecycle {
 
     /// Ends the run for a reason of the node's, such as a shutdown.
     pub fn abandon(&mut self, now: Instant) {
+        self.end_for(EndCause::NodeFailure, now);
+    }
+
+    pub fn end_for(&mut self, cause: EndCause, now: Instant) {
         if let Stage::Running = self.stage {
-            self.cause = EndCause::NodeFailure;
+            self.cause = cause;
             self.stage = Stage::Grace(now, self.cause);
         }
     }

@@ -61,6 +61,9 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
         None => allocate(&client, &srun, submission())?,
     };
     let Some((access, mut first, outline)) = entered else { return Ok(ExitCode::FAILURE) };
+    if !srun.job.given.contains_key("open-mode") {
+        srun.launch.append_output = outline.steps.as_ref().is_some_and(|steps| steps.append_output);
+    }
 
     let mut step = Step { srun: &srun, access, outline };
     let prepared = step.place(&mut first).and_then(|plan| {

@@ -16,7 +16,7 @@ impl Detection {
     /// `nodes` are those of the line's `NodeName`.
     pub fn add(&mut self, line: &Section, nodes: Option<&[String]>) -> Result<(), Error> {
         let Some(setting) = line.get("AutoDetect") else { return Ok(()) };
-        let uses_nvml = line.has("AutoDetect", "nvml");
+        let uses_nvml = line.has("AutoDetect", "nvml") || line.has("AutoDetect", "nvidia");
         let Some(nodes) = nodes else {
             self.everywhere = uses_nvml;
             return Ok(());

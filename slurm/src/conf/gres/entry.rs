@@ -27,7 +27,8 @@ pub struct Entry {
 impl Entry {
     pub fn read(line: &Section, report: &mut Report) -> Result<Self, Error> {
         let name = line.head("Name");
-        let mut files = line.read("File", |list| report.expand(list))?.unwrap_or_default();
+        let mut files =
+            line.latest(&["File", "Files"]).map(|list| report.expand(list)).transpose()?.unwrap_or_default();
         let count = line.read("Count", |count| {
             size::parse_count(&count.value).ok_or_else(|| count.error("expected COUNT[K|M|G|T|P]"))
         })?;

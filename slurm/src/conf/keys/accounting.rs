@@ -37,3 +37,31 @@ pub const COMPLETION_TYPE: Table = Table {
         lacking("elasticsearch kafka lua mysql script pgsql slurmdbd", "ended jobs are only in Muster's history"),
     ],
 };
+
+pub const GATHER_TYPE: Table = Table {
+    name: "JobAcctGatherType",
+    rows: &[
+        honoured("linux", "a step's processes are sampled for their memory and CPU time"),
+        honoured("cgroup", "is taken as linux"),
+        honoured("none", "nothing is sampled; the kernel's figures for tasks that have ended are still kept"),
+    ],
+};
+
+pub const GATHER_PARAMETERS: Table = Table {
+    name: "JobAcctGatherParams",
+    rows: &[
+        needless("NoOverMemoryKill", "no job is killed for what a sample shows"),
+        needless("DisableGPUAcct no_file_cache", "neither GPUs nor the page cache are sampled"),
+        lacking("OverMemoryKill", "only ConstrainRAMSpace in cgroup.conf limits memory"),
+        lacking("UsePss NoShared NoShare", "memory that processes share counts for each of them"),
+    ],
+};
+
+pub const STORE_FLAGS: Table = Table {
+    name: "AccountingStoreFlags",
+    rows: &[
+        honoured("job_comment", "history keeps each job's comment"),
+        lacking("job_script job_env job_extra", "history does not keep it"),
+        lacking("no_stdio", "history keeps the names of a job's files all the same"),
+    ],
+};

@@ -48,7 +48,7 @@ pub const PROCTRACK_TYPE: Table = Table {
     rows: &[
         honoured("cgroup", "a cgroup holds each job's processes, where the agent can make one"),
         honoured("linuxproc pgid", "a supervisor follows each job's processes, without a cgroup"),
-        lacking("cray_aries cray sgi_job lua", "a supervisor follows each job's processes instead"),
+        lacking("cray_aries cray sgi_job lua aix rms", "a supervisor follows each job's processes instead"),
     ],
 };
 
@@ -68,7 +68,8 @@ pub const TASK_PARAMETERS: Table = Table {
         honoured("None Threads Cores Sockets", "sets the binding of a step without --cpu-bind"),
         honoured("Verbose", "reports each task's binding"),
         needless("Sched Cpusets", "the agent chooses how to bind"),
-        lacking("Autobind Boards", "it does not change how tasks are bound"),
+        honoured("Autobind", "sets the binding of a step whose count of tasks suggests none"),
+        lacking("Boards", "it does not change how tasks are bound"),
         lacking("SlurmdOffSpec SlurmdSpecOverride", "no cores are set aside for the agent"),
         lacking("OOMKillStep", "it does not change what is killed when memory runs out"),
     ],
@@ -79,7 +80,7 @@ pub const PROLOG_FLAGS: Table = Table {
     rows: &[
         honoured("Serial", "a node runs one prolog or epilog at a time"),
         honoured("Contain", "a job has a cgroup on each of its nodes from its start, where the agent can make one"),
-        needless("Alloc DeferBatch", "prologs always run as a job starts, and its script waits for all of them"),
+        honoured("Alloc DeferBatch", "prologs always run as a job starts, and its script waits for all of them"),
         lacking("NoHold", "salloc waits for the prologs all the same"),
         lacking("X11", "X11 is not forwarded; it implies Contain, as in Slurm"),
         lacking("RunInJob", "prologs and epilogs run outside the job's cgroup"),
@@ -115,10 +116,11 @@ pub const LAUNCH_PARAMETERS: Table = Table {
     rows: &[
         honoured("use_interactive_step", "salloc starts its shell on the job's first node"),
         needless("disable_send_gids", "each node looks a user's groups up itself"),
+        lacking("srun_exclusive_allocation", "srun --exclusive implies --exact all the same"),
         lacking("enable_nss_slurm send_gids", "each node must be able to look its users up"),
         lacking(
-            "batch_step_set_cpu_freq cray_net_exclusive lustre_no_flush mem_sort mpir_use_nodeaddr \
-             slurmstepd_memlock slurmstepd_memlock_all test_exec ulimit_pam_adopt",
+            "batch_step_set_cpu_freq interactive_step_set_cpu_freq cray_net_exclusive lustre_no_flush mem_sort \
+             mpir_use_nodeaddr slurmstepd_memlock slurmstepd_memlock_all test_exec ulimit_pam_adopt",
             "Muster lacks the feature that it adjusts",
         ),
     ],

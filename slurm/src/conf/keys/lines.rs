@@ -33,6 +33,9 @@ pub const NODE: Table = Table {
         lacking("CpuBind=none", "only --cpu-bind and TaskPluginParam set a binding"),
         lacking("Topology", "only topology.conf places a node under a switch"),
         lacking("Parameters", "only the cluster's SlurmdParameters count"),
+        lacking("SuspendTime=-1|infinite", "nodes are not powered down"),
+        lacking("GresConf", "only gres.conf describes a node's devices"),
+        needless("TRESWeights", "Slurm does not use it either"),
     ],
 };
 
@@ -54,6 +57,11 @@ pub const FRONTEND: Table = Table {
     )],
 };
 
+pub const POWER_ACTION: Table = Table {
+    name: "a PowerAction line",
+    rows: &[lacking("PowerAction Location Program", "the program is not run; RebootProgram must be a path")],
+};
+
 pub const PARTITION: Table = Table {
     name: "a PartitionName line",
     rows: &[
@@ -73,6 +81,7 @@ pub const PARTITION: Table = Table {
         honoured("GraceTime", "gives preempted jobs time to end"),
         honoured("OverTimeLimit", "lets jobs run past their time limits"),
         honoured("OverSubscribe Shared ExclusiveUser", "sets how jobs share nodes and CPUs"),
+        ("Exclusive", Words(&words::EXCLUSIVE)),
         honoured("AllowGroups RootOnly DisableRootJobs", "limits who may submit"),
         honoured("LLN", "prefers the least loaded nodes"),
         honoured("AllowAccounts DenyAccounts AllowQos DenyQos", "sets which accounts and QOS may use the partition"),
@@ -81,8 +90,8 @@ pub const PARTITION: Table = Table {
         lacking("AllocNodes=ALL", "jobs may be submitted from any host"),
         lacking("Alternate", "a closed partition refuses jobs rather than pass them on"),
         lacking("ReqResv=no", "jobs need no reservation"),
-        lacking("MaxCPUsPerSocket=unlimited", "jobs may use all of a socket"),
-        lacking("SelectTypeParameters", "the cluster's SelectTypeParameters apply"),
+        lacking("MaxCPUsPerSocket=unlimited|infinite", "jobs may use all of a socket"),
+        lacking("SelectTypeParameters=NONE", "the cluster's SelectTypeParameters apply"),
         lacking("CpuBind=none", "only --cpu-bind and TaskPluginParam set a binding"),
         lacking("ExclusiveTopo=no Topology", "all partitions share one tree of switches"),
         lacking(
@@ -96,12 +105,12 @@ pub const GRES: Table = Table {
     name: "gres.conf",
     rows: &[
         honoured("Name Type NodeName", "says which GRES the line describes"),
-        honoured("File", "names the devices, which a node must have"),
+        honoured("File Files", "names the devices, which a node must have"),
         honoured("Count", "is compared with the node's Gres"),
         ("Flags", Words(&words::GRES_FLAGS)),
         ("AutoDetect", Words(&words::AUTO_DETECT)),
         honoured("Cores CPUs", "names the cores that are close to the devices"),
-        lacking("Links", "devices are chosen without regard to the links between them"),
+        lacking("Links Link", "devices are chosen without regard to the links between them"),
         lacking("MultipleFiles", "the GRES is counted, without devices"),
     ],
 };
@@ -112,4 +121,9 @@ pub const SWITCH: Table = Table {
         honoured("SwitchName Nodes Switches", "describes the tree of switches"),
         needless("LinkSpeed", "Slurm does not use it either"),
     ],
+};
+
+pub const BLOCK: Table = Table {
+    name: "a block or ring of topology.conf",
+    rows: &[lacking("BlockName BlockSizes RingName Nodes", "nodes are chosen without regard to blocks and rings")],
 };

@@ -8,13 +8,25 @@ mod words;
 
 pub use cluster::CLUSTER;
 pub use execution::CGROUP;
-pub use lines::{DOWN_NODES, FRONTEND, GRES, NODE, NODE_SET, PARTITION, REPLICA, SWITCH};
+pub use lines::{BLOCK, DOWN_NODES, FRONTEND, GRES, NODE, NODE_SET, PARTITION, POWER_ACTION, REPLICA, SWITCH};
 
 use super::lines::excerpt;
 
 /// The tables of keys. Those of words hang from their keys' rules.
-pub const TABLES: [&Table; 10] =
-    [&CLUSTER, &REPLICA, &NODE, &NODE_SET, &DOWN_NODES, &FRONTEND, &PARTITION, &GRES, &SWITCH, &CGROUP];
+pub const TABLES: [&Table; 12] = [
+    &CLUSTER,
+    &REPLICA,
+    &NODE,
+    &NODE_SET,
+    &DOWN_NODES,
+    &FRONTEND,
+    &PARTITION,
+    &GRES,
+    &SWITCH,
+    &CGROUP,
+    &POWER_ACTION,
+    &BLOCK,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Support {

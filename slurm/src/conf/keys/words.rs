@@ -1,6 +1,6 @@
 //! The words of keys that take a plugin's name or a list of flags.
 
-use super::{Table, honoured, lacking, needless};
+use super::{Rule, Table, honoured, lacking, needless};
 
 pub const SELECT_TYPE: Table = Table {
     name: "SelectType",
@@ -19,12 +19,16 @@ pub const SELECT_PARAMETERS: Table = Table {
         honoured("CR_Memory", "memory is booked"),
         honoured("CR_ONE_TASK_PER_CORE", "gives each task a core"),
         honoured("CR_LLN", "prefers the least loaded nodes"),
+        honoured("CR_CORE_DEFAULT_DIST_BLOCK", "a step's tasks fill one socket before the next"),
+        needless("CR_ALLOCATE_FULL_SOCKET", "CR_Socket always gives whole sockets"),
+        needless("CR_NO_DIST_TOPO_BLOCK", "tasks are never dealt out by switch"),
         needless("OTHER_CONS_RES OTHER_CONS_TRES", "Muster has no plugins"),
         lacking(
-            "CR_CORE_DEFAULT_DIST_BLOCK CR_Pack_Nodes CR_NO_DIST_CYCLIC LL_SHARED_GRES \
-             MULTIPLE_SHARING_GRES_PJ ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES",
+            "CR_Pack_Nodes CR_NO_DIST_CYCLIC LL_SHARED_GRES MULTIPLE_SHARING_GRES_PJ ENFORCE_BINDING_GRES \
+             ONE_TASK_PER_SHARING_GRES",
             "it does not change how tasks are laid out",
         ),
+        lacking("CR_Board CR_Board_Memory NHC_No NHC_No_Steps NHC_Absolutely_No", "Slurm has dropped this feature too"),
     ],
 };
 
@@ -45,6 +49,8 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
         honoured("max_switch_wait", "bounds the wait for --switches"),
         honoured("kill_invalid_depend", "cancels jobs whose dependencies cannot be met"),
         honoured("preempt_youngest_first", "preempts the youngest jobs first"),
+        lacking("max_script_size", "a script may have 4 MiB"),
+        lacking("max_array_tasks", "only MaxArraySize bounds an array"),
         needless(
             "bf_allow_magnetic_slot bf_busy_nodes bf_continue bf_hetjob_immediate bf_hetjob_prio \
              bf_interval bf_job_part_count_reserve bf_licenses bf_max_job_array_resv \
@@ -63,13 +69,13 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
         needless("nohold_on_prolog_fail", "a job whose prolog failed is requeued without a hold"),
         needless("no_backup_scheduling", "only the leader starts jobs"),
         needless("disable_job_shrink disable_hetjob_steps disable_user_top", "Muster does not offer what it turns off"),
-        lacking("max_array_tasks", "only MaxArraySize bounds an array"),
-        lacking("max_script_size max_submit_line_size", "Muster's fixed size limits apply"),
+        lacking("max_submit_line_size", "Muster's fixed size limits apply"),
+        lacking("enable_user_top", "there is no scontrol top; a user orders their own jobs with Nice"),
         lacking(
             "allow_zero_lic assoc_limit_stop assoc_limit_continue bb_array_stage_cnt delay_boot \
-             enable_hetjob_steps enable_job_state_cache enable_user_top extra_constraints \
+             enable_hetjob_steps enable_job_state_cache extra_constraints \
              Ignore_NUMA ignore_prefer_validation ignore_constraint_validation \
-             pack_serial_at_end permit_job_expansion requeue_setup_env_fail \
+             pack_serial_at_end permit_job_expansion requeue_setup_env_fail requeue_on_resume_failure \
              salloc_wait_nodes sbatch_wait_nodes spec_cores_first step_retry_count step_retry_time \
              time_min_as_soft_limit whole_hetjob",
             "Muster lacks the feature that it adjusts",
@@ -124,6 +130,9 @@ pub const PREEMPT_MODE: Table = Table {
     name: "PreemptMode",
     rows: &[
         honoured("OFF CANCEL REQUEUE SUSPEND", "sets what happens to a preempted job"),
+        honoured("ON", "is taken as SUSPEND"),
+        honoured("CLUSTER", "a partition follows the cluster's mode"),
+        lacking("CHECKPOINT", "Slurm has dropped this feature too"),
         lacking("GANG", "there is no time-slicing; SUSPEND works without it"),
         lacking("WITHIN PRIORITY", "only PriorityTier or the lists of the QOS decide who preempts whom"),
     ],
@@ -162,11 +171,43 @@ pub const TOPOLOGY_PLUGIN: Table = Table {
     ],
 };
 
+pub const TOPOLOGY_PARAMETERS: Table = Table {
+    name: "TopologyParam",
+    rows: &[
+        needless("RoutePart RouteTree", "each agent keeps one connection open to a replica"),
+        needless("TopoOptional", "few switches are always a preference, and only --switches waits for them"),
+        lacking(
+            "Dragonfly BlockAsNodeRank SwitchAsNodeRank TopoMaxSizeUnroll",
+            "nodes are chosen from a plain tree, and keep the order of slurm.conf",
+        ),
+        needless("NoInAddrAny NoCtldInAddrAny", "Slurm has moved it to CommunicationParameters"),
+    ],
+};
+
+pub const COMMUNICATION_PARAMETERS: Table = Table {
+    name: "CommunicationParameters",
+    rows: &[
+        needless(
+            "block_null_hash CheckGhalQuiesce disable_http DisableIPv4 EnableIPv6 getnameinfo_cache_timeout \
+             host_unreach_retry_count keepalivetime keepaliveinterval keepaliveprobes NoAddrCache",
+            "connections need no tuning",
+        ),
+        needless("NoCtldInAddrAny", "a replica listens only at the address of its SlurmctldHost line"),
+        lacking("NoInAddrAny", "a node's agent listens at every address, unless it is started with --listen"),
+    ],
+};
+
+const CONNECTION_TUNING: (&str, Rule) = needless(
+    "conmgr_max_connections conmgr_threads conmgr_use_poll conmgr_connect_timeout conmgr_quiesce_timeout \
+     conmgr_read_timeout conmgr_wait_write_delay conmgr_write_timeout",
+    "connections need no tuning",
+);
+
 pub const SLURMD_PARAMETERS: Table = Table {
     name: "SlurmdParameters",
     rows: &[
         honoured("config_overrides", "nodes are taken as declared"),
-        needless("conmgr_max_connections conmgr_threads conmgr_use_poll", "connections need no tuning"),
+        CONNECTION_TUNING,
         lacking(
             "l3cache_as_socket numa_node_as_socket allow_ecores",
             "processors are counted as the kernel lists them",
@@ -179,11 +220,11 @@ pub const SLURMD_PARAMETERS: Table = Table {
 pub const SLURMCTLD_PARAMETERS: Table = Table {
     name: "SlurmctldParameters",
     rows: &[
-        needless("enable_configless", "agents always get their configuration from the replicas"),
+        CONNECTION_TUNING,
+        needless("enable_configless reconfig_on_restart", "agents always get their configuration from the replicas"),
         needless("max_dbd_msg_action", "the replicas keep job history themselves"),
         needless(
-            "cloud_dns cloud_reg_addrs conmgr_max_connections conmgr_threads conmgr_use_poll \
-             enable_rpc_queue no_quick_restart",
+            "cloud_dns cloud_reg_addrs enable_async_reply enable_rpc_queue no_quick_restart",
             "each agent keeps one connection open to a replica",
         ),
         lacking(
@@ -198,7 +239,7 @@ pub const SLURMCTLD_PARAMETERS: Table = Table {
             "users' requests are not rate-limited",
         ),
         lacking(
-            "allow_user_triggers disable_triggers user_resv_delete enable_stepmgr \
+            "allow_user_triggers disable_triggers user_resv_delete enable_stepmgr enable_expedited_requeue \
              validate_nodeaddr_threads",
             "Muster lacks the feature that it adjusts",
         ),
@@ -209,7 +250,7 @@ pub const FAST_SCHEDULE: Table = Table {
     name: "FastSchedule",
     rows: &[
         lacking("0", "jobs get what a node is declared to have, not what it has"),
-        needless("1", "a node short of its declaration is drained anyway"),
+        honoured("1", "a node short of its declaration is drained"),
         honoured("2", "nodes are taken as declared"),
     ],
 };
@@ -218,8 +259,9 @@ pub const AUTO_DETECT: Table = Table {
     name: "AutoDetect",
     rows: &[
         honoured("nvml", "nodes find the devices of the GPUs that their Gres declares"),
+        honoured("nvidia", "is taken as nvml"),
         honoured("off", "a GRES without File is taken as declared"),
-        lacking("nvidia rsmi oneapi nrt", "it has no effect: a GRES without File is taken as declared"),
+        lacking("rsmi oneapi nrt full", "it has no effect: a GRES without File is taken as declared"),
     ],
 };
 
@@ -228,10 +270,18 @@ pub const GRES_FLAGS: Table = Table {
     rows: &[
         honoured("CountOnly", "the GRES is counted, without devices"),
         lacking(
-            "nvidia_gpu_env amd_gpu_env intel_gpu_env opencl_env no_gpu_env",
+            "nvidia_gpu_env amd_gpu_env intel_gpu_env opencl_env no_gpu_env env_uuid",
             "the GPU variables of a job do not depend on it",
         ),
         lacking("one_sharing all_sharing", "shares of a GPU are counted, but tied to no device"),
         lacking("explicit", "an exclusive job gets this GRES like any other"),
+    ],
+};
+
+pub const EXCLUSIVE: Table = Table {
+    name: "Exclusive",
+    rows: &[
+        honoured("NO NODE USER", "sets how jobs share nodes"),
+        lacking("TOPO", "jobs get whole nodes, but share switches"),
     ],
 };

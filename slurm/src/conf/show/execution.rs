@@ -19,6 +19,7 @@ pub fn programs(execution: &pb::ExecutionConfig) -> Vec<Row> {
     let health = execution.health_check.clone().unwrap_or_default();
     let states = [("ALLOC", health.when_allocated), ("IDLE", health.when_idle), ("MIXED", health.when_mixed)];
     let contains = execution.confinement.as_ref().is_some_and(has_cgroups);
+    let samples = execution.sample_seconds() > 0;
     let mut rows = vec![
         list("Prolog", &execution.prolog),
         list("Epilog", &execution.epilog),
@@ -33,6 +34,12 @@ pub fn programs(execution: &pb::ExecutionConfig) -> Vec<Row> {
         text("HealthCheckProgram", &health.program),
         seconds("HealthCheckInterval", health.interval),
         flags("HealthCheckNodeState", if states.iter().all(|state| state.1) { &[("ANY", true)] } else { &states }),
+        seconds("HealthCheckTimeout", health.timeout_seconds()),
+        row("UsePam", if execution.use_pam { "Yes" } else { "No" }),
+        row("JobAcctGatherType", if samples { "jobacct_gather/linux" } else { "jobacct_gather/none" }),
+        row("JobAcctGatherFrequency", execution.sample_seconds()),
+        list("RequeueExit", &execution.requeue_codes),
+        list("RequeueExitHold", &execution.hold_codes),
         text("RebootProgram", &execution.reboot_program),
         seconds("ResumeTimeout", execution.reboot_timeout),
         text("MailProg", &execution.mail_program),
@@ -65,6 +72,8 @@ pub fn steps(steps: &pb::StepConfig) -> Vec<Row> {
         row("KillOnBadExit", u8::from(steps.kill_on_bad_exit)),
         seconds("WaitTime", steps.wait_time),
         row("MaxStepCount", steps.max_steps),
+        seconds("InactiveLimit", steps.inactive_limit),
+        row("JobFileAppend", u8::from(steps.append_output)),
         text("SrunProlog", &steps.prolog),
         text("SrunEpilog", &steps.epilog),
     ]
@@ -82,11 +91,15 @@ pub fn plugins(confinement: &pb::ConfinementConfig) -> Vec<Row> {
     let (binds, limits) = (confinement.bind_tasks, has_limits(confinement));
     let binding = confinement.default_binding.clone().unwrap_or_default();
     let bindings = BINDINGS.map(|(name, kind)| (name, kind == binding.kind()));
+    let fallback = BINDINGS.iter().find(|(_, kind)| *kind == confinement.fallback_binding());
+    let fallback = fallback.map(|(name, _)| format!("Autobind={name}")).unwrap_or_default();
     vec![
         row("ProctrackType", if has_cgroups(confinement) { "proctrack/cgroup" } else { "proctrack/linuxproc" }),
-        row("JobAcctGatherType", "jobacct_gather/linux"),
         flags("TaskPlugin", &[("task/affinity", binds), ("task/cgroup", limits), ("task/none", !binds && !limits)]),
-        flags("TaskPluginParam", &[&bindings[..], &[("Verbose", binding.verbose)]].concat()),
+        flags(
+            "TaskPluginParam",
+            &[&bindings[..], &[("Verbose", binding.verbose), (fallback.as_str(), !fallback.is_empty())]].concat(),
+        ),
     ]
 }
 

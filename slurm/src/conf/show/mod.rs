@@ -131,6 +131,15 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
     let selection = site.selection.unwrap_or_default();
     let planner = site.planner.unwrap_or_default();
     let preemption = site.preemption.unwrap_or_default();
+    let jobs = site.jobs.unwrap_or_default();
+    let confinement = site.execution.as_ref().and_then(|execution| execution.confinement.as_ref());
+    let parameters = [
+        ("reserve_depth", Some(planner.reserve_depth)),
+        ("requeue_delay", Some(jobs.requeue_delay)),
+        ("max_switch_wait", Some(planner.max_switch_wait)),
+        ("max_script_size", jobs.max_script_bytes),
+        ("max_array_tasks", jobs.max_array_tasks),
+    ];
     let linear = selection.unit() == pb::CpuUnit::Node;
     let consumable = CONSUMABLES.iter().find(|(_, kind)| *kind == (selection.unit(), selection.books_memory));
     let consumable = consumable.map_or("CR_Memory", |(name, _)| name).to_uppercase();
@@ -141,6 +150,7 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
             &[
                 (&consumable, !linear || selection.books_memory),
                 ("CR_ONE_TASK_PER_CORE", selection.one_task_per_core),
+                ("CR_CORE_DEFAULT_DIST_BLOCK", confinement.is_some_and(|confinement| confinement.fills_sockets)),
                 ("CR_LLN", selection.least_loaded_nodes),
             ],
         ),
@@ -148,11 +158,7 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
         row("SchedulerType", if planner.backfill { "sched/backfill" } else { "sched/builtin" }),
         list(
             "SchedulerParameters",
-            [
-                format!("reserve_depth={}", planner.reserve_depth),
-                format!("requeue_delay={}", site.jobs.unwrap_or_default().requeue_delay),
-                format!("max_switch_wait={}", planner.max_switch_wait),
-            ],
+            parameters.iter().filter_map(|(name, value)| Some(format!("{name}={}", (*value)?))),
         ),
         row("TopologyPlugin", if site.switches.is_empty() { "topology/none" } else { "topology/tree" }),
         match (preemption.by_partition_tier, preemption.by_qos) {

@@ -1,4 +1,5 @@
 mod accounting;
+mod corpus;
 mod execution;
 
 use std::fs;
@@ -102,6 +103,9 @@ fn mistakes_have_a_file_a_line_and_a_cause() {
         ("KillWait=soon\nKillWait=4\nKillWait=5", 2, "KillWait=soon: expected a whole number"),
         ("DefMemPerCPU=x\nDefMemPerCPU=1", 2, "expected a whole number"),
         ("JobRequeue=maybe\nJobRequeue=1", 2, "expected YES or NO"),
+        ("KillWait=65536", 2, "from 0 to 65533"),
+        ("RequeueExit=9-1", 2, "from 9 to 255"),
+        ("JobAcctGatherFrequency=tasks=5", 2, "expected one of task, energy"),
         ("ClusterName=\"a", 2, "not closed"),
         ("just words", 2, "expected KEY=VALUE"),
         ("Include slurm.conf", 2, "cycle"),
@@ -125,6 +129,16 @@ fn what_has_no_effect_says_so() {
             "GresTypes=g\nNodeName=n Gres=g:a:1\nPriorityWeightTRES=GRES/g=1,GRES/g:a=1,GRES/g:b=5",
             "declares gres/g:b, so",
         ),
+        ("PriorityFlags=NO_NORMAL_TRESS", "did you mean NO_NORMAL_TRES?"),
+        ("PowerAction=off Location=slurmd Program=\"/sbin/poweroff -f\"", "PowerAction is not supported"),
+        ("NodeName=n[1-2] NodeAddr=a[1-3]", "3 names for 2 nodes"),
+        ("PartitionName=p AllowQos=a DenyQos=b", "DenyQos=b: it has no effect"),
+        ("PartitionName=p QOS=small", "hold only under AccountingStorageEnforce=limits"),
+        ("JobRequeue=0\nPartitionName=p PreemptMode=requeue", "lacks --requeue is cancelled"),
+        ("DefMemPerCPU=9\nPartitionName=p MaxMemPerCPU=8", "default memory of partition p is above"),
+        ("SchedulerParameters=max_script_size=9999999", "no script may have over 4 MiB"),
+        ("JobAcctGatherFrequency=10,energy=5", "energy=5: not supported"),
+        ("JobCompType=filetxt JobCompLoc=./jobs", "the file is /var/lib/muster/controller/jobs"),
         ("SlurmctldHost=second", "2 replicas add no safety"),
         ("PriorityType=priority/basic\nPriorityWeightAge=1", "have no effect"),
         ("EnforcePartLimits=ALL\nGresTypes=g\nNodeName=n Gres=g:a:1\nPartitionName=a\nPartitionName=b", "typed GRES"),
@@ -132,8 +146,46 @@ fn what_has_no_effect_says_so() {
         let warnings = warnings(text, &[]);
         assert!(warnings.contains(expected), "{text}: {warnings}");
     }
-    let quiet = "PriorityUserDamping=off\nUsePAM=0\nSchedulerParameters=bf_continue\nDefMemPerCPU=1\nNodeName=n RealMemory=9\nPartitionName=p Default=YES";
+    let quiet = "PriorityUserDamping=off\nVSizeFactor=0\nSchedulerParameters=bf_continue\nDefMemPerCPU=1\nNodeName=n RealMemory=9\nPartitionName=p Default=YES";
     assert_eq!(warnings(quiet, &[]), "");
+}
+
+#[test]
+fn confinement_that_confines_nothing_is_a_trap() {
+    let main = "TaskPlugin=cgroup SelectTypeParameters=CR_Core GresTypes=gpu\nNodeName=n Gres=gpu:1";
+    let told = warnings(main, &[("cgroup.conf", "ConstrainRAMSpace=yes ConstrainDevices=yes")]);
+    assert!(told.contains("lets each job use all") && told.contains("no File for the GPUs of n,"), "{told}");
+}
+
+#[test]
+fn slurms_other_files_are_named_as_unread() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("plugstack.conf"), "required spank_pyxis.so").unwrap();
+    let told = unread_files(&directory.path().join("slurm.conf")).iter().join("\n");
+    assert!(told.ends_with("/plugstack.conf: it is not read: SPANK plugins are not run, so their options are unknown"));
+    assert!(warnings("", &[("topology.conf", "BlockName=b Nodes=n[1-4]")]).contains("BlockName is not supported"));
+    refused("", &[("gres.conf", "N\0a\0m\0e\0")], "gres.conf: ", "UTF-16");
+}
+
+#[test]
+fn other_spellings_that_slurm_takes_mean_the_same() {
+    for (odd, plain) in [
+        ("KillWait=INFINITE SlurmdTimeout=65535", "KillWait=65533 SlurmdTimeout=65533"),
+        ("EnforcePartLimits=UP", "EnforcePartLimits=ANY"),
+        ("SrunPortRange=0-0", ""),
+        ("PreemptMode=on,gang", "PreemptMode=SUSPEND"),
+        ("PartitionName=DEFAULT PreemptMode=OFF\nPartitionName=p PreemptMode=cluster", "PartitionName=p"),
+        ("PartitionName=p Exclusive=NODE", "PartitionName=p OverSubscribe=EXCLUSIVE"),
+        ("PartitionName=p Exclusive=user", "PartitionName=p ExclusiveUser=YES"),
+        ("PartitionName=p TRESBillingWeights=Mem=1GB", "PartitionName=p TRESBillingWeights=Mem=1G"),
+        ("NodeName=n[1-2] NodeAddr=a[1-3]", "NodeName=n[1-2] NodeAddr=a[1-2]"),
+        ("JobAcctGatherFrequency=energy=0,task=5", "JobAcctGatherFrequency=5"),
+        ("JobAcctGatherType=jobacct_gather/none JobAcctGatherFrequency=5", "JobAcctGatherFrequency=0"),
+        ("RequeueExit=3,1-2", "RequeueExit=1-3"),
+    ] {
+        assert_eq!(site(odd), site(plain), "{odd}");
+    }
+    assert_eq!(site("PartitionName=p PriorityTier=65535").partitions[0].priority_tier, 65535);
 }
 
 #[test]
@@ -332,11 +384,15 @@ fn every_honoured_key_reaches_the_site() {
         let (Rule::Words(words) | Rule::Options(words)) = key.rule else {
             continue;
         };
-        let setting = |word| format!("{}={word}=7", key.name);
+        let setting = |word| format!("{}={word}={}", key.name, if word == "Autobind" { "cores" } else { "7" });
         for word in honoured(words) {
             // A word that names the default shows only against another word.
             let alone = differs("NodeName=n\nProctrackType=pgid HealthCheckInterval=1", vec![setting(word)]);
             let is_default = [
+                "Alloc",
+                "DeferBatch",
+                "job_comment",
+                "CLUSTER",
                 "cons_tres",
                 "cons_res",
                 "CR_Core_Memory",
@@ -353,7 +409,12 @@ fn every_honoured_key_reaches_the_site() {
                 "FAIR_TREE",
                 "0",
             ];
-            assert_eq!(alone, !is_default.contains(&word), "{}", setting(word));
+            let is_default = match key.name {
+                "JobAcctGatherType" => word != "none",
+                "FastSchedule" => word == "1",
+                _ => is_default.contains(&word),
+            };
+            assert_eq!(alone, !is_default, "{}", setting(word));
         }
     }
 }

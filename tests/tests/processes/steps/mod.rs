@@ -7,6 +7,7 @@ mod gpus;
 mod life;
 mod mpi;
 mod programs;
+mod site_settings;
 mod survival;
 mod tasks;
 mod terminal;
