@@ -1,6 +1,6 @@
-//! Defaults of settings that a configuration leaves unset, so that earlier releases can read it.
+//! The values of settings that are stored in parts, or left unset at their defaults.
 
-use crate::{Seconds, pb};
+use crate::{MILLION, Seconds, pb};
 
 impl pb::ExecutionConfig {
     /// Between samples of a task's processes. 0 takes none.
@@ -12,5 +12,15 @@ impl pb::ExecutionConfig {
 impl pb::HealthCheckConfig {
     pub fn timeout_seconds(&self) -> Seconds {
         self.timeout.unwrap_or(60)
+    }
+}
+
+impl pb::TresWeight {
+    pub fn new(tres: String, value: f64) -> Self {
+        Self { tres, weight: value as i64, millionths: (value.fract() * MILLION as f64).round() as i32 }
+    }
+
+    pub fn value(&self) -> f64 {
+        (self.weight as f64 * MILLION as f64 + f64::from(self.millionths)) / MILLION as f64
     }
 }

@@ -91,7 +91,7 @@ impl Scales {
             share(partition.priority_job_factor.into(), self.top_job_factor.into())
         };
         let totals = &self.partition_tres[route.terms.partition.0 as usize];
-        let tres = config.tres_weights.iter().zip(totals).map(|(pb::TresWeight { tres, weight }, &total)| {
+        let tres = config.tres_weights.iter().zip(totals).map(|(weight @ pb::TresWeight { tres, .. }, &total)| {
             let (asked, total) = match (tres.as_str(), tres.strip_prefix("license/")) {
                 (_, Some(license)) => {
                     let asked = shape.demand().licenses.iter().filter(|(name, _)| name == license);
@@ -103,7 +103,7 @@ impl Scales {
                 _ => (sum(footprint.gres.iter().filter(|g| is_gres(tres, &g.name, &g.model)).map(|g| g.count)), total),
             };
             let factor = if config.raw_tres_factor { asked as f64 } else { share(asked, total) };
-            pb::PriorityTerm { tres: tres.clone(), ..term(factor, *weight as f64) }
+            pb::PriorityTerm { tres: tres.clone(), ..term(factor, weight.value()) }
         });
         pb::PriorityParts {
             tres: tres.collect(),

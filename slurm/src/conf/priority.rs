@@ -89,10 +89,7 @@ fn tres_weights(list: &Setting, report: &mut Report) -> Result<Vec<pb::TresWeigh
             }
             _ => return Err(setting.error("expected CPU, Mem, Node, GRES/NAME or License/NAME")),
         };
-        if weight.fract() != 0.0 {
-            report.warn(setting.error(format!("weights are whole numbers, so this is {}", weight.round())));
-        }
-        weights.push(pb::TresWeight { tres, weight: weight.round() as i64 });
+        weights.push(pb::TresWeight::new(tres, weight));
     }
     Ok(weights)
 }

@@ -73,7 +73,7 @@ impl Row<'_> {
 
     fn tres(&self, normalized: bool) -> String {
         match self {
-            Self::Weights(config) => config.tres_weights.iter().map(|w| format!("{}={}", w.tres, w.weight)).join(","),
+            Self::Weights(config) => config.tres_weights.iter().map(|w| format!("{}={}", w.tres, w.value())).join(","),
             Self::Job(_, parts) => {
                 let asked = parts.tres.iter().filter(|term| term.factor != 0.0);
                 let value = |t: &pb::PriorityTerm| {

@@ -191,7 +191,7 @@ fn priority(site: &pb::SiteConfig) -> Vec<Row> {
         row("PriorityWeightAge", priority.age_weight),
         row("PriorityWeightJobSize", priority.size_weight),
         row("PriorityWeightPartition", priority.partition_weight),
-        list("PriorityWeightTRES", priority.tres_weights.iter().map(|term| format!("{}={}", term.tres, term.weight))),
+        list("PriorityWeightTRES", priority.tres_weights.iter().map(|term| format!("{}={}", term.tres, term.value()))),
         row("PriorityMaxAge", long_duration(priority.max_age)),
         yes_or_no("PriorityFavorSmall", priority.favor_small),
         flags(

@@ -265,6 +265,12 @@ fn switches_form_a_tree_of_declared_nodes() {
 }
 
 #[test]
+fn weights_of_tres_keep_their_fractions() {
+    let weights = site("PriorityWeightTRES=CPU=1000,Mem=.03,Node=-2.5").priority.unwrap().tres_weights;
+    assert_eq!(weights.iter().map(pb::TresWeight::value).collect_vec(), [1000.0, 0.03, -2.5]);
+}
+
+#[test]
 fn damping_has_a_shorthand() {
     let steps = site("PriorityUserDamping=1x4,0.8x10,.55").priority.unwrap().user_damping;
     let steps = steps.iter().map(|step| (step.millionths, step.jobs)).collect_vec();
