@@ -180,7 +180,9 @@ fn join_continuations(content: &str) -> Vec<Text> {
     let mut joined: Vec<Text> = Vec::new();
     let mut open: Option<Text> = None;
     let content = content.replace("\r\n", "\n").replace('\r', "\n");
-    for (index, line) in content.trim_start_matches('\u{feff}').lines().enumerate() {
+    for (index, line) in content.lines().enumerate() {
+        // Not only the first: files get joined.
+        let line = line.trim_start_matches('\u{feff}');
         let mut text = open.take().unwrap_or(Text { first_line: index + 1, ..Text::default() });
         if append_unescaped(line, &mut text.text) {
             text.breaks.push(text.text.len());
@@ -228,7 +230,8 @@ impl Text {
             let place = Place { line, ..file.clone() };
             let Some((key, after)) = split_key(rest) else {
                 let found = excerpt(rest.trim_end());
-                return Err(place.error(format!("expected KEY=VALUE, found `{found}`")));
+                let hint = if pairs.is_empty() { "" } else { "; a value with blanks needs straight double quotes" };
+                return Err(place.error(format!("expected KEY=VALUE, found `{found}`{hint}")));
             };
             let start = after.trim_start();
             // In `Nodes= State=UP` the list is empty, but in `SchedulerParameters = a=1` it is not.
