@@ -16,7 +16,7 @@ const WITHOUT_EFFECT_ON_JOBS: &str = "
     SlurmctldLogFile SlurmdLogFile SlurmctldDebug SlurmdDebug DebugFlags
     AccountingStorageType AccountingStorageHost AccountingStoragePort AccountingStorageUser AccountingStoragePass
     AccountingStoreJobComment SlurmctldTimeout MessageTimeout BatchStartTimeout
-    SchedulerParameters=bf_* SchedulerParameters=default_queue_depth";
+    TaskPluginParam=Sched SchedulerParameters=bf_* SchedulerParameters=default_queue_depth";
 
 /// What stays unsupported of the keys that many sites set, each with the number of sites that have it.
 const UNSUPPORTED_WORDS: [(&str, usize); 4] = [

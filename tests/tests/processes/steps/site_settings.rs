@@ -6,7 +6,7 @@ use super::{Background, latest, read_through, site, wait_for_death};
 
 #[test]
 fn the_site_sets_how_files_open_and_how_long_a_command_may_be_silent() {
-    read_through(&site(&[("slurm.conf", "JobFileAppend=1\nInactiveLimit=2\n")]), &[appending, stopped]);
+    read_through(&site(&[("slurm.conf", "JobFileAppend=1\nInactiveLimit=2\nKillWait=1\n")]), &[appending, stopped]);
 }
 
 fn appending(cluster: &Cluster) {
