@@ -2,8 +2,8 @@
 
 mod accounts;
 mod calendar;
-mod ending;
 mod config;
+mod ending;
 mod ids;
 pub mod limits;
 #[cfg(feature = "net")]

@@ -65,6 +65,9 @@ impl Policy {
         facts: pb::PolicyFacts,
         submission: &mut pb::Submission,
     ) -> Verdict {
+        if let Some(refusal) = config.site.as_ref().and_then(|site| oversized(site, &submission.script)) {
+            return Verdict { notes: Vec::new(), refusal: Some(refusal) };
+        }
         submission.request.iter_mut().for_each(spell_out_limit);
         self.judge(config, caller, facts, None, submission).await
     }
@@ -178,4 +181,12 @@ fn log(answer: &pb::PolicyAnswer) {
     if let Some(failure) = &answer.failure {
         tracing::error!(failure, "the submit policy failed");
     }
+}
+
+/// `max_script_size`, which Slurm refuses as a parameter that is too long.
+fn oversized(site: &pb::SiteConfig, script: &[u8]) -> Option<pb::Refusal> {
+    const TOO_LONG: i32 = 2012;
+    let most = site.jobs?.max_script_bytes.filter(|&most| script.len() > most as usize)?;
+    let cause = format!("the script has {} bytes (max_script_size={most})", script.len());
+    Some(pb::Refusal { policy_code: TOO_LONG, ..Cause::Policy.because(cause) })
 }

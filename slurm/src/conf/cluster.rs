@@ -97,7 +97,6 @@ pub fn jobs(settings: &Section, report: &mut Report) -> Result<pb::JobConfig, Er
             .any(|key| settings.has(key, "kill_invalid_depend")),
         over_time_limit: settings.read("OverTimeLimit", over_time)?.unwrap_or(0),
         max_script_bytes,
-        max_array_tasks: scheduler_parameter(settings, "max_array_tasks", 1)?,
     })
 }
 

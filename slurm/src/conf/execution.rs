@@ -1,7 +1,5 @@
 //! How jobs are run: the site's programs around them, and the defaults of their steps.
 
-use std::collections::BTreeSet;
-
 use muster_proto::{Seconds, UNLIMITED, pb};
 
 use super::Error;
@@ -48,8 +46,6 @@ pub fn read(
         login_timeout: login_timeout.filter(|&seconds| seconds > 0).unwrap_or(2),
         use_pam: settings.flag("UsePAM")?.unwrap_or(false),
         sample_interval: sample_interval(settings, report)?,
-        requeue_codes: settings.read("RequeueExit", exit_codes)?.unwrap_or_default(),
-        hold_codes: settings.read("RequeueExitHold", exit_codes)?.unwrap_or_default(),
     })
 }
 
@@ -69,17 +65,6 @@ fn sample_interval(settings: &Section, report: &mut Report) -> Result<Option<Sec
         }
     }
     Ok(if settings.has("JobAcctGatherType", "none") { Some(0) } else { interval })
-}
-
-/// A list such as `1-9,18`.
-fn exit_codes(list: &Setting) -> Result<Vec<u32>, Error> {
-    let mut codes = BTreeSet::new();
-    for item in list.items() {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        let first = list.part(first).number(0..=255)?;
-        codes.extend(first..=list.part(last).number(first..=255)?);
-    }
-    Ok(codes.into_iter().collect())
 }
 
 fn path(setting: &Setting, report: &mut Report) -> String {

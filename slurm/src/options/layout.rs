@@ -14,7 +14,8 @@ const LISTED: usize = 1 << 16;
 pub(super) struct Distribution {
     pub nodes: Option<pb::Distribution>,
     pub plane_size: u32,
-    pub fills_sockets: bool,
+    /// Unset leaves it to the site.
+    pub fills_sockets: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ impl Arg<'_> {
             let plane_size = size.and_then(|size| parse_digits(&size)).filter(|&size| size > 0);
             let invalid = "Invalid plane size or size not specified\nInvalid --distribution specification";
             let plane_size = plane_size.ok_or_else(|| Error::Invalid(invalid.into()))?;
-            return Ok(Distribution { nodes: Some(pb::Distribution::Plane), plane_size, fills_sockets: false });
+            return Ok(Distribution { nodes: Some(pb::Distribution::Plane), plane_size, fills_sockets: None });
         }
         let parts = methods.split(':').collect_vec();
         let nodes = match parts[0] {
@@ -49,7 +50,8 @@ impl Arg<'_> {
         if parts.len() > 3 || !parts[1..].iter().all(|part| ["", "*", "block", "cyclic", "fcyclic"].contains(part)) {
             return Err(self.invalid());
         }
-        Ok(Distribution { nodes, plane_size: 0, fills_sockets: parts.get(1) == Some(&"block") })
+        let fills_sockets = parts.get(1).filter(|part| !["", "*"].contains(part)).map(|&part| part == "block");
+        Ok(Distribution { nodes, plane_size: 0, fills_sockets })
     }
 
     pub(super) fn hint(&self) -> Result<Hint, Error> {

@@ -73,7 +73,6 @@ pub const CLUSTER: Table = Table {
         honoured("JobAcctGatherFrequency", "sets how often a step's processes are sampled"),
         honoured("InactiveLimit", "ends a job whose srun or salloc has stopped answering"),
         honoured("JobFileAppend", "sets the default of --open-mode"),
-        lacking("RequeueExit RequeueExitHold", "no exit code requeues a job"),
         ("JobAcctGatherType", Words(&accounting::GATHER_TYPE)),
         ("JobAcctGatherParams", Options(&accounting::GATHER_PARAMETERS)),
         ("AccountingStoreFlags", Options(&accounting::STORE_FLAGS)),
@@ -179,6 +178,7 @@ pub const CLUSTER: Table = Table {
         lacking("MpiParams", "no ports are reserved for MPI"),
         lacking("SallocDefaultCommand", "it is not run; LaunchParameters=use_interactive_step does its usual work"),
         lacking("MaxTasksPerNode", "a job's tasks on a node are not limited"),
+        lacking("RequeueExit RequeueExitHold", "no exit code requeues a job"),
         lacking("TmpFS=/tmp", "a node's TmpDisk is taken as declared, and not measured there"),
         lacking("ReconfigFlags", "a new configuration undoes changes made to partitions at run time"),
         lacking(

@@ -67,7 +67,8 @@ pub const TASK_PARAMETERS: Table = Table {
     rows: &[
         honoured("None Threads Cores Sockets", "sets the binding of a step without --cpu-bind"),
         honoured("Verbose", "reports each task's binding"),
-        needless("Sched Cpusets", "the agent chooses how to bind"),
+        honoured("Sched", "tasks are bound by their affinity"),
+        needless("Cpusets", "ConstrainCores in cgroup.conf does its work"),
         honoured("Autobind", "sets the binding of a step whose count of tasks suggests none"),
         lacking("Boards", "it does not change how tasks are bound"),
         lacking("SlurmdOffSpec SlurmdSpecOverride", "no cores are set aside for the agent"),

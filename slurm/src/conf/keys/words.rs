@@ -49,8 +49,7 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
         honoured("max_switch_wait", "bounds the wait for --switches"),
         honoured("kill_invalid_depend", "cancels jobs whose dependencies cannot be met"),
         honoured("preempt_youngest_first", "preempts the youngest jobs first"),
-        lacking("max_script_size", "a script may have 4 MiB"),
-        lacking("max_array_tasks", "only MaxArraySize bounds an array"),
+        honoured("max_script_size", "bounds a script, up to 4 MiB"),
         needless(
             "bf_allow_magnetic_slot bf_busy_nodes bf_continue bf_hetjob_immediate bf_hetjob_prio \
              bf_interval bf_job_part_count_reserve bf_licenses bf_max_job_array_resv \
@@ -69,6 +68,7 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
         needless("nohold_on_prolog_fail", "a job whose prolog failed is requeued without a hold"),
         needless("no_backup_scheduling", "only the leader starts jobs"),
         needless("disable_job_shrink disable_hetjob_steps disable_user_top", "Muster does not offer what it turns off"),
+        lacking("max_array_tasks", "only MaxArraySize bounds an array"),
         lacking("max_submit_line_size", "Muster's fixed size limits apply"),
         lacking("enable_user_top", "there is no scontrol top; a user orders their own jobs with Nice"),
         lacking(

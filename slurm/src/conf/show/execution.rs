@@ -38,8 +38,6 @@ pub fn programs(execution: &pb::ExecutionConfig) -> Vec<Row> {
         row("UsePam", if execution.use_pam { "Yes" } else { "No" }),
         row("JobAcctGatherType", if samples { "jobacct_gather/linux" } else { "jobacct_gather/none" }),
         row("JobAcctGatherFrequency", execution.sample_seconds()),
-        list("RequeueExit", &execution.requeue_codes),
-        list("RequeueExitHold", &execution.hold_codes),
         text("RebootProgram", &execution.reboot_program),
         seconds("ResumeTimeout", execution.reboot_timeout),
         text("MailProg", &execution.mail_program),

@@ -138,7 +138,6 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
         ("requeue_delay", Some(jobs.requeue_delay)),
         ("max_switch_wait", Some(planner.max_switch_wait)),
         ("max_script_size", jobs.max_script_bytes),
-        ("max_array_tasks", jobs.max_array_tasks),
     ];
     let linear = selection.unit() == pb::CpuUnit::Node;
     let consumable = CONSUMABLES.iter().find(|(_, kind)| *kind == (selection.unit(), selection.books_memory));

@@ -16,15 +16,11 @@ const WITHOUT_EFFECT_ON_JOBS: &str = "
     SlurmctldLogFile SlurmdLogFile SlurmctldDebug SlurmdDebug DebugFlags
     AccountingStorageType AccountingStorageHost AccountingStoragePort AccountingStorageUser AccountingStoragePass
     AccountingStoreJobComment SlurmctldTimeout MessageTimeout BatchStartTimeout
-    TaskPluginParam=Sched SchedulerParameters=bf_* SchedulerParameters=default_queue_depth";
+    SchedulerParameters=bf_* SchedulerParameters=default_queue_depth";
 
 /// What stays unsupported of the keys that many sites set, each with the number of sites that have it.
-const UNSUPPORTED_WORDS: [(&str, usize); 4] = [
-    ("FastSchedule=0", 1),
-    ("PrologFlags=X11", 3),
-    ("SchedulerParameters=enable_user_top", 1),
-    ("SchedulerParameters=max_script_size", 1),
-];
+const UNSUPPORTED_WORDS: [(&str, usize); 3] =
+    [("FastSchedule=0", 1), ("PrologFlags=X11", 3), ("SchedulerParameters=enable_user_top", 1)];
 
 const MANY: usize = 3;
 

@@ -104,7 +104,6 @@ fn mistakes_have_a_file_a_line_and_a_cause() {
         ("DefMemPerCPU=x\nDefMemPerCPU=1", 2, "expected a whole number"),
         ("JobRequeue=maybe\nJobRequeue=1", 2, "expected YES or NO"),
         ("KillWait=65536", 2, "from 0 to 65533"),
-        ("RequeueExit=9-1", 2, "from 9 to 255"),
         ("JobAcctGatherFrequency=tasks=5", 2, "expected one of task, energy"),
         ("ClusterName=\"a", 2, "not closed"),
         ("NodeName=n Reason=“bad fan”", 2, "found `fan”`; a value with blanks needs straight double quotes"),
@@ -183,7 +182,6 @@ fn other_spellings_that_slurm_takes_mean_the_same() {
         ("NodeName=n[1-2] NodeAddr=a[1-3]", "NodeName=n[1-2] NodeAddr=a[1-2]"),
         ("JobAcctGatherFrequency=energy=0,task=5", "JobAcctGatherFrequency=5"),
         ("JobAcctGatherType=jobacct_gather/none JobAcctGatherFrequency=5", "JobAcctGatherFrequency=0"),
-        ("RequeueExit=3,1-2", "RequeueExit=1-3"),
     ] {
         assert_eq!(site(odd), site(plain), "{odd}");
     }
@@ -398,6 +396,7 @@ fn every_honoured_key_reaches_the_site() {
             let alone = differs("NodeName=n\nProctrackType=pgid HealthCheckInterval=1", vec![setting(word)]);
             let is_default = [
                 "Alloc",
+                "Sched",
                 "DeferBatch",
                 "job_comment",
                 "CLUSTER",

@@ -77,7 +77,8 @@ impl Srun {
         let binding = launch.binding.get_or_insert_default();
         binding.cpus_per_task = self.step.cpus_per_task;
         binding.threads_per_core = self.step.threads_per_core;
-        binding.fills_sockets = job.distribution.is_some_and(|distribution| distribution.fills_sockets);
+        let fills = job.distribution.and_then(|distribution| distribution.fills_sockets);
+        (binding.fills_sockets, binding.cycles_sockets) = (fills == Some(true), fills == Some(false));
         let hinted = match job.hint {
             Some(Hint::ComputeBound | Hint::MemoryBound) => Some(CpuBindingKind::Cores),
             Some(Hint::Multithread | Hint::NoMultithread) => Some(CpuBindingKind::Threads),

@@ -5,14 +5,24 @@ use muster_tests::cluster::Cluster;
 use super::{Background, latest, read_through, site, wait_for_death};
 
 #[test]
-fn the_site_sets_how_files_open_and_how_long_a_command_may_be_silent() {
-    read_through(&site(&[("slurm.conf", "JobFileAppend=1\nInactiveLimit=2\nKillWait=1\n")]), &[appending, stopped]);
+fn files_scripts_and_silent_commands_follow_the_sites_keys() {
+    read_through(
+        &site(&[(
+            "slurm.conf",
+            "JobFileAppend=1\nInactiveLimit=2\nKillWait=1\nSchedulerParameters=max_script_size=200\n",
+        )]),
+        &[appending, long_scripts, stopped],
+    );
 }
 
 fn appending(cluster: &Cluster) {
     cluster.ok("echo old | tee script step task0 >cut; sbatch -W -o script --wrap 'echo new'");
     cluster.ok("srun -o step echo new; srun -o task%t echo new; srun -o cut --open-mode=truncate echo new");
     assert_eq!(cluster.ok("cat script step task0 cut | xargs"), "old new old new old new new");
+}
+
+fn long_scripts(cluster: &Cluster) {
+    cluster.fails("sbatch --wrap \"true $(printf %0200d 0)\"", "other parameter too long");
 }
 
 fn stopped(cluster: &Cluster) {
