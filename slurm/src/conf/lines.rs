@@ -96,8 +96,8 @@ impl<S: Source> Reader<S> {
         if self.bytes_read > limits::CONFIG_BYTES {
             return Err(too_large(&whole));
         }
-        if file.content.contains(&0) {
-            return Err(whole.error("it has NUL bytes, as UTF-16 does; save it as UTF-8"));
+        if let Some(index) = file.content.split(|&byte| byte == b'\n').position(|line| line.contains(&0)) {
+            return Err(Place { line: index + 1, ..whole }.error("it has NUL bytes, as UTF-16 does; save it as UTF-8"));
         }
         self.open_files.push(file.path.clone());
         let mut lines = Vec::new();

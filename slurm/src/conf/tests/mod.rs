@@ -164,7 +164,7 @@ fn slurms_other_files_are_named_as_unread() {
     let told = unread_files(&directory.path().join("slurm.conf")).iter().join("\n");
     assert!(told.ends_with("/plugstack.conf: it is not read: SPANK plugins are not run, so their options are unknown"));
     assert!(warnings("", &[("topology.conf", "BlockName=b Nodes=n[1-4]")]).contains("BlockName is not supported"));
-    refused("", &[("gres.conf", "N\0a\0m\0e\0")], "gres.conf: ", "UTF-16");
+    refused("", &[("gres.conf", "N\0a\0m\0e\0")], "gres.conf:1: ", "UTF-16");
 }
 
 #[test]
