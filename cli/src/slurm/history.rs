@@ -1,4 +1,4 @@
-//! What `sacct`, `seff` and `sreport` have in common.
+//! What `sacct`, `seff` and `sreport` have in common. Other commands that take `-M` connect through it too.
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -104,19 +104,18 @@ pub fn run<T>(
     if let Some(text) = listing.help.clone().or(listing.version.then(version)) {
         return print(|out| out.write_all(text.as_bytes())).map(|()| ExitCode::SUCCESS);
     }
-    let interval = listing.interval()?;
     let client = Client::from_env();
     let cluster = listing.clusters.as_deref().map(|names| check_cluster(&client, names)).transpose()?;
     loop {
         if !listing.no_header && !listing.json {
-            let is_dated = listing.verbose || (titled && (listing.long || interval.is_some()));
+            let is_dated = listing.verbose || (titled && (listing.long || listing.interval.is_some()));
             let banner = is_dated.then(|| style(jiff::Timestamp::now().as_second()).banner());
             let name = cluster.as_ref().filter(|_| titled).map(|name| format!("CLUSTER: {name}"));
             let mut lines = banner.into_iter().chain(name);
             print(|out| lines.try_for_each(|line| writeln!(out, "{line}")))?;
         }
         show(&Reader { client: &client, stale: listing.stale })?;
-        let Some(seconds) = interval else { return Ok(ExitCode::SUCCESS) };
+        let Some(seconds) = listing.interval else { return Ok(ExitCode::SUCCESS) };
         print(|out| writeln!(out))?;
         std::thread::sleep(Duration::from_secs(seconds));
     }

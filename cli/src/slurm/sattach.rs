@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use muster_slurm::options::Error;
 use muster_slurm::options::sattach::{Sattach, help, layout, parse};
 
-use super::{array_task, run_with_options, version};
-use crate::client::Client;
+use super::{array_task, history, run_with_options, version};
 use crate::steps::{self, Attachment};
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -20,7 +19,7 @@ fn run(args: &[OsString]) -> Result<ExitCode, Error> {
         print!("{}", if sattach.help { help() } else { version() });
         return Ok(ExitCode::SUCCESS);
     }
-    let client = Client::from_env();
+    let client = history::connect(sattach.clusters.as_deref())?;
     let not_found = |error| Error::Failed(format!("Could not get job step info: {error}"));
     let job = array_task::job_id(&client, sattach.target).map_err(not_found)?;
     let plans = steps::list(&client, job).map_err(not_found)?;

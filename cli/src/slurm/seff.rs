@@ -20,11 +20,16 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
             return history::print(&if options.help { help() } else { version() });
         }
         let (mut first, mut found) = (None, None);
-        history::read_runs(&history::connect(None)?, seff::filter(options.job), options.stale, |piece| {
-            first.get_or_insert_with(|| (piece.now, piece.cluster.unwrap_or_default()));
-            found = piece.runs.into_iter().rfind(|run| seff::is_meant(options.job, run)).or(found.take());
-            Ok(())
-        })?;
+        history::read_runs(
+            &history::connect(options.clusters.as_deref())?,
+            seff::filter(options.job),
+            options.stale,
+            |piece| {
+                first.get_or_insert_with(|| (piece.now, piece.cluster.unwrap_or_default()));
+                found = piece.runs.into_iter().rfind(|run| seff::is_meant(options.job, run)).or(found.take());
+                Ok(())
+            },
+        )?;
         let (now, site) = first.unwrap_or_default();
         let Some(report) = found.and_then(|run| seff::report(&run, Style::new(now, TimeZone::UTC), &site)) else {
             eprintln!("Job not found.");

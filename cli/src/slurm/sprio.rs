@@ -35,7 +35,7 @@ fn show(reader: &Reader, options: &Listing<Priorities>) -> Result<(), Error> {
         sort.apply(priority::rows(&reply.jobs, &filter.partitions, &style))
     };
     listing::print(|out| {
-        if rows.is_empty() && !(filter.targets.is_empty() && filter.uids.is_empty()) {
+        if rows.is_empty() && !filter.targets.is_empty() {
             return writeln!(out, "Unable to find jobs matching user/id(s) specified");
         }
         layout.write(out, !options.no_header, &rows)

@@ -24,10 +24,10 @@ fn run(args: &[OsString]) -> Result<ExitCode, Error> {
         print!("{}", text());
         return Ok(ExitCode::SUCCESS);
     }
+    let client = super::history::connect(sstat.clusters.as_deref())?;
     if !sstat.no_header {
         print!("{}", sstat.table.header());
     }
-    let client = Client::from_env();
     let mut status = ExitCode::SUCCESS;
     for &target in &sstat.targets {
         let Err(error) = show(&client, &sstat, target) else { continue };

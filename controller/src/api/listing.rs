@@ -87,7 +87,7 @@ impl Listing {
 
     pub fn jobs(self, ids: Vec<JobId>, details: bool) -> Pieces {
         let pieces = stream::unfold((self, ids.into_iter()), move |(mut this, mut ids)| async move {
-            let mut jobs = next_piece(ids.by_ref().filter_map(|id| this.snapshot.state.job_view(id)));
+            let mut jobs = next_piece(ids.by_ref().filter_map(|id| this.snapshot.state.listed_job(id, details)));
             let question =
                 pb::LeaderQuestion { outlooks: jobs.iter().filter_map(waiting).collect(), ..Default::default() };
             let outlooks = this.ask(question).await.outlooks;
@@ -98,19 +98,15 @@ impl Listing {
                 return None;
             }
             let piece = pb::QueryReply { jobs, ..Default::default() };
-            Some((if details { this.add_details(piece).await } else { Ok(piece) }, (this, ids)))
+            Some((if details { this.add_derived_exits(piece).await } else { Ok(piece) }, (this, ids)))
         });
         pieces.boxed()
     }
 
-    async fn add_details(&self, mut piece: pb::QueryReply) -> tonic::Result<pb::QueryReply> {
-        let (state, mut ended) = (&self.snapshot.state, Vec::new());
-        for view in &mut piece.jobs {
-            let Some(record) = view.record.as_ref().filter(|record| record.run.is_some()) else { continue };
-            let id = JobId(record.id);
-            view.asked = state.job(id).and_then(|job| Some(job.shape.as_ref()?.footprint(state.site())));
-            ended.extend(record.ending.is_some().then_some((id, record.runs)));
-        }
+    async fn add_derived_exits(&self, mut piece: pb::QueryReply) -> tonic::Result<pb::QueryReply> {
+        let records = piece.jobs.iter().flat_map(|job| &job.record);
+        let ended = records.filter(|record| record.run.is_some() && record.ending.is_some());
+        let ended: Vec<_> = ended.map(|record| (JobId(record.id), record.runs)).collect();
         let archive = self.context.archive();
         let derive = move |(id, run): (JobId, u32)| Ok((id.0, derived_exit(&history::steps(&archive, id, run)?)));
         piece.derived_exits = off_thread(move || ended.into_iter().map(derive).collect()).await.map_err(unreadable)?;

@@ -4,6 +4,7 @@ mod accounts;
 mod assignment;
 mod brake;
 mod jobs;
+mod listed;
 mod nodes;
 mod select;
 mod steps;

@@ -20,6 +20,8 @@ pub struct Listing<T> {
     pub stale: bool,
     pub json: bool,
     pub verbose: bool,
+    /// The seconds between repeats.
+    pub interval: Option<u64>,
     pub clusters: Option<String>,
     /// The text of `--help`, if it was asked for.
     pub help: Option<String>,
@@ -30,7 +32,7 @@ pub struct Listing<T> {
     pub(super) usual_format: Option<Format>,
     pub(super) sort: Option<String>,
     pub(super) operands: Vec<String>,
-    pub(super) iterate: Option<String>,
+    iterate: Option<String>,
 }
 
 pub(super) type Table<T> = Vec<Opt<Setter<Listing<T>>>>;
@@ -103,13 +105,11 @@ impl<T: Default> Listing<T> {
 }
 
 impl<T> Listing<T> {
-    /// The seconds between repeats.
-    pub fn interval(&self) -> Result<Option<u64>, Error> {
-        let read = |text: &str| {
-            let seconds = parse_digits(text).filter(|&seconds| seconds > 0);
-            seconds.ok_or_else(|| Error::Failed(format!("Invalid --iterate value: {text}")))
-        };
-        self.iterate.as_deref().map(read).transpose()
+    /// `refuse` words the error, which differs between the commands.
+    pub(super) fn read_interval(&mut self, refuse: fn(&str) -> Error) -> Result<(), Error> {
+        let read = |text: &str| parse_digits(text).filter(|&seconds| seconds > 0).ok_or_else(|| refuse(text));
+        self.interval = self.iterate.as_deref().map(read).transpose()?;
+        Ok(())
     }
 
     /// `chosen` is whether an option picked `default`.

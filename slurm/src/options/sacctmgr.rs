@@ -11,6 +11,7 @@ use crate::sacctmgr::Layout;
 #[derive(Debug, Default)]
 pub struct Sacctmgr {
     pub layout: Layout,
+    pub clusters: Option<String>,
     pub immediate: bool,
     pub quiet: bool,
     pub read_only: bool,
@@ -21,6 +22,7 @@ pub struct Sacctmgr {
 #[rustfmt::skip]
 static OPTIONS: &[Opt<Setter<Sacctmgr>>] = &[
     Opt::flag('s', "associations", Ok(|o, _| o.layout.with_associations = true), "show associations too, as WithAssoc does"),
+    Opt::value('M', "clusters", "LIST", Ok(|o, names| o.clusters = Some(names)), "act only if this cluster is named"),
     Opt::flag('h', "help", Ok(|o, _| o.help = true), "print this help"),
     Opt::flag('i', "immediate", Ok(|o, _| o.immediate = true), "commit changes without asking"),
     Opt::flag(__, "json", Err("use -P for output that a script reads"), ""),

@@ -15,12 +15,14 @@ const USAGE: &str = "Usage: sattach [options] <jobid.stepid>";
 
 #[derive(Clone, Copy)]
 enum Key {
+    Clusters,
     Flag(fn(&mut Sattach) -> &mut bool),
     Filter(fn(&mut Sattach) -> &mut Option<u32>),
 }
 
 #[rustfmt::skip]
 static OPTIONS: &[Opt<Key>] = &[
+    Opt::value('M', "clusters", "LIST", Key::Clusters, "act only if this cluster is named"),
     Opt::value(__, "error-filter", "RANK", Key::Filter(|o| &mut o.error_filter), "show only this task's standard error"),
     Opt::flag('h', "help", Key::Flag(|o| &mut o.help), "print this help"),
     Opt::value(__, "input-filter", "RANK", Key::Filter(|o| &mut o.input_filter), "send input only to this task's node"),
@@ -38,6 +40,7 @@ static OPTIONS: &[Opt<Key>] = &[
 pub struct Sattach {
     /// Always names a step.
     pub target: StepTarget,
+    pub clusters: Option<String>,
     pub input_filter: Option<u32>,
     pub output_filter: Option<u32>,
     pub error_filter: Option<u32>,
@@ -57,6 +60,7 @@ pub fn parse(args: &[OsString]) -> Result<Sattach, Error> {
         let text = given.text();
         let invalid = || Error::Failed(format!("Invalid numeric value \"{text}\" for --{}.", given.opt.long));
         match given.opt.action {
+            Key::Clusters => sattach.clusters = Some(text.to_string()),
             Key::Flag(field) => *field(&mut sattach) = true,
             Key::Filter(field) if text == "-" => *field(&mut sattach) = None,
             Key::Filter(field) => *field(&mut sattach) = Some(parse_digits(&text).ok_or_else(invalid)?),

@@ -9,6 +9,7 @@ use crate::manual::Manual;
 #[derive(Debug, Default)]
 pub struct Seff {
     pub job: StepTarget,
+    pub clusters: Option<String>,
     pub stale: bool,
     pub help: bool,
     pub version: bool,
@@ -16,6 +17,7 @@ pub struct Seff {
 
 #[rustfmt::skip]
 static OPTIONS: &[Opt<Setter<Seff>>] = &[
+    Opt::value('M', "clusters", "LIST", Ok(|seff, names| seff.clusters = Some(names)), "act only if this cluster is named"),
     Opt::flag('d', "debug", Err("`sacct --json` gives the figures behind the report"), ""),
     Opt::flag('h', "help", Ok(|seff, _| seff.help = true), "print this help"),
     Opt::flag(__, "stale", Ok(|seff, _| seff.stale = true), "show what a replica has, even without a quorum"),

@@ -45,7 +45,12 @@ pub fn manual() -> Manual {
 
 pub fn parse(args: &[OsString], context: Context) -> Result<Listing<Nodes>, Error> {
     let mut listing = Listing::parse(manual(), options().into_iter().chain(watching()), args, context)?;
+    listing.read_interval(|text| Error::Failed(format!("Error: invalid entry for --iterate={text}")))?;
     let Nodes { selection, nodes, states, .. } = &mut listing.own;
+    let is_inherited = ["SINFO_ALL", "SINFO_PARTITION"].iter().any(|name| context.variable(name).is_some());
+    if selection.all && selection.partitions.is_some() && !is_inherited {
+        return Err(Error::Failed("Conflicting options, -a and -p, specified. Please choose one or the other.".into()));
+    }
     selection.nodes = nodes.as_deref().map(values::node_names).transpose()?.map(|names| names.into_iter().collect());
     let invalid = |name| Error::Failed(format!("Bad state string: \"{name}\"\nvalid states: {VALID_STATES}"));
     selection.states = states.as_deref().map(States::parse).transpose().map_err(invalid)?;

@@ -83,6 +83,7 @@ pub fn manual() -> Manual {
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Listing<Queue>, Error> {
     let mut listing = Listing::parse(manual(), options().into_iter().chain(watching()), args, context)?;
     refuse_mixed_formats(&listing.formats)?;
+    listing.read_interval(|text| Error::Plain(format!("squeue: error: --iterate={text}\n")))?;
     let queue = &mut listing.own;
     queue.expansion.joins_tasks = !queue.array_unique && !listing.json;
     // These lists are optional, so one arrives as an operand unless it is glued on.

@@ -16,6 +16,7 @@ use crate::sstat::{DEFAULT_FIELDS, PID_FIELDS, Table};
 #[derive(Clone, Copy)]
 enum Key {
     Flag(fn(&mut Sstat) -> &mut bool),
+    Clusters,
     Format,
     Jobs,
     Parting(Parting),
@@ -26,6 +27,7 @@ enum Key {
 #[rustfmt::skip]
 static OPTIONS: &[Opt<Key>] = &[
     Opt::flag('a', "allsteps", Key::Flag(|o| &mut o.all_steps), "show every step of a job, and not only the first"),
+    Opt::value('M', "clusters", "LIST", Key::Clusters, "act only if this cluster is named"),
     Opt::value(__, "fields", "LIST", Key::Format, ""),
     Opt::value('o', "format", "LIST", Key::Format, "show these fields, each as NAME[%WIDTH]"),
     Opt::flag('h', "help", Key::Flag(|o| &mut o.help), "print this help"),
@@ -44,6 +46,7 @@ static OPTIONS: &[Opt<Key>] = &[
 #[derive(Debug, Default)]
 pub struct Sstat {
     pub targets: Vec<StepTarget>,
+    pub clusters: Option<String>,
     pub table: Table,
     pub all_steps: bool,
     /// A row for each node of a step.
@@ -60,6 +63,7 @@ pub fn parse(args: &[OsString]) -> Result<Sstat, Error> {
     let (mut jobs, mut fields) = (parsed.operands.iter().map(|word| word.to_string_lossy()).collect_vec(), Vec::new());
     for given in &parsed.options {
         match given.opt.action {
+            Key::Clusters => sstat.clusters = Some(given.text().into_owned()),
             Key::Flag(field) => *field(&mut sstat) = true,
             Key::Format => fields.push(given.text()),
             Key::Jobs => jobs.push(given.text()),

@@ -192,6 +192,20 @@ impl<'a> Job<'a> {
         hostlist::compress(self.shares().iter().filter(|share| !(completing && share.done)).map(|share| &share.node))
     }
 
+    pub fn required_nodes(&self) -> String {
+        let list = self.parsed().and_then(|parsed| parsed.required_nodes.as_ref());
+        hostlist::compress(list.iter().flat_map(|list| &list.names))
+    }
+
+    /// `--mail-type` in Slurm's order, with `ALL` spelt out.
+    pub fn mail_types(&self) -> String {
+        let has = |name: &str| self.request().mail_type().split(',').any(|given| given.eq_ignore_ascii_case(name));
+        let in_all = ["INVALID_DEPEND", "BEGIN", "END", "FAIL", "REQUEUE", "STAGE_OUT"];
+        let others = ["TIME_LIMIT", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50", "ARRAY_TASKS"];
+        let of_all = in_all.into_iter().filter(|name| has(name) || has("ALL"));
+        of_all.chain(others.into_iter().filter(|name| has(name))).join(",")
+    }
+
     pub fn priority(&self) -> u32 {
         let outlook = self.outlook();
         let here = outlook.priorities.iter().find(|parts| Some(parts.partition.as_str()) == self.only_partition);

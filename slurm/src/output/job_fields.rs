@@ -38,6 +38,11 @@ fn pending_time(job: &Job) -> String {
     elapsed(job.record.submitted, if job.is_pending() { job.style.now } else { job.start() }).to_string()
 }
 
+/// Those without a start come last, by rising id.
+fn start_rank(job: &Job) -> i128 {
+    if job.start() == 0 { (i128::MAX >> 1) + job.id_rank() } else { job.start().into() }
+}
+
 /// One that has started and has no limit ends later than any other.
 fn end_rank(job: &Job) -> i128 {
     if job.is_pending() { job.end().into() } else { time_rank(job.end()) }
@@ -78,7 +83,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('L', "TimeLeft", "TIME_LEFT", |j| short_duration(j.time_left())).by(|j| j.time_left().into()).uncut(),
         field('m', "MinMemory", "MIN_MEMORY", |j| j.style.memory(j.min_memory().mebibytes)).by(|j| j.min_memory().mebibytes.into()),
         field('M', "TimeUsed", "TIME", |j| short_duration(j.time_used())).by(|j| j.time_used().into()).uncut(),
-        field('n', "ReqNodes", "REQ_NODES", |j| j.request().required_nodes().into()).natural(),
+        field('n', "ReqNodes", "REQ_NODES", Job::required_nodes).natural(),
         field('N', "NodeList", "NODELIST", Job::nodes).natural().uncut_header(),
         field('o', "Command", "COMMAND", Job::command),
         field('O', "Contiguous", "CONTIGUOUS", |_| "0".into()),
@@ -89,7 +94,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('r', "Reason", "REASON", |j| j.reason().into()).role(Outlook),
         field('R', "ReasonList", "NODELIST(REASON)", nodes_or_reason).natural().role(Outlook).uncut_header(),
         field('s', "SelectJobInfo", "", |_| String::new()),
-        field('S', "StartTime", "START_TIME", |j| time(j, j.start())).by(|j| time_rank(j.start())).role(Outlook),
+        field('S', "StartTime", "START_TIME", |j| time(j, j.start())).by(start_rank).role(Outlook),
         field('t', "StateCompact", "ST", |j| state_names(j.state()).1.into()),
         field('T', "State", "STATE", |j| state_names(j.state()).0.into()),
         field('u', "UserName", "USER", Job::user),

@@ -1,5 +1,6 @@
 //! The rows of `squeue`: which array tasks and partitions of each job get a line.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use itertools::Itertools;
@@ -100,6 +101,16 @@ pub fn rows<'a>(
     }
     rows.sort_by_key(Job::id_rank);
     rows
+}
+
+/// Puts rows that are in order of id as Slurm has them before it sorts, which settles ties: the latest start first.
+/// Jobs without a start, and the tasks of an array that was asked for alone, go by falling id.
+pub fn settle_ties(rows: &mut [Job], filter: &pb::JobFilter) {
+    rows.sort_by_cached_key(|job| {
+        let first_task = job.record.tasks.as_ref().and_then(pb::TaskSet::first);
+        let falls = job.start() == 0 || filter.targets.len() == 1;
+        Reverse((job.start(), falls.then_some((job.array_id(), first_task))))
+    });
 }
 
 fn union<'a>(sets: impl IntoIterator<Item = &'a pb::TaskSet>) -> pb::TaskSet {

@@ -36,7 +36,7 @@ impl Record {
         if one_line { lines.join(" ") + "\n" } else { lines.join("\n   ") + "\n\n" }
     }
 
-    fn add_if_set(&mut self, key: &str, value: &str, after: &str) {
+    pub(super) fn add_if_set(&mut self, key: &str, value: &str, after: &str) {
         if !value.is_empty() {
             line!(self, "{key}={value}{after}");
         }
@@ -74,7 +74,7 @@ pub fn job(job: &Job, details: bool) -> Record {
         job.style.instant(job.suspended_at(), "None"), job.time_before_suspension(), time(job.last_considered()),
         if job.placement().is_some_and(|placement| placement.backfilled) { "Backfill" } else { "Main" });
     line!(out, "Partition={} AllocNode:Sid={}:{}", job.partition(), or_null(request.submit_host()), request.submit_session());
-    line!(out, "ReqNodeList={} ExcNodeList={}", or_null(request.required_nodes()), or_null(request.excluded_nodes()));
+    line!(out, "ReqNodeList={} ExcNodeList={}", or_null(job.required_nodes()), or_null(request.excluded_nodes()));
     match hostlist::compress(&job.outlook().planned_nodes) {
         planned if job.is_pending() && !planned.is_empty() => line!(out, "NodeList= SchedNodeList={planned}"),
         _ => line!(out, "NodeList={}", job.nodes()),
@@ -113,8 +113,8 @@ pub fn job(job: &Job, details: bool) -> Record {
     out.add_if_set("TresPerNode", &gres_request(request.gres_per_node()), "");
     out.add_if_set("TresPerSocket", &gres_request(request.gres_per_socket()), "");
     out.add_if_set("TresPerTask", &gres_request(request.gres_per_task()), "");
-    if !request.mail_type().is_empty() {
-        line!(out, "MailUser={} MailType={}", or(request.mail_user(), &job.user()), request.mail_type());
+    if !job.mail_types().is_empty() {
+        line!(out, "MailUser={} MailType={}", or(request.mail_user(), &job.user()), job.mail_types());
     }
     out.lines.push(String::new());
     out

@@ -1,10 +1,12 @@
 //! A running step in Slurm's terms: the rows of `squeue --steps` and the records of `scontrol show step`.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use muster_proto::{pb, step};
 
 use super::format::{Field, NO_LETTER};
-use super::job::{Job, state_names};
+use super::job::{Job, gres_request, state_names};
 use super::show::Record;
 use super::text::{self, elapsed, long_duration, memory, or_null, short_duration};
 use crate::{hostlist, request};
@@ -77,23 +79,49 @@ impl Step<'_> {
 
     pub(super) fn tres(&self) -> String {
         let shares = &self.plan.shares;
-        let booked = shares.iter().fold(0, |sum: u64, share| sum.saturating_add(share.memory));
+        let of_job: HashMap<_, _> = self.job.shares().iter().map(|share| (&share.node, share.memory)).collect();
+        // One that books none may use all of the job's.
+        let usable = |share: &pb::StepShare| match share.memory {
+            0 => of_job.get(&share.node).copied().unwrap_or(0),
+            booked => booked,
+        };
+        let booked = shares.iter().map(usable).fold(0, u64::saturating_add);
         let booked = if booked == 0 { String::new() } else { format!(",mem={}", memory(booked)) };
         let gres = shares.iter().flat_map(|share| &share.gres).map(|gres| (gres.name.as_str(), gres.count));
         format!("cpu={}{}{booked},node={}", self.cpus(), text::gres_tres(gres), shares.len())
     }
 
+    /// What it has on its first node, in the form of a request.
+    pub(super) fn gres_per_node(&self) -> String {
+        let held = self.plan.shares.iter().take(1).flat_map(|share| &share.gres).map(|gres| (&gres.name, gres.count));
+        held.into_grouping_map()
+            .sum()
+            .into_iter()
+            .sorted()
+            .map(|(name, count)| format!("gres:{name}:{count}"))
+            .join(",")
+    }
+
+    /// With one task on each node the two are the same, and Slurm calls that cyclic.
+    fn distribution(&self) -> &'static str {
+        let ranks = self.plan.shares.iter().flat_map(|share| &share.ranks);
+        if self.tasks() as usize > self.plan.shares.len() && ranks.is_sorted() { "Block" } else { "Cyclic" }
+    }
+
     #[rustfmt::skip]
     pub fn record(&self) -> Record {
         let (job, plan) = (&self.job, self.plan);
-        Record::from(vec![
+        let distribution = if plan.id == step::BATCH { String::new() } else { format!(" Dist={}", self.distribution()) };
+        let mut record = Record::from(vec![
             format!("StepId={} UserId={} StartTime={} TimeLimit={}", self.id_text(), job.owner().uid, job.style.instant(plan.started, "Unknown"), long_duration(self.time_limit())),
             format!("State={} Partition={} NodeList={}", state_names(job.state()).0, job.partition(), self.nodes()),
             format!("Nodes={} CPUs={} Tasks={} Name={} Network=(null)", plan.shares.len(), self.cpus(), self.tasks(), plan.name),
             format!("TRES={}", self.tres()),
             "ResvPorts=(null)".to_owned(),
-            "CPUFreqReq=Default".to_owned(),
-        ])
+            format!("CPUFreqReq=Default{distribution}"),
+        ]);
+        record.add_if_set("TresPerNode", &self.gres_per_node(), "");
+        record
     }
 }
 
@@ -103,6 +131,7 @@ pub fn fields<'a>() -> Vec<Field<Step<'a>>> {
     let named = |name, header, text| field(NO_LETTER, name, header, text);
     vec![
         field('A', "NumTasks", "TASKS", |s| s.tasks().to_string()).natural(),
+        field('b', "tres-per-node", "TRES_PER_JOB", |s| or_null(s.gres_per_node())),
         field('i', "StepId", "STEPID", Step::id_text).by(|s| (s.job.id_rank() << 32) + i128::from(s.plan.id)),
         field('j', "StepName", "NAME", |s| s.plan.name.clone()),
         field('l', "TimeLimit", "TIME_LIMIT", |s| short_duration(s.time_limit())).by(|s| s.time_limit().into()).uncut(),
@@ -118,11 +147,21 @@ pub fn fields<'a>() -> Vec<Field<Step<'a>>> {
         named("JobId", "JOB_ID", |s| s.job.record.id.to_string()).natural(),
         named("NumCPUs", "NUM_CPUS", |s| s.cpus().to_string()).natural(),
         named("StepState", "STATE", |s| state_names(s.job.state()).0.into()),
+        named("Gres", "TRES_PER_JOB", |s| or_null(s.gres_per_node())),
+        // A step's plan has what it got and not what it asked for, so these are what it inherits from its job.
+        named("cpus-per-tres", "CPUS_PER_TRES", |s| or_null(s.job.cpus_per_tres())),
+        named("mem-per-tres", "MEM_PER_TRES", |s| or_null(s.job.memory_per_tres())),
+        named("tres-per-job", "TRES_PER_STEP", |s| or_null(gres_request(s.job.request().gres_per_job()))),
+        named("tres-per-socket", "TRES_PER_SOCKET", |s| or_null(gres_request(s.job.request().gres_per_socket()))),
+        named("tres-per-step", "TRES_PER_STEP", |s| or_null(gres_request(s.job.request().gres_per_job()))),
+        named("tres-per-task", "TRES_PER_TASK", |s| or_null(gres_request(s.job.request().gres_per_task()))),
         // Features that Muster lacks, with the value that Slurm shows when they are not used.
         named("Container", "CONTAINER", |_| or_null("")),
         named("CPUFreq", "CPU_FREQ", |_| "Unknown-Unknown:Unknown".into()),
         named("Network", "NETWORK", |_| or_null("")),
         named("ResvPort", "RESERVED_PORTS", |_| or_null("")),
         named("ResvPorts", "RESERVED_PORTS", |_| or_null("")),
+        named("tres-bind", "TRES_BIND", |_| or_null("")),
+        named("tres-freq", "TRES_FREQ", |_| or_null("")),
     ]
 }

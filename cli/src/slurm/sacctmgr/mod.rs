@@ -17,7 +17,7 @@ use nix::unistd::User;
 use prost::Message;
 
 use self::input::Input;
-use super::{listing, refusal_text, run_with_options, version};
+use super::{history, listing, refusal_text, run_with_options, version};
 use crate::client::Client;
 
 /// How often a change is planned, when others keep changing the same records.
@@ -34,7 +34,7 @@ struct Session {
 pub fn main(args: Vec<OsString>) -> ExitCode {
     run_with_options("sacctmgr", |context| {
         let (options, words) = parse(&args, context)?;
-        let session = Session { options, client: Client::from_env(), input: Input::new() };
+        let session = Session { client: history::connect(options.clusters.as_deref())?, options, input: Input::new() };
         let has_passed = match &session.options {
             options if options.help => report(session.run(&Command::Help)),
             options if options.version => report(session.run(&Command::Version)),

@@ -150,7 +150,7 @@ fn steps(reader: &Reader, flags: &Flags, id: Option<&str>) -> Result<ExitCode, E
     }
     let style = listing::queue_style(&reply, flags.json);
     let jobs = queue::rows(&reply, &filter, Expansion::default(), &style);
-    let gathered = Gathered::ask(reader, jobs, target.is_some())?;
+    let gathered = Gathered::ask(reader, jobs)?;
     let shown = gathered.steps().filter(|step| target.as_ref().is_none_or(|target| target.matches(step))).collect_vec();
     list(flags, "steps", &shown, json::step, |step| step.record().text(flags.oneliner))?;
     gathered.require_all()?;

@@ -55,7 +55,9 @@ fn show_jobs(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
             reader.require_array_of(unknown)?;
         }
         style = Style { keep_units: options.keep_units, ..listing::queue_style(&reply, options.json) };
-        rows = sort.apply(queue::rows(&reply, &filter, options.own.expansion, &style));
+        rows = queue::rows(&reply, &filter, options.own.expansion, &style);
+        queue::settle_ties(&mut rows, &filter);
+        rows = sort.apply(rows);
     }
     if options.json {
         return listing::print_json("jobs", rows.iter().map(json::job));
@@ -72,7 +74,7 @@ fn show_steps(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
         reply = reader.ask(Query::Jobs(pb::JobFilter { skip_outlooks: true, ..filter.clone() }))?;
         style = listing::queue_style(&reply, options.json);
         let jobs = queue::rows(&reply, filter, queue::Expansion::default(), &style);
-        gathered = Gathered::ask(reader, jobs, !filter.targets.is_empty())?;
+        gathered = Gathered::ask(reader, jobs)?;
     }
     let fields = step::fields();
     let (layout, sort) = columns(&fields, "job step format", options)?;

@@ -9,11 +9,9 @@ use muster_slurm::options::Error;
 use muster_slurm::output::job::Job;
 use muster_slurm::output::queue;
 use muster_slurm::output::step::Step;
-use nix::unistd::getuid;
 
 use crate::client::Client;
 use crate::slurm::listing::Reader;
-use crate::slurm::uid_of;
 
 const NODES_AT_ONCE: usize = 32;
 
@@ -25,12 +23,8 @@ pub struct Gathered<'a> {
 }
 
 impl<'a> Gathered<'a> {
-    /// A node answers only a job's owner and administrators, so the jobs of others are passed over
-    /// unless they were `named`.
-    pub fn ask(reader: &Reader, jobs: Vec<Job<'a>>, named: bool) -> Result<Self, Error> {
-        let uid = getuid().as_raw();
-        let asks_all = named || uid == 0 || uid_of(Some(&reader.site()?.slurm_user)) == Some(uid);
-        let jobs = jobs.into_iter().filter(|job| may_have_steps(job) && (asks_all || job.owner().uid == uid));
+    pub fn ask(reader: &Reader, jobs: Vec<Job<'a>>) -> Result<Self, Error> {
+        let jobs = jobs.into_iter().filter(may_have_steps);
         let mut gathered = Self::default();
         for batch in &jobs.chunks(NODES_AT_ONCE) {
             let batch = batch.collect_vec();

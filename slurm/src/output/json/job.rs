@@ -101,7 +101,7 @@ pub fn job(job: &Job) -> Value {
         "qos": request.qos(),
         "reboot": false,
         "requeue": footprint.requeue,
-        "required_nodes": request.required_nodes(),
+        "required_nodes": job.required_nodes(),
         "resize_time": 0,
         "restart_cnt": record.restarts,
         "resv_name": request.reservation(),
@@ -182,6 +182,7 @@ pub fn step(step: &Step) -> Value {
         "tasks": plan.tasks(),
         "time_limit": minutes(step.time_limit()),
         "tres_alloc_str": step.tres(),
+        "tres_per_node": step.gres_per_node(),
         "user_id": job.owner().uid,
         "user_name": job.user(),
     }

@@ -15,7 +15,8 @@ const JOB_FIELDS: &str = "Account AccrueTime admin_comment AllocNodes AllocSID A
     tres-per-task UserID UserName Wait4Switch WCKey WorkDir";
 
 const STEP_FIELDS: &str = "ArrayJobID ArrayTaskID Cluster Container CPUFreq JobID Network Nodes NumCPUs NumTasks \
-    Partition ResvPort StartTime StepID StepName StepState TimeLimit TimeUsed UserID UserName";
+    Partition ResvPort StartTime StepID StepName StepState TimeLimit TimeUsed UserID UserName cpus-per-tres \
+    mem-per-tres tres-bind tres-freq tres-per-node tres-per-socket tres-per-step tres-per-task";
 
 const NODE_FIELDS: &str = "AllocMem AllocNodes Available Cluster Comment Cores CPUs CPUsLoad CPUsState DefaultTime \
     Disk Extra Features features_act FreeMem Gres GresUsed Groups MaxCPUsPerNode Memory NodeAddr NodeAI NodeAIOT \
@@ -33,7 +34,7 @@ fn unknown<R>(table: &[Field<R>], names: &str, letters: &str) -> Vec<String> {
 fn every_documented_field_is_known() {
     let alphabet: String = ('a'..='z').chain('A'..='Z').collect();
     assert_eq!(unknown(&job_fields::fields(), JOB_FIELDS, &alphabet), [""; 0]);
-    assert_eq!(unknown(&step::fields(), STEP_FIELDS, "AijlMNPSuU"), [""; 0]);
+    assert_eq!(unknown(&step::fields(), STEP_FIELDS, "AbijlMNPSuU"), [""; 0]);
     assert_eq!(unknown(&node_fields::fields(), NODE_FIELDS, "aAbBcCdDeEfFgGhHIlLmMnNoOpPrRsStTuUvVwXYZz"), [""; 0]);
 }
 
@@ -59,13 +60,36 @@ fn jobs_sort_by_the_name_of_their_state_and_unknown_ends_come_first() {
 }
 
 #[test]
+fn ties_fall_as_in_slurm() {
+    let mut late = in_array(running(8, "a"), 5, [3]);
+    late.record.as_mut().unwrap().run.as_mut().unwrap().started += 5;
+    let tasks = [in_array(running(6, "a"), 5, [1]), in_array(running(7, "a"), 5, [2]), late];
+    assert_eq!(list_jobs("-h -o %i", &tasks), "5_3\n5_1\n5_2\n");
+    assert_eq!(list_jobs("-h -o %i -j 5", &tasks), "5_3\n5_2\n5_1\n");
+    let jobs = [waiting(1, "a", 1), in_array(waiting(2, "a", 1), 2, [1, 2]), waiting(3, "a", 1)];
+    assert_eq!(list_jobs("-h -o %i -r", &jobs), "3\n2_1\n2_2\n1\n");
+    assert_eq!(list_jobs("-h -o %i -r --start", &jobs), "1\n2_1\n2_2\n3\n");
+}
+
+#[test]
+fn a_record_spells_nodes_and_mail_as_slurm_does() {
+    let mut view = waiting(1, "a", 1);
+    let spec = view.spec.as_mut().unwrap();
+    spec.parsed.as_mut().unwrap().required_nodes = Some(pb::NameList { names: vec!["c1".into(), "c2".into()] });
+    spec.request.as_mut().unwrap().mail_type = Some("time_limit_50,all".into());
+    let shown = show::job(&Job::new(&view, &style()), false).text(true);
+    assert!(shown.contains(" ReqNodeList=c[1-2] "), "{shown}");
+    assert!(shown.contains(" MailType=INVALID_DEPEND,BEGIN,END,FAIL,REQUEUE,STAGE_OUT,TIME_LIMIT_50 "), "{shown}");
+}
+
+#[test]
 fn tasks_that_wait_apart_are_listed_with_the_rest() {
     let mut held = in_array(waiting(7, "a", 1), 5, [4]);
     held.record.as_mut().unwrap().set_hold(pb::Hold::User);
     let mut moved = in_array(waiting(8, "a", 1), 5, [6]);
     moved.spec.as_mut().unwrap().parsed.as_mut().unwrap().partitions.as_mut().unwrap().names = vec!["gpu".into()];
     let jobs = [in_array(waiting(5, "a", 1), 5, [3, 5]), held, moved];
-    assert_eq!(list_jobs("-h -o %i:%r", &jobs), "5_[3-5]:Priority,JobHeldUser\n5_6:Priority\n");
+    assert_eq!(list_jobs("-h -S i -o %i:%r", &jobs), "5_[3-5]:Priority,JobHeldUser\n5_6:Priority\n");
     assert_eq!(list_jobs("-h -o %i -S i --array-unique", &jobs), "5_[3,5%2]\n5_4\n5_6\n");
     assert_eq!(list_jobs("-h -o %i -S i -r", &jobs), "5_3\n5_4\n5_5\n5_6\n");
 }

@@ -77,7 +77,8 @@ fn table<R>(fields: &[Field<R>], format: &Format, sort: &str, header: bool, rows
 fn list_jobs(line: &str, jobs: &[pb::JobView]) -> String {
     let (options, style) = (squeue::parse(&words(line), context(&[]), uid_of).unwrap(), style());
     let reply = pb::QueryReply { jobs: jobs.to_vec(), ..Default::default() };
-    let rows = queue::rows(&reply, &options.filter().unwrap(), options.own.expansion, &style);
+    let mut rows = queue::rows(&reply, &options.filter().unwrap(), options.own.expansion, &style);
+    queue::settle_ties(&mut rows, &options.filter().unwrap());
     table(&job_fields::fields(), &options.format(), options.sort(), !options.no_header, rows)
 }
 

@@ -39,6 +39,8 @@ fn steps_are_listed_and_shown_as_in_slurm() {
    State=RUNNING Partition=cpu NodeList=n[1-2]
    Nodes=2 CPUs=4 Tasks=3 Name=first Network=(null)
    TRES=cpu=4,mem=200M,node=2
+   ResvPorts=(null)
+   CPUFreqReq=Default Dist=Block
 ";
     assert!(steps()[1].record().text(false).starts_with(expected));
 }

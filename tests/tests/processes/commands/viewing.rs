@@ -32,6 +32,12 @@ fn queue(cluster: &Cluster) {
         assert_eq!(cluster.ok(&format!("squeue -h -o %j {filter}")), names, "{filter}");
     }
     assert_eq!(cluster.ok("squeue --stale -h -S i -O name:"), "first\nwide\nheld");
+    for (partitions, limit) in [("short,main", "30:00"), ("main,short", "1:00:00")] {
+        assert_eq!(
+            cluster.ok(&format!("squeue -h -o %l -j $(sbatch --parsable -H -p {partitions} --wrap true)")),
+            limit
+        );
+    }
     assert_eq!(cluster.ok("squeue -h -u no-such-user"), "");
     cluster.fails("squeue -j 9999", "slurm_load_jobs error: Invalid job id specified");
     cluster.fails("squeue -w n3", "Invalid node name n3");
@@ -159,12 +165,17 @@ fn documents(cluster: &Cluster) {
 fn every_command(cluster: &Cluster) {
     let name = cluster.ok("sinfo -h -M all -o %V");
     assert_eq!(cluster.ok(&format!("squeue -o %i -M {name}")), format!("CLUSTER: {name}\nJOBID"));
-    for command in ["squeue", "sinfo", "sprio", "sdiag", "sshare", "sacct", "scontrol show node n1"] {
+    for command in
+        ["squeue", "sinfo", "sprio", "sdiag", "sshare", "sacct", "sacctmgr show qos", "scontrol show node n1"]
+    {
         cluster.ok(&format!("{command} -M {name}"));
         cluster.fails(&format!("{command} -M elsewhere"), "error: No cluster 'elsewhere' known by database.");
     }
     let commands = cluster.ok("cd \"$(dirname \"$(command -v squeue)\")\" && echo s*");
     assert!(commands.contains(" sdiag "), "{commands}");
+    for command in ["sstat 1", "sattach 1.0", "seff 1"] {
+        cluster.fails(&format!("{command} -M elsewhere"), "error: No cluster 'elsewhere' known by database.");
+    }
     for command in commands.split(' ') {
         assert!(cluster.ok(&format!("{command} --version")).starts_with("slurm 22.05."), "{command}");
         // The reader has gone before the command starts.
