@@ -347,8 +347,11 @@ impl<'a> Job<'a> {
         self.request().cpus_per_gpu.map(|cpus| format!("gres:gpu:{cpus}")).unwrap_or_default()
     }
 
-    pub fn threads(&self) -> String {
-        self.request().threads_per_core.map_or("*".to_owned(), |threads| threads.to_string())
+    /// Sockets per node, cores per socket and threads per core, each `*` unless it was asked for.
+    pub fn layout(&self) -> [String; 3] {
+        let request = self.request();
+        [request.sockets_per_node, request.cores_per_socket, request.threads_per_core]
+            .map(|count| text::or_else(count, "*"))
     }
 
     pub fn command(&self) -> String {

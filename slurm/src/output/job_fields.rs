@@ -5,7 +5,7 @@ use muster_proto::{Timestamp, UNLIMITED};
 
 use super::format::{Field, NO_LETTER, Role::Details, Role::Outlook};
 use super::job::{Job, gres_request, state_names, wait_status};
-use super::text::{elapsed, or, or_null, short_duration};
+use super::text::{elapsed, or, or_else, or_null, short_duration};
 use crate::{file_pattern, hostlist};
 
 fn time(job: &Job, at: Timestamp) -> String {
@@ -36,6 +36,10 @@ fn nodes_or_reason(job: &Job) -> String {
 
 fn pending_time(job: &Job) -> String {
     elapsed(job.record.submitted, if job.is_pending() { job.style.now } else { job.start() }).to_string()
+}
+
+fn count_rank(count: Option<u32>) -> i128 {
+    count.map_or(i128::MAX, i128::from)
 }
 
 /// Those without a start come last, by rising id.
@@ -72,11 +76,11 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('g', "GroupName", "GROUP", Job::group),
         field('G', "GroupID", "GROUP", |j| j.owner().gid.to_string()).natural(),
         field('h', "OverSubscribe", "OVER_SUBSCRIBE", |j| j.over_subscribe().into()),
-        field('H', "Sockets", "SOCKETS_PER_NODE", |_| "*".into()),
+        field('H', "Sockets", "SOCKETS_PER_NODE", |j| or_else(j.request().sockets_per_node, "*")).by(|j| count_rank(j.request().sockets_per_node)),
         field('i', "JobArrayID", "JOBID", Job::id_text).by(Job::id_rank),
-        field('I', "Cores", "CORES_PER_SOCKET", |_| "*".into()),
+        field('I', "Cores", "CORES_PER_SOCKET", |j| or_else(j.request().cores_per_socket, "*")).by(|j| count_rank(j.request().cores_per_socket)),
         field('j', "Name", "NAME", |j| j.request().name().into()),
-        field('J', "Threads", "THREADS_PER_CORE", Job::threads).natural(),
+        field('J', "Threads", "THREADS_PER_CORE", |j| or_else(j.request().threads_per_core, "*")).by(|j| count_rank(j.request().threads_per_core)),
         field('k', "Comment", "COMMENT", |j| or_null(j.request().comment())),
         field('K', "ArrayTaskID", "ARRAY_TASK_ID", |j| j.task_text().unwrap_or("N/A".into())).by(|j| j.id_rank() & i128::from(u32::MAX)),
         field('l', "TimeLimit", "TIME_LIMIT", |j| short_duration(j.time_limit())).by(|j| j.time_limit().into()).uncut(),
@@ -86,7 +90,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('n', "ReqNodes", "REQ_NODES", Job::required_nodes).natural(),
         field('N', "NodeList", "NODELIST", Job::nodes).natural().uncut_header(),
         field('o', "Command", "COMMAND", Job::command),
-        field('O', "Contiguous", "CONTIGUOUS", |_| "0".into()),
+        field('O', "Contiguous", "CONTIGUOUS", |j| u8::from(j.request().contiguous()).to_string()),
         field('p', "Priority", "PRIORITY", |j| format!("{:.14}", f64::from(j.priority()) / f64::from(u32::MAX))).by(|j| j.priority().into()).role(Outlook),
         field('P', "Partition", "PARTITION", Job::partition),
         field('q', "QOS", "QOS", |j| or_null(j.request().qos())),
@@ -107,7 +111,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('X', "CoreSpec", "CORE_SPEC", |_| "N/A".into()),
         field('y', "Nice", "NICE", |j| j.request().nice().to_string()).by(|j| j.request().nice().into()),
         field('Y', "SchedNodes", "SCHEDNODES", |j| or_null(hostlist::compress(&j.outlook().planned_nodes))).role(Outlook).uncut_header(),
-        field('z', "SCT", "S:C:T", |j| format!("*:*:{}", j.threads())),
+        field('z', "SCT", "S:C:T", |j| j.layout().join(":")),
         field('Z', "WorkDir", "WORK_DIR", |j| or_null(j.request().work_dir())),
         named("AccrueTime", "ACCRUE_TIME", |j| time(j, j.accrued())).by(|j| time_rank(j.accrued())),
         named("admin_comment", "ADMIN_COMMENT", |j| or_null(j.request().admin_comment())),
@@ -129,9 +133,12 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         named("mem-per-tres", "MEM_PER_TRES", |j| or(j.memory_per_tres(), "N/A")),
         named("MinTime", "TIME_MIN", |j| short_duration(j.request().time_min())).by(|j| j.request().time_min().into()),
         named("NTPerNode", "NTASKS_PER_NODE", |j| j.request().tasks_per_node().to_string()).natural(),
+        named("NTPerCore", "NTASKS_PER_CORE", |j| or_else(j.request().tasks_per_core, "N/A")).natural(),
+        named("NTPerSocket", "NTASKS_PER_SOCKET", |j| or_else(j.request().tasks_per_socket, "N/A")).natural(),
         named("NumTasks", "TASKS", |j| j.footprint().tasks.to_string()).natural(),
         named("PendingTime", "PENDING_TIME", pending_time).natural(),
         named("PreemptTime", "PREEMPT_TIME", |j| time(j, j.preempted_at())).by(|j| time_rank(j.preempted_at())),
+        named("Prefer", "PREFER", |j| or_null(j.request().preferred())),
         named("ReqSwitch", "REQ_SWITCH", |j| j.request().switches().to_string()).natural(),
         named("Requeue", "REQUEUE", |j| u8::from(j.footprint().requeue).to_string()),
         named("RestartCnt", "RESTART_COUNT", |j| j.record.restarts.to_string()).natural(),
@@ -158,11 +165,8 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         named("MCSLabel", "MCSLABEL", |_| or_null("")),
         named("Network", "NETWORK", |_| or_null("")),
         named("NTPerBoard", "NTASKS_PER_BOARD", |_| "0".into()),
-        named("NTPerCore", "NTASKS_PER_CORE", |_| "N/A".into()),
-        named("NTPerSocket", "NTASKS_PER_SOCKET", |_| "N/A".into()),
         named("Origin", "ORIGIN", |_| "NA".into()),
         named("OriginRaw", "ORIGIN_RAW", |_| "NA".into()),
-        named("Prefer", "PREFER", |_| or_null("")),
         named("Profile", "PROFILE", |_| "NotSet".into()),
         named("Reboot", "REBOOT", |_| "0".into()),
         named("ResizeTime", "RESIZE_TIME", |_| "N/A".into()).uncut(),

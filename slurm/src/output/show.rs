@@ -8,7 +8,7 @@ use muster_proto::pb::{self, MemoryScope};
 use super::job::{Job, gres_request, state_names};
 use super::node::{self, Node, or_unlimited};
 use super::partition::Partition;
-use super::text::{self, Style, clean, long_duration, memory, or, or_null};
+use super::text::{self, Style, clean, long_duration, memory, or, or_else, or_null};
 use crate::conf::DEFAULT_NODE_PORT;
 use crate::{file_pattern, hostlist};
 
@@ -81,18 +81,21 @@ pub fn job(job: &Job, details: bool) -> Record {
     }
     out.add_if_set("BatchHost", job.first_node().unwrap_or_default(), "");
     let most = request.max_nodes.filter(|_| job.is_pending()).map(|most| format!("-{most}")).unwrap_or_default();
-    line!(out, "NumNodes={}{most} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:*:{}",
-        footprint.nodes, footprint.cpus, footprint.tasks, request.cpus_per_task.unwrap_or(1), job.threads());
+    let [sockets, cores, threads] = job.layout();
+    line!(out, "NumNodes={}{most} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:{cores}:{threads}",
+        footprint.nodes, footprint.cpus, footprint.tasks, request.cpus_per_task.unwrap_or(1));
     line!(out, "TRES={}", job.tres());
-    line!(out, "Socks/Node=* NtasksPerN:B:S:C={}:0:*:* CoreSpec=*", request.tasks_per_node());
+    line!(out, "Socks/Node={sockets} NtasksPerN:B:S:C={}:0:{}:{} CoreSpec=*",
+        request.tasks_per_node(), or_else(request.tasks_per_socket, "*"), or_else(request.tasks_per_core, "*"));
     if details && !job.shares().is_empty() {
         add_shares(&mut out, job.shares());
     }
     let scope = if job.min_memory().per() == MemoryScope::Cpu { "CPU" } else { "Node" };
     line!(out, "MinCPUsNode={} MinMemory{scope}={} MinTmpDiskNode={}", footprint.min_cpus_per_node, memory(job.min_memory().mebibytes), memory(request.tmp_disk()));
     line!(out, "Features={} DelayBoot=00:00:00", or_null(request.constraint()));
+    out.add_if_set("Prefer", request.preferred(), "");
     out.add_if_set("Reservation", request.reservation(), "");
-    line!(out, "OverSubscribe={} Contiguous=0 Licenses={} Network=(null)", job.over_subscribe(), or_null(request.licenses()));
+    line!(out, "OverSubscribe={} Contiguous={} Licenses={} Network=(null)", job.over_subscribe(), u8::from(request.contiguous()), or_null(request.licenses()));
     line!(out, "Command={}", job.command());
     line!(out, "WorkDir={}", or_null(request.work_dir()));
     out.add_if_set("AdminComment", request.admin_comment(), " ");

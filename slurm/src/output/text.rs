@@ -186,6 +186,10 @@ pub fn or(text: impl Into<String>, unset: &str) -> String {
     if text.is_empty() { unset.to_owned() } else { text }
 }
 
+pub fn or_else(count: Option<u32>, unset: &str) -> String {
+    count.map_or_else(|| unset.to_owned(), |count| count.to_string())
+}
+
 pub fn or_null(text: impl Into<String>) -> String {
     or(text, "(null)")
 }

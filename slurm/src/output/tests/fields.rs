@@ -83,6 +83,23 @@ fn a_record_spells_nodes_and_mail_as_slurm_does() {
 }
 
 #[test]
+fn a_jobs_layout_is_shown() {
+    let mut view = waiting(1, "a", 1);
+    let request = view.spec.as_mut().unwrap().request.as_mut().unwrap();
+    (request.sockets_per_node, request.cores_per_socket, request.contiguous) = (Some(1), Some(2), Some(true));
+    (request.tasks_per_socket, request.tasks_per_core, request.preferred) = (Some(4), Some(3), Some("big".into()));
+    let shown = show::job(&Job::new(&view, &style()), false).text(true);
+    for part in [
+        " ReqB:S:C:T=0:0:2:* ",
+        " Socks/Node=1 NtasksPerN:B:S:C=0:0:4:3 ",
+        " Prefer=big OverSubscribe=OK Contiguous=1 ",
+    ] {
+        assert!(shown.contains(part), "{shown}");
+    }
+    assert_eq!(list_jobs("-h -O sct:/,contiguous:/,ntpersocket:/,ntpercore:/,prefer:", &[view]), "1:2:*/1/4/3/big\n");
+}
+
+#[test]
 fn tasks_that_wait_apart_are_listed_with_the_rest() {
     let mut held = in_array(waiting(7, "a", 1), 5, [4]);
     held.record.as_mut().unwrap().set_hold(pb::Hold::User);
