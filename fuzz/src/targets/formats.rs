@@ -44,7 +44,8 @@ fn run(input: &[u8]) -> Result<(), Error> {
     match words[0].to_str().unwrap_or_default() {
         "squeue" => {
             let options = squeue::parse(args, context, uid_of)?;
-            let rows = queue::rows(&jobs, &options.filter().unwrap_or_default(), options.own.expansion, &style);
+            let reply = pb::QueryReply { jobs: jobs.into(), ..Default::default() };
+            let rows = queue::rows(&reply, &options.filter().unwrap_or_default(), options.own.expansion, &style);
             print(&job_fields::fields(), &options.format(), options.sort(), rows);
         }
         "sinfo" => {
