@@ -139,6 +139,7 @@ impl Job {
         let spec = &self.spec;
         env.set("MUSTER_SOCKET", spec.socket.as_slice());
         env.set("SLURM_CONF", spec.conf.as_slice());
+        env.set("SLURM_WORKING_CLUSTER", muster_slurm::working_cluster(&spec.cluster, &spec.controller));
         env.set(RUN_VARIABLE, self.dir.0.as_os_str().as_bytes());
         if let Some(address) = spec.launch.addresses.first() {
             let node = spec.first_node.clone();

@@ -42,6 +42,9 @@ pub struct RunSpec {
     /// If the agent found the owner at once. Otherwise the supervisor looks, and tries again.
     #[prost(message, optional, tag = 13)]
     pub owner: Option<Owner>,
+    /// `HOST:PORT` of the first replica.
+    #[prost(string, tag = 14)]
+    pub controller: String,
 }
 
 impl RunSpec {

@@ -27,3 +27,8 @@ pub mod tres;
 
 /// The release of Slurm whose dialect this is.
 pub const SLURM_VERSION: &str = "22.05.8";
+
+/// `SLURM_WORKING_CLUSTER`, which ends with that release's numbers for its protocol and for `select/cons_tres`.
+pub fn working_cluster(name: &str, controller: &str) -> String {
+    format!("{name}:{controller}:9728:109")
+}

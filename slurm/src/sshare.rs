@@ -50,7 +50,7 @@ const FIELDS: &[Field<Cell>] = &[
 
 /// What `--helpformat` prints.
 pub fn field_names() -> String {
-    ruled::field_names(FIELDS)
+    ruled::field_names(FIELDS, 17)
 }
 
 fn format(options: &Sshare) -> String {

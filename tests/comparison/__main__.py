@@ -77,7 +77,9 @@ def compare_with_slurm(options: argparse.Namespace) -> bool:
         return False
     for case in cases:
         case.slurm = answers[case.place]
-    outcomes = play_all(Muster(options.programs.resolve()), sessions)
+        if options.twice:
+            case.known_difference = None
+    outcomes = play_all(slurm if options.twice else Muster(options.programs.resolve()), sessions)
     return verdict.report(cases, outcomes, verdict.first_error_line, options.verbose)[1]
 
 
@@ -94,6 +96,7 @@ def main() -> int:
     replay.set_defaults(run=replay_transcripts)
     live = commands.add_parser("differential", parents=[common], help="run the suites on Slurm and on Muster")
     live.add_argument("slurm_local", type=Path)
+    live.add_argument("--twice", action="store_true", help="compare Slurm with itself, to check the suites")
     live.set_defaults(run=compare_with_slurm)
     options = parser.parse_args()
     try:

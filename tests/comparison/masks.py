@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import groupby
 
 
 @dataclass
@@ -35,6 +36,10 @@ MASKS = [
     Mask("sprio", r" 0\.\d{8} 0\.000(\d{4}) "),
     # Which of Slurm's two schedulers came by first.
     Mask("scontrol", r"Scheduler=(Main|Backfill)"),
+    # What a controller has counted of its own work, and the queue as last sampled.
+    Mask("^sdiag$", r"^(?:\t[A-Z][^:]+|Server thread count|Jobs (?:pending|running)): +(\d+)$"),
+    Mask("^sdiag$", r"^Latency .*: (\d+)"),
+    Mask("^sdiag$", r"^\t(\w+ +\( *\d+\)) count:(\d+ +)ave_time:(\d+ +)total_time:(\d+)$"),
     # Process ids and ports.
     Mask("scontrol", r"(?:AllocNode:Sid|SrunHost:Pid)=\w+:(\d+)"),
     Mask("scontrol", r"Port=(\d+)"),
@@ -76,6 +81,9 @@ def mask(command: str, lines: list[str]) -> list[str]:
             lines = [each.apply(line) for line in lines]
     if command.split()[0] == "sacct" and lines:
         return _by_job(_mask_measurements(lines))
+    if command == "sdiag":
+        # Its tables have a row for each kind of call that happened to be made.
+        return [line for line, _ in groupby(lines)]
     if any(line.endswith(" got TERM") for line in lines):
         racing = iter(sorted(filter(RACING.match, lines)))
         return [next(racing) if RACING.match(line) else line for line in lines]

@@ -17,6 +17,10 @@ ACCOUNTS = Stage(
 )
 CLOSE = Stage("scontrol update NodeName=n[1-4] State=DRAIN Reason=staged")
 OPEN = Stage("scontrol update NodeName=n[1-4] State=UNDRAIN")
+REGISTER_N3 = Stage(
+    "cd ${SLURM_CONF%/etc/*}; test ! -e pid/agent-n3 ||"
+    " { sleep 3; kill $(cat pid/agent-n3); until muster dev start . agent-n3; do sleep 0.2; done; }"
+)
 
 
 def _running(count: int) -> Until:
@@ -40,6 +44,8 @@ BEFORE: dict[str, list[Step]] = {
     # Slurm started all of these jobs in one pass, after the last had been submitted.
     "sacct.txt:6": [next_job(5), CLOSE],
     "sacct.txt:37": [OPEN, Wait(6)],
+    # The node had registered again, which slurmd does by itself after it has killed a job, and an agent when it starts.
+    "sacct.txt:44": [REGISTER_N3, Until("sinfo -h -n n3 -o %t | grep -qx idle")],
     # The job had set its traps.
     "scancel.txt:18": [Until("squeue -h -s | grep -q '47\\.0'"), Wait(1)],
     "scancel.txt:126": [_running(1)],

@@ -233,7 +233,9 @@ impl Reconciler {
                 self.runs.insert(id, Phase::Recording);
                 let cluster = self.settings.cluster_name.clone();
                 let node = self.settings.node.as_ref().map(|node| node.name.clone()).unwrap_or_default();
-                let spec = RunSpec { id, launch, cluster, node, control, ..RunSpec::default() };
+                let first = self.settings.controllers.first();
+                let controller = first.map(|first| format!("{}:{}", first.host, first.port)).unwrap_or_default();
+                let spec = RunSpec { id, launch, cluster, node, controller, control, ..RunSpec::default() };
                 actions.push(Action::Record(Box::new(spec)));
             }
             Some(phase @ Phase::Recorded) if may_start => {

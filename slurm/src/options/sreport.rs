@@ -123,7 +123,17 @@ fn kind(words: &[String]) -> Result<Kind, Error> {
     let found = known
         .into_iter()
         .find(|&(keyword, name, shortest, _)| is_about(keyword, 1) && abbreviates(report, name, shortest));
-    found.map(|(.., kind)| kind).ok_or_else(|| lacking(format!("The report `{subject} {report}`")))
+    let by_wckey = ["UserUtilizationByWckey", "WCKeyUtilizationByUser", "UW", "WU"];
+    match found {
+        Some((.., kind)) => Ok(kind),
+        None if is_about("job", 1)
+            || is_about("reservation", 2)
+            || by_wckey.iter().any(|name| abbreviates(report, name, 2)) =>
+        {
+            Err(lacking(format!("The report `{subject} {report}`")))
+        }
+        None => Err(Error::Plain(format!("Not valid report {report}\nThe reports are {REPORTS}"))),
+    }
 }
 
 fn time_format(word: &str) -> Result<TimeFormat, Error> {

@@ -39,6 +39,7 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("Account", 1, set!(account, text)),
     ("AdminComment", 3, set!(admin_comment, text)),
     ("Comment", 3, set!(comment, text)),
+    ("Contiguous", 3, set!(contiguous, choice, &[("0", false), ("no", false), ("1", true), ("yes", true)])),
     ("CPUsPerTask", 9, set!(cpus_per_task, positive)),
     ("Deadline", 3, set!(deadline, instant_or_none)),
     ("Dependency", 1, set!(dependency, text)),
@@ -48,6 +49,8 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("Gres", 2, set!(gres_per_node, text)),
     ("JobName", 4, set!(name, text)),
     ("Licenses", 1, set!(licenses, text)),
+    ("MailType", 5, set!(mail_type, mail_type)),
+    ("MailUser", 5, set!(mail_user, text)),
     ("MinCPUsNode", 4, set!(min_cpus_per_node, positive)),
     ("MinMemoryCPU", 10, |request, arg| memory(request, arg, MemoryScope::Cpu)),
     ("MinMemoryNode", 10, |request, arg| memory(request, arg, MemoryScope::Node)),
@@ -58,6 +61,7 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("NumTasks", 4, set!(tasks, positive)),
     ("OverSubscribe", 2, set!(sharing, choice, SHARING)),
     ("Partition", 2, set!(partitions, text)),
+    ("Prefer", 3, set!(preferred, text)),
     ("Priority", 2, set!(priority, priority)),
     ("QOS", 2, set!(qos, text)),
     ("ReqNodeList", 8, set!(required_nodes, text)),
@@ -157,7 +161,14 @@ fn unsupported((key, value): Pair) -> Error {
 }
 
 fn invalid(key: &str, value: &str) -> Error {
-    Error::Failed(format!("Invalid {key} value: {value}"))
+    match key {
+        "TimeLimit" | "TimeMin" => Error::Failed(format!("Invalid {key} value")),
+        "NumNodes" | "ReqNodes" => {
+            Error::Failed(format!("Invalid numeric value \"{value}\" for requested node count."))
+        }
+        "MailType" => Error::Plain(format!("Invalid MailType: {value}")),
+        _ => Error::Failed(format!("Invalid {key} value: {value}")),
+    }
 }
 
 fn job(jobs: Jobs, pairs: &[Pair], context: Context) -> Result<Command, Error> {
@@ -176,7 +187,10 @@ fn job(jobs: Jobs, pairs: &[Pair], context: Context) -> Result<Command, Error> {
             let known = JOB_KEYS.iter().find(|(keyword, shortest, _)| abbreviates(key, keyword, *shortest));
             let &(option, _, set) = known.ok_or_else(|| unsupported((key, value)))?;
             let arg = Arg { option, value: Some(value.as_ref()), from_variable: false, context };
-            set(&mut request, &arg).map_err(|_| invalid(option, value))?;
+            set(&mut request, &arg).map_err(|error| match error {
+                Error::Instant(_, error) => Error::Plain(error.to_string()),
+                _ => invalid(option, value),
+            })?;
         }
     }
     Ok(Command::Jobs(jobs, Box::new(Action::Update(JobUpdate { request: Some(request), ..update }))))

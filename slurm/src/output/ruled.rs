@@ -92,8 +92,8 @@ pub(crate) fn columns<C: Copy>(fields: &[Field<C>], list: &str) -> Result<Vec<Co
 }
 
 /// What `--helpformat` prints.
-pub(crate) fn field_names<C>(fields: &[Field<C>]) -> String {
-    fields.chunks(4).map(|line| line.iter().map(|(name, ..)| format!("{name:<19}")).join(" ") + "\n").collect()
+pub(crate) fn field_names<C>(fields: &[Field<C>], width: usize) -> String {
+    fields.chunks(4).map(|line| line.iter().map(|(name, ..)| format!("{name:<width$}")).join(" ") + "\n").collect()
 }
 
 impl<C> Ruled<C> {

@@ -86,7 +86,7 @@ impl Setting {
 
 /// What `--helpformat` prints.
 pub fn field_names() -> String {
-    ruled::field_names(&fields::all())
+    ruled::field_names(&fields::all(), 19)
 }
 
 pub struct Printer<'a> {

@@ -67,6 +67,8 @@ fn accounts(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
             return Err(term.unknown());
         }
     }
+    let is_of_account = |term: &Term| term.is("Description", 1) || term.is("Organization", 1);
+    let has_settings = terms.iter().any(|term| !(term.is_name() || is_account(term) || is_of_account(term)));
     let (parent, cluster) = (&template.parent, draft.cluster());
     let names = fresh(names, "account", |name| draft.old.accounts.contains_key(name))?;
     if !draft.old.accounts.contains_key(parent) {
@@ -88,7 +90,9 @@ fn accounts(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
         [description, format!("Organization    = {}", or(given.organization, "Parent/Account Name"))],
     );
     draft.list("Associations", names.iter().map(|name| format!("A = {name:<10.10} C = {cluster:<10.10}")));
-    draft.list("Settings", echo(&template, terms));
+    if has_settings {
+        draft.list("Settings", echo(&template, terms));
+    }
     Ok(())
 }
 
@@ -224,7 +228,8 @@ pub(super) fn coordination(draft: &Draft, terms: &[&Term]) -> Result<(Vec<String
 fn coordinators(draft: &mut Draft, terms: &[&Term]) -> Result<()> {
     let (users, accounts) = coordination(draft, terms)?;
     if users.is_empty() || accounts.is_empty() {
-        return Err(" Need both Names= and Accounts= to add a coordinator.".into());
+        let missing = if accounts.is_empty() { "an account" } else { "a user" };
+        return Err(format!(" You need to specify {missing} list here.").into());
     }
     for (name, user) in iproduct!(&accounts, &users) {
         if let Some(account) = draft.book.accounts.get_mut(name) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use itertools::Itertools;
+use muster_proto::ROOT_ACCOUNT;
 use muster_proto::pb::Association;
 
 use super::add::coordination;
@@ -68,6 +69,9 @@ fn accounts(draft: &mut Draft, filter: &Filter) -> Result<()> {
     let old = draft.old;
     let places = filter.associations(old).into_iter().filter(|each| each.user.is_empty());
     let named: HashSet<&str> = places.map(|each| each.account.as_str()).collect();
+    if named.contains(ROOT_ACCOUNT) {
+        return Err(" You are not allowed to remove the root account.".into());
+    }
     let mut gone = old.tree();
     gone.retain(|each| old.chain(each).any(|above| named.contains(above.account.as_str())));
     let orphans = remove_associations(draft, &gone)?;

@@ -134,7 +134,7 @@ fn reported_tres<'a>(sreport: &Sreport, site: &'a pb::SiteConfig) -> Result<Vec<
     }
     let find = |name: &String| {
         let found = known.iter().copied().find(|known| known.eq_ignore_ascii_case(name));
-        found.ok_or_else(|| Error::Fatal(format!("No valid TRES given: {name} is not one of {}", known.join(","))))
+        found.ok_or_else(|| Error::Fatal(format!("No valid TRES given\n{name} is not one of {}", known.join(","))))
     };
     if sreport.tres.is_empty() { Ok(vec![CPU]) } else { sreport.tres.iter().map(find).collect() }
 }

@@ -99,7 +99,8 @@ fn what_is_lacking_is_refused_by_name() {
         ("user top wckeys=a", " Unknown condition: wckeys=a"),
         ("user top format=idle", "Invalid field requested: \"idle\""),
         ("user top -t weeks", "unknown time format weeks"),
-        ("user top -T gres/fpga", "No valid TRES given: gres/fpga"),
+        ("user top -T gres/fpga", "No valid TRES given\ngres/fpga is not one of"),
+        ("user nosuch", "Not valid report nosuch"),
         ("user top start=never", "Invalid time specification"),
         ("user top start=now end=today", "The period is empty"),
     ] {

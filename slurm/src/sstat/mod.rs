@@ -40,7 +40,7 @@ pub struct Table {
 
 /// What `--helpformat` prints.
 pub fn field_names() -> String {
-    ruled::field_names(FIELDS)
+    ruled::field_names(FIELDS, 19)
 }
 
 impl Table {

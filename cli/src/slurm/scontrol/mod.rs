@@ -1,5 +1,7 @@
 //! `scontrol`: carries out one command on jobs, nodes, partitions, licenses, reservations or the configuration.
 
+mod input;
+mod queue;
 mod reservation;
 mod show;
 
@@ -12,6 +14,7 @@ use muster_proto::pb::{self, Cause, JobState, change_request::Change, job_change
 use muster_slurm::errors;
 use muster_slurm::options::scontrol::{Command, Jobs, help, parse};
 use muster_slurm::options::{Context, Error};
+use nix::errno::Errno;
 use nix::unistd::getuid;
 use serde_json::json;
 
@@ -30,7 +33,13 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
     let client = Client::from_env();
     let cluster = flags.cluster.as_deref().filter(|_| !matches!(command, Command::Help | Command::Version));
     cluster.map(|names| check_cluster(&client, names)).transpose()?;
+    let reader = Reader { client: &client, stale: flags.stale };
     match command {
+        Command::FromInput => return input::run_each(args, context),
+        Command::Completing => queue::completing(&reader)?,
+        Command::ErrorText(code) => println!("{}", error_text(code)),
+        Command::Top(targets) => return top(&reader, &targets, flags.quiet),
+        Command::WaitForJob(job) => queue::wait_until_ready(&reader, &job)?,
         Command::Help => print!("{}", help()),
         Command::Version => print!("{}", version()),
         Command::Ping => ping(&client, flags.json)?,
@@ -41,11 +50,45 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
             conclude("scontrol_reboot_nodes", client.change(Change::Nodes(change)), flags.quiet)?
         }
         Command::Reconfigure => reconfigure(&client, flags.force, flags.quiet)?,
-        Command::Show(entity, name) => {
-            return show::run(&Reader { client: &client, stale: flags.stale }, &flags, entity, name.as_deref());
-        }
+        Command::Show(entity, name) => return show::run(&reader, &flags, entity, name.as_deref()),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn error_text(code: i32) -> String {
+    match (errors::CODES.iter().find(|(_, known, _)| *known == code), Errno::from_raw(code)) {
+        (Some((.., text)), _) => (*text).into(),
+        (None, Errno::UnknownErrno) => format!("Unknown error {code}"),
+        (None, errno) => errno.desc().into(),
+    }
+}
+
+/// The last first, so that they end up in the order given.
+fn top(reader: &Reader, targets: &[pb::JobTarget], quiet: bool) -> Result<ExitCode, Error> {
+    let mut status = ExitCode::SUCCESS;
+    for target in targets.iter().rev() {
+        let outcome = match queue::promotion(reader, target)? {
+            Ok(action) => change_jobs(reader.client, Jobs::Ids(vec![target.clone()]), &action, quiet)?,
+            Err(refusal) => {
+                eprintln!("{} for job {}", errors::text(&refusal), jobs::name(target));
+                ExitCode::FAILURE
+            }
+        };
+        if outcome != ExitCode::SUCCESS {
+            status = outcome;
+        }
+    }
+    Ok(status)
+}
+
+/// Slurm words some refusals by what was asked.
+fn job_refusal_text(action: &Action, refusal: &pb::Refusal) -> &'static str {
+    match (action, refusal.cause()) {
+        (Action::Requeue(_) | Action::Suspend(_) | Action::Resume(_), Cause::NotOwner)
+        | (Action::Update(_), Cause::InvalidNice) => errors::text(&Cause::AccessDenied.into()),
+        (Action::Suspend(_) | Action::Resume(_), Cause::JobFinished) => errors::text_of_code(errors::ALREADY_DONE),
+        _ => errors::text(refusal),
+    }
 }
 
 fn print_notes(outcome: &pb::Outcome, quiet: bool) {
@@ -67,7 +110,7 @@ fn change_jobs(client: &Client, jobs: Jobs, action: &Action, quiet: bool) -> Res
                     true
                 })?;
             if found.is_empty() {
-                return Err(Error::Failed(format!("Job name \"{name}\" not found")));
+                return Err(Error::Failed(format!("No jobs with name '{name}'")));
             }
             found
         }
@@ -76,7 +119,7 @@ fn change_jobs(client: &Client, jobs: Jobs, action: &Action, quiet: bool) -> Res
     jobs::change(client, &targets, action, |outcome| {
         print_notes(&outcome, quiet);
         for (job, refusal) in jobs::refusals(outcome) {
-            let text = errors::text(&refusal);
+            let text = job_refusal_text(action, &refusal);
             eprintln!("{text} for job {job}");
             if matches!(action, Action::Hold(_) | Action::Release(_)) {
                 eprintln!("slurm_suspend error: {text}");

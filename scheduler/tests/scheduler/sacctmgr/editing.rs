@@ -21,6 +21,13 @@ fn limits_are_inherited_one_tres_at_a_time_and_cleared_with_minus_one() {
 }
 
 #[test]
+fn a_new_account_repeats_its_association_only_if_something_was_set_on_it() {
+    let world = &mut faculty();
+    assert!(!ok(world, "add account plain Description=x").contains("Parent        = root"));
+    assert!(ok(world, "add account limited MaxJobs=1").ends_with("MaxJobs       = 1\n  Parent        = root\n"));
+}
+
+#[test]
 fn changes_to_a_list_of_qos_follow_the_list_above() {
     let world = &mut faculty();
     ok(world, "add qos low,debug");
@@ -58,6 +65,8 @@ fn what_would_be_unsound_or_is_misspelt_changes_nothing() {
     for (line, cause) in [
         ("add user dave Account=physics,nosuch", "'nosuch' doesn't exist"),
         ("add user dave Account=physics Cluster=other", "'other' doesn't exist"),
+        ("add coordinator Names=alice", "specify an account list"),
+        ("add coordinator Account=chem", "specify a user list"),
         ("add account +x", "is no name"),
         ("add account x GrpTRES=gres/fpga=1", "no TRES known by type gres/fpga"),
         ("add account x MaxTRESPerUser=cpu=1", "Unknown option"),
@@ -78,7 +87,7 @@ fn what_would_be_unsound_or_is_misspelt_changes_nothing() {
         ("delete user ''", "Nothing deleted"),
         ("delete user alice Account=physics", "default account"),
         ("delete user bob", "AccountInUse"),
-        ("delete account root", "cannot be deleted"),
+        ("delete account root", "not allowed to remove the root account"),
         ("delete qos normal", "cannot be deleted"),
         ("delete qos high", "Default QOS"),
         ("show user format=nosuch", "Unknown field"),

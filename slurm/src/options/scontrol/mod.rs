@@ -36,11 +36,17 @@ pub struct Flags {
 pub enum Command {
     Help,
     Version,
+    /// No command was given, so they come from standard input.
+    FromInput,
+    Completing,
+    ErrorText(i32),
     Ping,
     Reboot(NodeChange),
     Reconfigure,
     Show(Entity, Option<String>),
     Jobs(Jobs, Box<Action>),
+    Top(Vec<JobTarget>),
+    WaitForJob(JobTarget),
     /// Of nodes, a partition, a license or a reservation.
     Update(Box<Change>),
     WriteScript(JobTarget, Option<String>),
@@ -98,37 +104,46 @@ type Reader = fn(&[String], Context) -> Result<Command, Error>;
 /// Each keyword, its shortest abbreviation, and what reads the words after it.
 const KEYWORDS: &[(&str, usize, Reader)] = &[
     ("cancel_reboot", 3, |words, _| reboot::cancel(words)),
+    ("completing", 2, |words, _| alone(words, "completing", Command::Completing)),
     ("create", 2, reservation::create),
     ("delete", 3, |words, _| reservation::delete(words)),
+    ("errnumstr", 2, |words, _| {
+        let number = only(words, "errnumstr")?.parse().map(Command::ErrorText);
+        number.map_err(|_| Error::Plain("numeric arguments required for keyword:errnumstr".into()))
+    }),
     ("help", 2, |_, _| Ok(Command::Help)),
     ("hold", 4, |words, _| jobs(words, Action::Hold(Hold::Admin.into()))),
     ("holdu", 5, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
-    ("ping", 3, |_, _| Ok(Command::Ping)),
+    ("ping", 3, |words, _| alone(words, "ping", Command::Ping)),
     ("reboot_nodes", 3, |words, _| reboot::request(words)),
-    ("reconfigure", 3, |words, _| {
-        words.is_empty().then_some(Command::Reconfigure).ok_or_else(|| too("many", "reconfigure"))
-    }),
+    ("reconfigure", 3, |words, _| alone(words, "reconfigure", Command::Reconfigure)),
     ("release", 3, |words, _| jobs(words, Action::Release(Empty {}))),
     ("requeue", 3, |words, _| jobs(words, Action::Requeue(Requeue { hold: false }))),
     ("requeuehold", 8, |words, _| jobs(words, Action::Requeue(Requeue { hold: true }))),
     ("resume", 3, |words, _| jobs(words, Action::Resume(Empty {}))),
     ("show", 3, |words, _| show(words)),
     ("suspend", 2, |words, _| jobs(words, Action::Suspend(Empty {}))),
+    ("top", 3, |words, _| ids(&words.join(" ")).map(Command::Top)),
     ("uhold", 2, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
     ("update", 1, |words, context| match reservation::is_subject(words) {
         true => reservation::update(words, context),
         false => update::parse(words, context),
     }),
     ("version", 4, |_, _| Ok(Command::Version)),
+    ("wait_job", 2, |words, _| {
+        let job = ids(only(words, "wait_job")?)?.into_iter().exactly_one();
+        job.map(Command::WaitForJob).map_err(|_| too("many", "wait_job"))
+    }),
     ("write", 5, |words, _| write(words)),
 ];
 
 /// These need no further word, or have their own way to ask for one.
-const MAY_STAND_ALONE: [&str; 6] = ["cancel_reboot", "help", "ping", "reboot_nodes", "reconfigure", "version"];
+const MAY_STAND_ALONE: [&str; 7] =
+    ["cancel_reboot", "completing", "help", "ping", "reboot_nodes", "reconfigure", "version"];
 
 /// Slurm's other keywords.
-const UNSUPPORTED: &str = "abort completing errnumstr fsdampeningfactor getaddrs \
-    listpids notify pidinfo schedloglevel setdebug setdebugflags shutdown takeover token top wait_job";
+const UNSUPPORTED: &str = "abort fsdampeningfactor getaddrs listpids notify pidinfo schedloglevel setdebug \
+    setdebugflags shutdown takeover token";
 
 /// What `show` takes, with the shortest abbreviation of each.
 const ENTITIES: &[(&str, usize, Entity)] = &[
@@ -157,11 +172,12 @@ pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Er
     let command = match words.split_first() {
         _ if flags.help => Command::Help,
         _ if flags.version => Command::Version,
-        None => {
-            return Err(Error::Failed("interactive mode is not supported: give a command, or --help".into()));
-        }
+        None => Command::FromInput,
         Some((word, rest)) => {
             match KEYWORDS.iter().find(|(keyword, shortest, _)| abbreviates(word, keyword, *shortest)) {
+                Some(("update", ..)) if rest.is_empty() => {
+                    return Err(Error::Plain(format!("too few arguments for {word} keyword")));
+                }
                 Some((keyword, ..)) if rest.is_empty() && !MAY_STAND_ALONE.contains(keyword) => {
                     return Err(too("few", word));
                 }
@@ -172,7 +188,7 @@ pub fn parse(args: &[OsString], context: Context) -> Result<(Flags, Command), Er
     };
     let has_json = match command {
         Command::Show(entity, _) => !matches!(entity, Entity::Aliases | Entity::Hostlist { .. }),
-        _ => matches!(command, Command::Help | Command::Version | Command::Ping),
+        _ => matches!(command, Command::Help | Command::Version | Command::FromInput | Command::Ping),
     };
     if flags.json && !has_json {
         return Err(Error::unsupported("json", "this command prints no records"));
@@ -189,6 +205,14 @@ fn unknown(word: &str) -> Error {
 
 fn too(many_or_few: &str, keyword: &str) -> Error {
     Error::Plain(format!("too {many_or_few} arguments for keyword:{keyword}"))
+}
+
+fn alone(words: &[String], keyword: &str, command: Command) -> Result<Command, Error> {
+    if words.is_empty() { Ok(command) } else { Err(too("many", keyword)) }
+}
+
+fn only<'a>(words: &'a [String], keyword: &str) -> Result<&'a str, Error> {
+    words.iter().map(String::as_str).exactly_one().map_err(|_| too("many", keyword))
 }
 
 pub(super) fn ids(text: &str) -> Result<Vec<JobTarget>, Error> {
@@ -246,6 +270,9 @@ pub fn manual() -> Manual {
   hold|uhold|release JOBS           keep jobs from starting, or let them
   requeue|requeuehold JOBS          stop jobs and queue them again
   suspend|resume JOBS               stop and continue jobs' processes
+  top JOBS                          put jobs ahead of their owners' others
+  wait_job JOB                      wait until a job's prologs have passed
+  completing                        list the jobs that are ending, with the nodes that they still have
   update JobId=JOBS KEY=VALUE...
   update NodeName=NODES [State=DRAIN|UNDRAIN|DOWN|RESUME] [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
@@ -256,9 +283,11 @@ pub fn manual() -> Manual {
   reboot [ASAP] [nextstate=RESUME|DOWN] [reason=TEXT] ALL|NODES
   cancel_reboot NODES               withdraw a reboot that has not begun
   write batch_script JOB [FILE|-]   save a job's script
+  errnumstr NUMBER                  print the text of one of Slurm's errors
   ping                              say which replicas answer
   reconfigure                       commit this host's slurm.conf";
-    Manual::new("scontrol", "COMMAND", "Shows and changes jobs, nodes, partitions and reservations.", OPTIONS)
+    let summary = "Shows and changes jobs, nodes, partitions and reservations. Without a command, it reads them from standard input.";
+    Manual::new("scontrol", "[COMMAND]", summary, OPTIONS)
         .with_variables(VARIABLES)
         .with_section("Commands", commands)
         .with_section("Keys of a job", update::job_keys())

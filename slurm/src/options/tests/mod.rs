@@ -109,13 +109,24 @@ fn scontrol_reads_abbreviated_commands() {
             update(Change::Partition(pb::PartitionChange { name: "p".into(), settings: vec!["Nodes=n1".into()] })),
         ),
         ("update LicenseName=a Count=3", update(Change::License(pb::LicenseCount { name: "a".into(), count: 3 }))),
+        ("top 7,8", Command::Top(vec![target(7, &[]), target(8, &[])])),
+        ("wait_job 7", Command::WaitForJob(target(7, &[]))),
+        ("errnumstr 2017", Command::ErrorText(2017)),
+        ("completing", Command::Completing),
+        ("-o", Command::FromInput),
         ("write batch_script 7 -", Command::WriteScript(target(7, &[]), Some("-".into()))),
     ] {
         assert_eq!(control(line), Ok(expected), "{line}");
     }
     for (line, start) in [
         ("nosuch", "invalid keyword: nosuch"),
-        ("top 7", "scontrol: error: top is not supported"),
+        ("takeover", "scontrol: error: takeover is not supported"),
+        ("ping now", "too many arguments for keyword:ping"),
+        ("errnumstr x", "numeric arguments required"),
+        ("wait_job 1,2", "too many arguments for keyword:wait_job"),
+        ("update", "too few arguments for update keyword"),
+        ("update JobId=7 StartTime=soon", "Invalid time specification (pos=0): soon"),
+        ("update JobId=7 MailType=soon", "Invalid MailType: soon"),
         ("hold", "too few arguments for keyword:hold"),
         ("update JobId=7", "No changes specified"),
         ("update JobId=7 Bogus=1", "Update of this parameter is not supported: Bogus=1\nRequest aborted"),

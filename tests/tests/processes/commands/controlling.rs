@@ -7,7 +7,7 @@ use super::{occupy, read_through};
 
 #[test]
 fn jobs_nodes_partitions_and_licenses_are_changed() {
-    read_through(&[holds, suspension, drains, partitions, licenses, rights]);
+    read_through(&[holds, order, suspension, drains, partitions, licenses, rights]);
 }
 
 fn holds(cluster: &Cluster) {
@@ -23,6 +23,22 @@ fn holds(cluster: &Cluster) {
     cluster.ok("scontrol release Name=new");
     cluster.wait_for_state(job, "COMPLETED");
     cluster.fails(&format!("scontrol hold {job}"), "Job has already finished");
+}
+
+fn order(cluster: &Cluster) {
+    let busy = occupy(cluster, "");
+    cluster.ok(&format!("scontrol wait_job {busy}"));
+    let [_, last] = [(); 2].map(|()| cluster.submit("-N2 --exclusive --wrap true"));
+    cluster.ok(&format!("scontrol top {last}"));
+    let nice: i32 = cluster.ok(&format!("squeue -h -j {last} -o %y")).parse().unwrap();
+    assert!(nice < 0);
+    cluster.wait_for_output("squeue -h -t PD -S -p -o %i | head -1", &last.to_string());
+    cluster.fails(&format!("scontrol top {busy}"), "Job is no longer pending execution");
+    cluster.fails(&format!("scontrol wait_job {last}"), "no longer running");
+    let lines = "oneliner\\nnosuch\\nerrnumstr 2017\\nshow lic sim\\nquit\\nping\\n";
+    let answers = cluster.ok(&format!("printf '{lines}' | scontrol; echo $?"));
+    let answers: Vec<_> = answers.lines().collect();
+    assert!(matches!(answers[..], ["Invalid job id specified", record, "1"] if record.contains("sim Total=")));
 }
 
 fn suspension(cluster: &Cluster) {
@@ -68,6 +84,7 @@ fn rights(cluster: &Cluster) {
         (&*format!("scancel {job}"), 210, "Access/permission denied"),
         (&format!("scontrol hold {job}"), 1, "slurm_suspend error: Invalid user id"),
         (&format!("scontrol write batch_script {job} -"), 1, "job script retrieval failed"),
+        (&format!("scontrol requeue {job}"), 1, "Access/permission denied for job"),
         ("scontrol update NodeName=n1 State=DRAIN Reason=x", 1, "slurm_update error: Invalid user id"),
         ("scontrol reconfigure", 1, "slurm_reconfigure error: Invalid user id"),
     ] {
