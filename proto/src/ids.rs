@@ -40,6 +40,11 @@ impl fmt::Display for pb::RunId {
 impl pb::Run {
     /// Whether some prolog has yet to pass, so that nothing of the job has run.
     pub fn is_waiting(&self) -> bool {
+        self.is_in_prolog() || self.awaits_components
+    }
+
+    /// Whether one of its own has.
+    pub fn is_in_prolog(&self) -> bool {
         self.in_controller_prolog || self.nodes_in_prolog > 0
     }
 }
@@ -56,7 +61,7 @@ impl pb::Environment {
 
 impl From<JobId> for pb::JobTarget {
     fn from(id: JobId) -> Self {
-        Self { id: id.0, tasks: None }
+        Self { id: id.0, ..Self::default() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod calendar;
+mod components;
 mod config;
 mod ending;
 mod ids;

@@ -20,6 +20,8 @@ pub const HOSTLIST_NAMES: usize = 1_000_000;
 pub const HOSTLIST_BYTES: usize = 16 << 20;
 /// Of a job's partitions, GRES, licenses or features.
 pub const LIST_ITEMS: usize = 1_000;
+/// Of a heterogeneous job.
+pub const COMPONENTS: usize = 128;
 pub const DEPENDENCIES: usize = 20_000;
 /// Of `Include` lines and of constraints.
 pub const NESTING: usize = 32;

@@ -42,7 +42,7 @@ pub(crate) struct ArrayTally {
 pub(crate) struct Indexes {
     pub by_user: OrdSet<(u32, JobId)>,
     pub by_name: OrdSet<(Arc<str>, u32, Stage, JobId)>,
-    /// By the time that they ended.
+    /// By the time that they ended. A heterogeneous job's leader stands for all its components.
     pub finished: OrdSet<(Timestamp, JobId)>,
     /// By `Job::due`.
     pub timers: OrdSet<(Timestamp, JobId)>,
@@ -92,7 +92,7 @@ impl Indexes {
             set(&mut self.timers, (due, id), present);
         }
         if stage == Stage::Finished {
-            set(&mut self.finished, (job.record.ended, id), present);
+            set(&mut self.finished, (job.record.ended, id), present && job.record.is_leader());
         } else {
             count(&mut self.unfinished_tasks, job.task_count());
             if job.reservation != 0 {

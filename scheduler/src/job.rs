@@ -11,7 +11,6 @@ use crate::accounts::Patron;
 use crate::mail_types::MailTypes;
 use crate::occupancy::Booking;
 use crate::shape::Shape;
-use crate::site::Site;
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -80,9 +79,13 @@ impl Job {
         (self.record.array_id != 0).then_some(JobId(self.record.array_id))
     }
 
-    /// The id that it was submitted under: its array's, or its own.
+    /// The id that it was submitted under: its array's, its heterogeneous job's, or its own.
     pub fn origin(&self) -> JobId {
-        self.array_id().unwrap_or(self.id())
+        self.array_id().unwrap_or(self.record.leader())
+    }
+
+    pub fn is_component(&self) -> bool {
+        self.record.component.is_some()
     }
 
     /// How many jobs the record stands for.
@@ -106,10 +109,6 @@ impl Job {
     /// Those of its run, also where the node is done.
     pub fn shares(&self) -> &[pb::Share] {
         self.placement().map_or(&[], |placement| &placement.shares)
-    }
-
-    pub(crate) fn may_requeue(&self, site: &Site) -> bool {
-        self.is_batch && self.requeue.unwrap_or(site.jobs.requeue)
     }
 
     /// Whether its run goes on if the node of this share fails.

@@ -73,6 +73,21 @@ impl State {
         self.jobs.values()
     }
 
+    /// All of its heterogeneous job's, or else itself.
+    pub fn components(&self, job: &Job) -> impl Iterator<Item = &Arc<Job>> + Clone + use<'_> {
+        job.record.component_ids().filter_map(|id| self.job(JobId(id)))
+    }
+
+    /// The first of those.
+    pub fn leader<'a>(&'a self, job: &'a Job) -> &'a Job {
+        if job.record.is_leader() { job } else { self.job(job.record.leader()).map_or(job, Arc::as_ref) }
+    }
+
+    pub(crate) fn may_requeue(&self, job: &Job) -> bool {
+        let leader = self.leader(job);
+        leader.is_batch && leader.requeue.unwrap_or(self.site.jobs.requeue)
+    }
+
     /// The job, if this is still its run.
     pub fn job_of_run(&self, run: pb::RunId) -> Option<&Arc<Job>> {
         self.job(run.job_id()).filter(|job| job.run_id() == Some(run))

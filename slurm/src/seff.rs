@@ -9,14 +9,13 @@ use crate::sacct::fields::{cpu_seconds, duration, total_ms};
 use crate::sacct::run::{Run, State};
 
 pub fn filter(target: StepTarget) -> pb::HistoryFilter {
-    let target = pb::JobTarget { id: target.job, tasks: target.task.map(pb::TaskSet::single) };
-    pb::HistoryFilter { targets: vec![target], with_steps: true, ..Default::default() }
+    pb::HistoryFilter { targets: vec![target.into()], with_steps: true, ..Default::default() }
 }
 
 /// Of an array's records, its id alone means the one that has that id.
 pub fn is_meant(target: StepTarget, view: &pb::RunView) -> bool {
     let record = view.job.as_ref().and_then(|job| job.record.as_ref());
-    record.is_some_and(|record| target.task.is_some() || record.id == target.job)
+    record.is_some_and(|record| target.task.or(target.component).is_some() || record.id == target.job)
 }
 
 pub fn report(view: &pb::RunView, style: Style, site: &pb::SiteConfig) -> Option<String> {

@@ -97,7 +97,8 @@ pub enum Rights {
 
 impl Rights {
     pub fn of(job: &Job, visit: &Visit) -> Self {
-        let is_of_run = |node| hostlist::expand(&job.spec.launch.nodes).is_ok_and(|nodes| nodes.contains(node));
+        let lists = [&job.spec.launch.nodes, &job.spec.launch.component_nodes];
+        let is_of_run = |node| lists.iter().any(|list| hostlist::expand(list).is_ok_and(|nodes| nodes.contains(node)));
         match &visit.grant.user {
             _ if !visit.via_node.as_ref().is_none_or(is_of_run) => Self::Stranger,
             Some(user) if user.uid == job.user.uid => Self::Owner,

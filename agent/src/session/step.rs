@@ -241,9 +241,10 @@ fn start_pmi(
         Mpi::Pmix => Flavour::Pmix,
     };
     let ranks = if launch.programs.len() > 1 { launch.rank_nodes.len() as u32 } else { 0 };
+    let name = launch.first_part.unwrap_or(pb::StepId { job: job.spec.id.job, step: launch.id });
     let layout = Layout {
-        job: job.spec.id.job,
-        step: launch.id,
+        job: name.job,
+        step: name.step,
         nodes: hostlist::expand(&launch.nodes)?,
         this_node: launch.position,
         rank_nodes: launch.rank_nodes.clone(),

@@ -129,7 +129,8 @@ impl Ledger {
         }
         let counts: Vec<u32> = portions.iter().map(|portion| portion.tasks).collect();
         let names: Vec<&str> = portions.iter().map(|portion| self.nodes[portion.node].share.node.as_str()).collect();
-        let ranks = ranks::deal(request, &names, &counts);
+        let mut ranks = ranks::deal(request, &names, &counts);
+        ranks.iter_mut().flatten().for_each(|rank| *rank = rank.saturating_add(request.first_rank));
         let share =
             |(portion, ranks): (&choice::Portion, Vec<u32>)| self.nodes[portion.node].step_share(ranks, &portion.room);
         let shares = portions.iter().zip(ranks).map(share).collect();

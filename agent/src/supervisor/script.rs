@@ -12,6 +12,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use muster_confine::{BoundTask, Leaf, LeafCgroup};
+use muster_proto::net::direct::Contact;
 use muster_proto::pb::{self, EndCause, RunDone};
 use muster_proto::step;
 use muster_slurm::file_pattern;
@@ -153,6 +154,12 @@ impl Script<'_> {
         let mut env = job_env::batch(&job.view, submitted, &place);
         if !bound.gpus.is_empty() {
             job_env::gpus(&mut env, GpuScope::Job, bound.gpus.len() as u64, &bound.gpus, &bound.visible_gpus);
+        }
+        job_env::components(&mut env, &spec.launch.components);
+        for (offset, (view, address)) in spec.launch.components.iter().zip(&spec.launch.component_addresses).enumerate()
+        {
+            let contact = Contact::of(view, address, job.step_config().ports);
+            contact.inspect(|contact| env.set(&Contact::variable_of_component(offset), contact.to_string()));
         }
         job.add_variables(&mut env);
         env.set("PWD", work_dir);

@@ -1,14 +1,16 @@
-//! Nodes know a job by its own id, which for an array's task has to be looked up.
+//! Nodes know a job by its own id, which for an array's task or a component has to be looked up.
 
-use muster_proto::pb::{JobFilter, JobState, JobTarget, TaskSet, query_request::Query};
+use muster_proto::pb::{JobFilter, JobState, query_request::Query};
 use muster_slurm::options::StepTarget;
 
 use crate::client::Client;
 use crate::steps::Error;
 
 pub(super) fn job_id(client: &Client, target: StepTarget) -> Result<u64, Error> {
-    let Some(task) = target.task else { return Ok(target.job) };
-    let targets = vec![JobTarget { id: target.job, tasks: Some(TaskSet::single(task)) }];
+    if target.task.or(target.component).is_none() {
+        return Ok(target.job);
+    }
+    let targets = vec![target.into()];
     let reply = client.query(Query::Jobs(JobFilter { targets, skip_outlooks: true, ..Default::default() }), false)?;
     match reply.jobs.into_iter().find_map(|job| job.record) {
         None => Err(Error::NoSuchJob),

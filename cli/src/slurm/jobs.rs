@@ -58,7 +58,7 @@ pub fn refusals(outcome: pb::Outcome) -> impl Iterator<Item = (String, pb::Refus
         .map(|refused| (name(&refused.target.unwrap_or_default()), refused.refusal.unwrap_or_default()))
 }
 
-/// Such as `7`, `7_2` or `7_[1-5:2,8]`.
+/// Such as `7`, `7+1`, `7_2` or `7_[1-5:2,8]`.
 pub fn name(target: &pb::JobTarget) -> String {
     let range = |range: &pb::TaskRange| match (range.last - range.first, range.step) {
         (0, _) => range.first.to_string(),
@@ -66,7 +66,7 @@ pub fn name(target: &pb::JobTarget) -> String {
         (_, step) => format!("{}-{}:{step}", range.first, range.last),
     };
     match target.tasks.as_ref().map(|tasks| (tasks.only(), tasks)) {
-        None => target.id.to_string(),
+        None => target.component.map_or(target.id.to_string(), |offset| format!("{}+{offset}", target.id)),
         Some((Some(task), _)) => format!("{}_{task}", target.id),
         Some((None, tasks)) => format!("{}_[{}]", target.id, tasks.ranges.iter().map(range).join(",")),
     }

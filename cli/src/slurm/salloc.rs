@@ -71,6 +71,11 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
         &environment.variables,
     );
     env.set(Contact::VARIABLE, access.contact.to_string());
+    let components = access.components(&allocation).map_err(|error| wish.failed(error))?;
+    for (offset, contact) in components.iter().map(steps::contact).enumerate() {
+        contact.iter().for_each(|contact| env.set(&Contact::variable_of_component(offset), contact.to_string()));
+    }
+    job_env::components(&mut env, &components.into_iter().filter_map(|each| each.job).collect::<Vec<_>>());
     let command = command(&salloc, &allocation.steps.unwrap_or_default(), &env);
     let status = access.runtime.block_on(Holding { salloc: &salloc, wish: &wish, id }.run(command, &mut first));
     status.map(ExitCode::from).map_err(|error| Error::Failed(error.to_string()))

@@ -40,8 +40,8 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
         }
     };
     let client = Client::from_env();
-    match array_task::job_id(&client, target).and_then(|job| steps::broadcast(&client, job, target.step, &header, file))
-    {
+    let broadcast = |job| steps::broadcast(&client, job, target.step, target.component.is_none(), &header, file);
+    match array_task::job_id(&client, target).and_then(broadcast) {
         Ok(()) if sbcast.verbose => eprintln!("sbcast: copied {source} to {} on each node of {target}", header.path),
         Ok(()) => {}
         Err(error @ (steps::Error::Refused(_) | steps::Error::Unreachable { .. } | steps::Error::Local(_))) => {

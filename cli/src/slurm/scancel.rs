@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use muster_proto::pb::{Cause, JobTarget, JobView};
+use muster_proto::JobId;
+use muster_proto::pb::{Cause, JobView};
 use muster_slurm::errors;
 use muster_slurm::options::scancel::{Cancel, help, parse};
 use muster_slurm::options::{Context, Error, StepTarget};
@@ -67,7 +68,7 @@ fn change_jobs(client: &Client, cancel: &Cancel) -> Result<u8, Error> {
 fn signal_step(client: &Client, cancel: &Cancel, target: StepTarget) -> Result<u8, Error> {
     let job = array_task::job_id(client, target);
     if let Ok(id) = job
-        && let Some(filter) = cancel.query_among(vec![JobTarget { id, tasks: None }])
+        && let Some(filter) = cancel.query_among(vec![JobId(id).into()])
     {
         let is_wanted = |job: &JobView| job.record.as_ref().is_some_and(|record| record.id == id) && cancel.wants(job);
         if jobs::find(client, filter, is_wanted)?.is_empty()

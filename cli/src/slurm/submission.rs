@@ -27,9 +27,12 @@ pub(super) fn prepare(
     script: Option<&Path>,
     context: Context,
 ) -> Result<(pb::JobRequest, pb::Environment), Error> {
-    let request = &mut options.request;
-    locate(request, script).map_err(|error| failed("find the working directory", error))?;
-    [&mut request.required_nodes, &mut request.excluded_nodes].into_iter().flatten().try_for_each(node_file::expand)?;
+    let complete = |request: &mut pb::JobRequest| {
+        locate(request, script).map_err(|error| failed("find the working directory", error))?;
+        [&mut request.required_nodes, &mut request.excluded_nodes].into_iter().flatten().try_for_each(node_file::expand)
+    };
+    complete(&mut options.request)?;
+    options.request.components.iter_mut().try_for_each(complete)?;
     let file = options.export_file.as_deref().map(read_export_file).transpose()?;
     let environment = export::select(options, file.as_deref(), context.variables)?;
     Ok((options.request.clone(), pb::Environment { limits: resource_limits(), ..environment }))

@@ -62,14 +62,10 @@ impl NodeLine {
 /// Where a job can be reached, if it is running.
 pub fn contact(allocation: &pb::Allocation) -> Result<Contact, Error> {
     let record = allocation.job.as_ref().and_then(|job| job.record.as_ref()).ok_or(Error::NoSuchJob)?;
-    let run = record.run.as_deref();
-    let first = run.and_then(|run| Some((run.id?, run.placement.as_ref()?.shares.first()?.node.clone())));
-    match (record.state(), first) {
+    let ports = allocation.steps.as_ref().and_then(|steps| steps.ports);
+    match (record.state(), allocation.job.as_ref().and_then(|job| Contact::of(job, &allocation.address, ports))) {
         (JobState::Pending, _) => Err(Error::Pending),
-        (JobState::Running | JobState::Suspended, Some((run, node))) => {
-            let ports = allocation.steps.as_ref().and_then(|steps| steps.ports);
-            Ok(Contact { run, node, address: allocation.address.clone(), ports })
-        }
+        (JobState::Running | JobState::Suspended, Some(contact)) => Ok(contact),
         _ => Err(Error::Ended(record.ending.as_ref().map(|ending| ending.detail.clone()).unwrap_or_default())),
     }
 }
@@ -85,6 +81,14 @@ fn locate(client: &Client, job: u64, waits: bool) -> Result<Contact, Error> {
             _ => return Err(Error::Pending),
         }
     }
+}
+
+/// Asks no replica if the caller is in that job.
+fn find(client: &Client, job: u64, patience: Duration) -> Result<Contact, Error> {
+    let given =
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|name| name.starts_with(Contact::VARIABLE)));
+    let own = given.filter_map(|(_, text)| Contact::parse(text.to_str()?)).find(|contact| contact.run.job == job);
+    own.map_or_else(|| locate(client, job, patience >= PATIENCE), Ok)
 }
 
 fn ask(client: &Client, query: pb::AllocationQuery) -> Result<pb::Allocation, Error> {
@@ -114,15 +118,23 @@ impl<'a> Access<'a> {
         Ok(Self { client, runtime, contact, patience, key: Key::generate(), credential: None })
     }
 
-    /// Asks no replica if the caller is in that job.
     pub fn to_job(client: &'a Client, job: u64, patience: Duration) -> Result<Self, Error> {
-        let own = std::env::var(Contact::VARIABLE).ok().and_then(|text| Contact::parse(&text));
-        Self::new(
-            client,
-            own.filter(|contact| contact.run.job == job)
-                .map_or_else(|| locate(client, job, patience >= PATIENCE), Ok)?,
-            patience,
-        )
+        Self::new(client, find(client, job, patience)?, patience)
+    }
+
+    /// Further connections go to this job's nodes. Those that are open stay.
+    pub fn turn_to(&mut self, job: u64) -> Result<(), Error> {
+        if job != self.contact.run.job {
+            (self.contact, self.credential) = (find(self.client, job, self.patience)?, None);
+        }
+        Ok(())
+    }
+
+    /// The allocations of all the components, if this one is a heterogeneous job's.
+    pub fn components(&self, allocation: &pb::Allocation) -> Result<Vec<pb::Allocation>, Error> {
+        let record = allocation.job.as_ref().and_then(|job| job.record.as_ref()).filter(|job| job.component.is_some());
+        let ids = record.into_iter().flat_map(pb::JobRecord::component_ids);
+        ids.map(|job| ask(self.client, pb::AllocationQuery { job, wait: AllocationWait::None.into() })).collect()
     }
 
     fn credential(&mut self) -> Result<pb::Credential, Error> {

@@ -33,6 +33,8 @@ pub struct Conduct {
     /// It only looks on, and neither ends the step nor passes signals to it.
     pub is_viewer: bool,
     pub has_terminal: bool,
+    /// The nodes know each part as a step of its own, so it is for this command to end the others with one.
+    pub has_parts: bool,
     pub kill_on_bad_exit: bool,
     pub survives_node_loss: bool,
     pub quit_on_interrupt: bool,
@@ -287,6 +289,9 @@ impl Following {
                 self.conduct.kill_wait + 2
             ));
             self.give_up_after(Duration::from_secs(self.conduct.kill_wait.into()) + ABORT_SLACK);
+            if self.conduct.has_parts {
+                self.signal(CANCEL);
+            }
         }
     }
 

@@ -30,9 +30,9 @@ pub struct Printer {
 }
 
 impl Printer {
-    /// `files` take the place of standard output and error. With `labels`, the step has that many
-    /// tasks. A `raw` terminal needs a carriage return for each line that is not a task's.
-    pub fn start(files: [Option<File>; 2], labels: Option<u32>, raw: bool) -> io::Result<Self> {
+    /// `files` take the place of standard output and error, each pair for the tasks from that rank on. With `labels`,
+    /// the step has that many tasks. A `raw` terminal needs a carriage return for each line that is not a task's.
+    pub fn start(files: Vec<(u32, [Option<File>; 2])>, labels: Option<u32>, raw: bool) -> io::Result<Self> {
         let own =
             [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?].map(File::from);
         let (items, queued) = mpsc::channel();
@@ -48,7 +48,8 @@ impl Printer {
                 match item {
                     Item::Output(Output { rank, is_error, data }, _room) => {
                         let stream = usize::from(is_error);
-                        let file = files[stream].as_ref().unwrap_or(&own[stream]);
+                        let pair = files.iter().rfind(|(first, _)| *first <= rank.unwrap_or(0));
+                        let file = pair.and_then(|(_, pair)| pair[stream].as_ref()).unwrap_or(&own[stream]);
                         let written = match (rank, &mut labellers[stream]) {
                             (None, _) => write_all(file, cooked(&String::from_utf8_lossy(&data)).as_bytes()),
                             (Some(rank), Some(labeller)) => write_all(file, &labeller.label(rank, &data)),

@@ -81,11 +81,24 @@ pub fn signal(client: &Client, job: u64, step: u32, number: Option<i32>) -> Resu
     ask_all(&access, &mut nodes, &Call::Signal(pb::StepSignal { step, number: number.unwrap_or(0) })).map(drop)
 }
 
-/// Stores a file on every node of the job, or of one of its steps. The path must be absolute.
+/// A connection to each of the job's nodes, and the job's record.
+fn all_nodes(access: &mut Access) -> Result<(Vec<NodeLine>, pb::JobRecord), Error> {
+    let mut first = access.first_node()?;
+    let Notice::Job(outline) = access.runtime.block_on(ask(&mut first, Call::Describe(Empty {})))? else {
+        return Err(first.unexpected());
+    };
+    let record = outline.job.and_then(|job| job.record).unwrap_or_default();
+    let shares = record.run.iter().flat_map(|run| &run.placement).flat_map(|placement| &placement.shares);
+    Ok((access.nodes(shares.map(|share| &share.node).zip(&outline.addresses))?, record))
+}
+
+/// Stores a file on every node of the job, or of one of its steps. With `is_for_all`, the leader of a heterogeneous job
+/// stands for all its components that have not ended. The path must be absolute.
 pub fn broadcast(
     client: &Client,
     job: u64,
     step: Option<u32>,
+    is_for_all: bool,
     header: &pb::FileHeader,
     mut source: impl Read,
 ) -> Result<(), Error> {
@@ -93,12 +106,14 @@ pub fn broadcast(
     let mut nodes = match step {
         Some(step) => find(&mut access, step).and_then(|plan| connect(&mut access, &plan))?,
         None => {
-            let mut first = access.first_node()?;
-            let Notice::Job(outline) = access.runtime.block_on(ask(&mut first, Call::Describe(Empty {})))? else {
-                return Err(first.unexpected());
-            };
-            let run = outline.job.and_then(|job| job.record?.run?.placement).unwrap_or_default();
-            access.nodes(run.shares.iter().map(|share| &share.node).zip(&outline.addresses))?
+            let (mut nodes, record) = all_nodes(&mut access)?;
+            for other in record.component_ids().skip(1).filter(|_| is_for_all && record.is_leader()) {
+                match access.turn_to(other).and_then(|()| all_nodes(&mut access)) {
+                    Err(Error::Ended(_)) => {}
+                    found => nodes.extend(found?.0),
+                }
+            }
+            nodes
         }
     };
     access.runtime.block_on(async {
@@ -151,7 +166,7 @@ pub fn attach(client: &Client, job: u64, step: u32, how: &Attachment) -> Result<
     let signals = Signals::catch(if size.is_some() { &[SIGWINCH, SIGTERM, SIGHUP] } else { &[] })?;
     let _terminal = size.map(|_| Terminal::raw()).transpose()?;
     let tasks = plan.tasks();
-    let printer = Printer::start([None, None], how.label.then_some(tasks), size.is_some())?;
+    let printer = Printer::start(Vec::new(), how.label.then_some(tasks), size.is_some())?;
     let (quiet, filters, has_terminal) = (how.quiet, how.filters, size.is_some());
     let conduct = Conduct {
         program: "sattach",

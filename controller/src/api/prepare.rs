@@ -4,7 +4,8 @@
 use bytes::Bytes;
 use itertools::Itertools;
 use muster_proto::limits::{
-    CONFIG_BYTES, COPIED_BYTES, ENVIRONMENT_BYTES, HOSTLIST_BYTES, REQUEST_BYTES, SCRIPT_BYTES, TARGETS_PER_CHANGE,
+    COMPONENTS, CONFIG_BYTES, COPIED_BYTES, ENVIRONMENT_BYTES, HOSTLIST_BYTES, REQUEST_BYTES, SCRIPT_BYTES,
+    TARGETS_PER_CHANGE,
 };
 use muster_proto::net::host_port;
 use muster_proto::pb::change_request::Change;
@@ -45,7 +46,8 @@ fn check_sizes(submission: &pb::Submission) -> Result<(), Refusal> {
 fn check_rights(actor: &Actor, submission: &pb::Submission) -> Result<(), Refusal> {
     actor.require_submitter()?;
     // `apply` could not tell the user's from the policy's.
-    if !actor.is_operator() && submission.request.as_ref().is_some_and(|request| request.admin_comment.is_some()) {
+    let mut requests = submission.request.iter().flat_map(|first| [first].into_iter().chain(&first.components));
+    if !actor.is_operator() && requests.any(|request| request.admin_comment.is_some()) {
         return Err(Cause::AccessDenied.because("only an administrator may set the administrator's comment"));
     }
     Ok(())
@@ -126,14 +128,31 @@ impl<'a> Preparation<'a> {
     async fn submit(&mut self, mut submission: pb::Submission) -> Result<pb::Submit, Refusal> {
         check_sizes(&submission)?;
         check_rights(&self.state.authorize(self.caller)?, &submission)?;
-        let facts = has_policy(self.state).then(|| policy::facts(self.state, self.caller, submission.request.as_ref()));
-        let config = self.state.site().version();
-        let verdict = self.context.policy.submit(config, self.caller, facts.unwrap_or_default(), &mut submission).await;
-        self.heed(verdict)?;
+        let others = std::mem::take(&mut submission.request.get_or_insert_default().components);
+        if others.len() >= COMPONENTS {
+            return Err(Cause::InvalidRequest.because(format!("a job may have at most {COMPONENTS} components")));
+        }
+        self.judge(&mut submission, (!others.is_empty()).then_some(0)).await?;
+        let mut judged = Vec::new();
+        for (offset, request) in (1..).zip(others) {
+            // It can read the script and the environment, but only the first component's changes to them count.
+            let (script, environment) = (submission.script.clone(), submission.environment.clone());
+            let mut component = pb::Submission { request: Some(request), script, environment };
+            self.judge(&mut component, Some(offset)).await?;
+            judged.extend(component.request);
+        }
+        submission.request.get_or_insert_default().components = judged;
         // The policy may have added to it.
         check_sizes(&submission)?;
         let parsed = request::parse(submission.request.get_or_insert_default())?;
         Ok(pb::Submit { submission: Some(submission), parsed: Some(parsed) })
+    }
+
+    async fn judge(&mut self, submission: &mut pb::Submission, component: Option<u32>) -> Result<(), Refusal> {
+        let facts = has_policy(self.state).then(|| policy::facts(self.state, self.caller, submission.request.as_ref()));
+        let (config, facts) = (self.state.site().version(), pb::PolicyFacts { component, ..facts.unwrap_or_default() });
+        let verdict = self.context.policy.submit(config, self.caller, facts, submission).await;
+        self.heed(verdict)
     }
 
     async fn jobs(&mut self, mut change: pb::JobChange) -> Result<pb::JobChange, Refusal> {

@@ -305,9 +305,10 @@ fn check_sight(context: &Context, privacy: &Privacy, id: JobId) -> Result<(), Fa
 fn purged(context: &Context, target: &pb::JobTarget) -> Result<pb::JobView, Failure> {
     let is_target = |job: &pb::JobView| {
         let tasks = job.record.as_ref().and_then(|record| record.tasks.as_ref());
-        target.tasks.is_none() || target.tasks.as_ref() == tasks
+        let is_component = |offset| job.record.as_ref().is_some_and(|record| record.is_component(target.id, offset));
+        (target.tasks.is_none() || target.tasks.as_ref() == tasks) && target.component.is_none_or(is_component)
     };
-    Ok(context.archive().job(JobId(target.id))?.filter(is_target).ok_or(Cause::InvalidJobId)?)
+    Ok(context.archive().job(target.record_id())?.filter(is_target).ok_or(Cause::InvalidJobId)?)
 }
 
 async fn trial(

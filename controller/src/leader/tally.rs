@@ -62,6 +62,7 @@ fn count_job(counts: &mut pb::Scheduling, state: &State, id: JobId, event: JobEv
             counts.started += 1;
             counts.backfilled += backfilled;
             counts.backfilled_in_term += backfilled;
+            counts.backfilled_components += backfilled * u64::from(job.record.component.is_some());
         }
         JobEvent::Finished => {
             let count = match job.record.ending.as_ref().map_or(EndCause::Exited, |ending| ending.cause()) {

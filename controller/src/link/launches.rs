@@ -71,7 +71,13 @@ impl Launches {
 
 fn outline(state: &State, job: &Job) -> pb::Launch {
     let nodes = hostlist::compress(job.shares().iter().map(|share| &share.node));
-    pb::Launch { job: state.job_view(job.id()), nodes, ..Default::default() }
+    let all = components(state, job).flat_map(|each| each.shares()).map(|share| &share.node);
+    pb::Launch { job: state.job_view(job.id()), nodes, component_nodes: hostlist::compress(all), ..Default::default() }
+}
+
+/// None for an ordinary job.
+fn components<'a>(state: &'a State, job: &'a Job) -> impl Iterator<Item = &'a Arc<Job>> + Clone {
+    state.components(job).filter(|each| each.is_component())
 }
 
 fn shares(launch: &mut pb::Launch) -> Option<&mut Vec<pb::Share>> {
@@ -80,10 +86,14 @@ fn shares(launch: &mut pb::Launch) -> Option<&mut Vec<pb::Share>> {
 
 fn first(context: &Context, state: &State, job: &Job) -> Result<Option<pb::Launch>, Status> {
     let Some(payload) = state.launch_payload(job.id()) else { return Ok(None) };
+    let described = components(state, job).filter(|_| job.record.is_leader());
+    let address = |each: &Arc<Job>| each.shares().first().map(|first| step_address(state, &first.node));
     Ok(context.archive().payload(&payload)?.map(|(script, environment)| pb::Launch {
         script,
         environment: Some(environment),
         addresses: job.shares().iter().map(|share| step_address(state, &share.node)).collect(),
+        components: described.clone().filter_map(|each| state.job_view(each.id())).collect(),
+        component_addresses: described.map(|each| address(each).unwrap_or_default()).collect(),
         ..outline(state, job)
     }))
 }

@@ -25,5 +25,6 @@ pub fn facts(state: &State, caller: &pb::Caller, request: Option<&pb::JobRequest
         default_account,
         default_qos: association.map(|own| directory.default_qos_of(own.id).to_owned()).unwrap_or_default(),
         reservations: state.reservations().iter().map(|each| outline(each)).collect(),
+        component: None,
     }
 }

@@ -144,6 +144,7 @@ impl Script {
         let user = caller.user.clone().unwrap_or_default();
         let facts = records::owner(lua, &user)?;
         facts.set("job_id", job.and_then(|job| job.record.as_ref()).map(|record| record.id))?;
+        facts.set("het_job_offset", known.component)?;
         for (field, name) in [("default_account", &known.default_account), ("default_qos", &known.default_qos)] {
             facts.set(field, Some(name.as_str()).filter(|name| !name.is_empty()))?;
         }

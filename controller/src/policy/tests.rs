@@ -31,7 +31,7 @@ fn alice() -> pb::Caller {
 
 fn facts() -> pb::PolicyFacts {
     let class = pb::Reservation { name: "class".into(), end: 600, users: vec!["alice".into()], ..Default::default() };
-    pb::PolicyFacts { default_account: "physics".into(), default_qos: String::new(), reservations: vec![class] }
+    pb::PolicyFacts { default_account: "physics".into(), reservations: vec![class], ..Default::default() }
 }
 
 fn submission(request: pb::JobRequest) -> pb::Submission {

@@ -40,6 +40,10 @@ impl Variables {
         self.set("SLURM_JOB_ID", record.id);
         self.set("SLURM_JOBID", record.id);
         self.set("SLURM_JOB_RESTART_COUNT", record.restarts);
+        if let Some(component) = record.component {
+            self.set("SLURM_HET_JOB_ID", record.leader());
+            self.set("SLURM_HET_JOB_OFFSET", component.offset);
+        }
         if let Some(task) = record.tasks.as_ref().and_then(pb::TaskSet::first) {
             self.set("SLURM_ARRAY_JOB_ID", record.array_id);
             self.set("SLURM_ARRAY_TASK_ID", task);

@@ -24,7 +24,7 @@ end
 fn rename(ids: &[u64], name: &str) -> Change {
     let request = pb::JobRequest { name: Some(name.into()), ..Default::default() };
     Change::Jobs(pb::JobChange {
-        targets: ids.iter().map(|&id| pb::JobTarget { id, tasks: None }).collect(),
+        targets: ids.iter().map(|&id| pb::JobTarget { id, ..Default::default() }).collect(),
         action: Some(pb::job_change::Action::Update(pb::JobUpdate { request: Some(request), ..Default::default() })),
     })
 }

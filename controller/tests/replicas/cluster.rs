@@ -195,7 +195,7 @@ impl Host {
     }
 
     pub async fn job(&self, id: u64) -> pb::JobView {
-        let filter = pb::JobFilter { targets: vec![pb::JobTarget { id, tasks: None }], ..Default::default() };
+        let filter = pb::JobFilter { targets: vec![pb::JobTarget { id, ..Default::default() }], ..Default::default() };
         self.query(ROOT, Query::Jobs(filter)).await.jobs.remove(0)
     }
 }

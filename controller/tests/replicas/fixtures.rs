@@ -68,7 +68,7 @@ fn fixtures() -> Vec<PathBuf> {
 }
 
 fn target(id: u64) -> pb::JobTarget {
-    pb::JobTarget { id, tasks: None }
+    pb::JobTarget { id, ..Default::default() }
 }
 
 async fn alarms(host: &Host) -> String {

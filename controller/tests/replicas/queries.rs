@@ -4,7 +4,7 @@ use tonic::Code;
 use crate::cluster::*;
 
 fn target(id: u64) -> pb::JobTarget {
-    pb::JobTarget { id, tasks: None }
+    pb::JobTarget { id, ..Default::default() }
 }
 
 #[tokio::test]

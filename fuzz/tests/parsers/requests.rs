@@ -105,7 +105,7 @@ proptest! {
         let array = parse!(array, format!("{text}%{throttle}")).unwrap();
         prop_assert_eq!(array.throttle, throttle);
         prop_assert!(array.tasks.as_ref().unwrap().iter().eq(indices));
-        prop_assert_eq!(parse_targets(&format!("7_[{text}%{throttle}]")), Ok(vec![pb::JobTarget { id: 7, tasks: array.tasks }]));
+        prop_assert_eq!(parse_targets(&format!("7_[{text}%{throttle}]")), Ok(vec![pb::JobTarget { id: 7, tasks: array.tasks, component: None }]));
     }
 
     #[test]

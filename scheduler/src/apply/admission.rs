@@ -149,7 +149,7 @@ fn closure(site: &Site, actor: &Actor, owner: u32, partition: &pb::PartitionConf
 }
 
 /// A count lowered at run time refuses nobody, since it may be raised again in a minute.
-fn check_license_totals(state: &State, request: &pb::LicenseRequest) -> Result<(), pb::Refusal> {
+pub(super) fn check_license_totals(state: &State, request: &pb::LicenseRequest) -> Result<(), pb::Refusal> {
     let mut wanted: Vec<(&str, u64)> = request.licenses.iter().map(|l| (l.name.as_str(), l.count)).sorted().collect();
     if !request.any {
         let merge =

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{self, Cause, EndCause, Hold, JobState};
 use muster_proto::{JobId, limits};
@@ -45,10 +46,18 @@ impl Machine {
             self.change_part(actor, &part, &action, &awaited)
         };
         let verdicts: Vec<Verdict> = found.records.into_iter().map(change_record).collect();
+        let is_update = matches!(action, Action::Update(_));
         let refused = |(target, records): (&pb::JobTarget, Vec<usize>)| {
-            // An array's tasks are at all stages, so it is enough that the action applies to some of them.
-            let most_telling = (records.iter().filter_map(|&position| verdicts.get(position)))
-                .min_by_key(|verdict| verdict.as_ref().err().map(|refusal| refusal.cause() == Cause::JobFinished));
+            // An array's tasks are at all stages, so it is enough that the action applies to some of them. Each
+            // component is updated by itself, so none may go unmentioned.
+            let needs_all = is_update && self.state.job(JobId(target.id)).is_some_and(|job| job.is_component());
+            let rank = |verdict: &&Verdict| match verdict {
+                Err(refusal) if refusal.cause() == Cause::JobFinished => 3,
+                Err(_) if needs_all => 0,
+                Err(_) => 2,
+                Ok(()) => 1,
+            };
+            let most_telling = records.iter().filter_map(|&position| verdicts.get(position)).min_by_key(rank);
             let refusal = most_telling.cloned().unwrap_or(Err(Cause::InvalidJobId.into())).err()?;
             Some(pb::JobRefusal { target: Some(target.clone()), refusal: Some(refusal) })
         };
@@ -100,6 +109,9 @@ impl Machine {
         if part.job.state() == JobState::Completing && !will_requeue {
             return Err(Cause::JobFinished.into());
         }
+        if !part.job.ends_alone(EndCause::Cancelled) {
+            part.job.require_leader("until it runs, cancel")?;
+        }
         let id = self.detach(part.job.id(), part.tasks.as_ref());
         self.end(id, self.ending_by(actor, EndCause::Cancelled));
         Ok(())
@@ -148,20 +160,21 @@ impl Machine {
         if job.state() == JobState::Pending {
             return Err(Cause::JobPending.into());
         }
-        if !job.is_batch {
+        if !self.state.leader(job).is_batch {
             return Err(Cause::RequeueDisabled.because("only batch jobs can be requeued"));
         }
-        if !job.may_requeue(&self.state.site) {
+        if !self.state.may_requeue(job) {
             return Err(Cause::RequeueDisabled.because("it was submitted with --no-requeue, or JobRequeue is 0"));
         }
         if job.record.run.is_none() {
             return Err(Cause::JobFinished.because("it never ran"));
         }
-        if job.state().is_finished() {
-            self.state.check_limits(job, 1, None)?;
-        }
-        if hold && job.record.hold() != Hold::Admin {
-            self.edit_job(job.id(), JobEvent::Changed, |job| job.record.set_hold(Hold::Requeued));
+        job.require_leader("requeue")?;
+        let returning = self.state.components(job).filter(|each| each.state().is_finished());
+        returning.zip(1..).try_for_each(|(each, count)| self.state.check_limits(each, count, None))?;
+        let unheld = self.state.components(job).filter(|each| hold && each.record.hold() != Hold::Admin);
+        for id in unheld.map(|each| each.id()).collect_vec() {
+            self.edit_job(id, JobEvent::Changed, |job| job.record.set_hold(Hold::Requeued));
         }
         let ending = pb::Ending { requeue: true, ..self.ending_by(actor, EndCause::Requeued) };
         if job.state().is_finished() {
@@ -178,20 +191,27 @@ impl Machine {
         if job.is_ending() {
             return Err(Cause::JobFinished.because("it is being preempted"));
         }
-        self.suspend(job.id(), None);
+        job.require_leader("suspend")?;
+        let live = self.state.components(job).filter(|each| each.run().is_some() && !each.is_ending());
+        live.map(|each| each.id()).collect_vec().into_iter().for_each(|id| self.suspend(id, None));
         Ok(())
     }
 
     /// If its CPUs have been taken, the planner resumes it once they are free.
     fn resume_for(&mut self, actor: &Actor, job: &Job) -> Verdict {
         actor.require_operator("resume a job")?;
-        let suspension = job.suspension().filter(|_| job.state() == JobState::Suspended);
-        let &suspension = suspension.ok_or(Cause::JobNotSuspended)?;
-        let lifted = pb::Suspension { until_lifted: false, ..suspension };
-        self.edit_run(job.id(), JobEvent::Changed, |run| run.suspension = Some(lifted));
-        // What a claim holds may look free, so then that is for the planner too.
-        if self.state.index.claims == 0 {
-            self.resume(job.id());
+        let suspended = self.state.components(job).filter(|each| each.state() == JobState::Suspended);
+        let suspended = suspended.map(|each| each.id()).collect_vec();
+        if suspended.is_empty() {
+            return Err(Cause::JobNotSuspended.into());
+        }
+        job.require_leader("resume")?;
+        for id in suspended {
+            self.edit_run(id, JobEvent::Changed, |run| run.suspension.iter_mut().for_each(|s| s.until_lifted = false));
+            // What a claim holds may look free, so then that is for the planner too.
+            if self.state.index.claims == 0 {
+                self.resume(id);
+            }
         }
         Ok(())
     }

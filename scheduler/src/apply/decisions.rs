@@ -15,6 +15,9 @@ use crate::occupancy::{Booking, Occupancy, gres_position};
 use crate::site::device_count;
 use crate::state::State;
 
+/// The decision no longer holds.
+pub(super) struct Outdated;
+
 impl State {
     fn may_start(&self, job: &Job) -> bool {
         job.state() == JobState::Pending
@@ -67,7 +70,7 @@ impl State {
     }
 }
 
-fn is_distinct<T: Ord + Clone>(items: impl Iterator<Item = T>) -> bool {
+pub(super) fn is_distinct<T: Ord + Clone>(items: impl Iterator<Item = T>) -> bool {
     items.sorted_unstable().tuple_windows().all(|(a, b)| a != b)
 }
 
@@ -78,10 +81,16 @@ impl Machine {
         }
         let mut decisions = decisions.decisions;
         decisions.retain(|d| self.state.job(JobId(d.job)).is_some_and(|job| job.record.revision == d.assumed_revision));
-        for decision in decisions {
+        let mut decisions = decisions.into_iter().peekable();
+        while let Some(decision) = decisions.next() {
             let id = JobId(decision.job);
+            if let Some(first) = self.job(id).filter(|job| job.is_component() && job.state() == JobState::Pending) {
+                let others = decisions.peeking_take_while(|next| first.record.component_ids().contains(&next.job));
+                self.start_together(&first, &[decision].into_iter().chain(others).collect_vec());
+                continue;
+            }
             match decision.kind {
-                Some(decision::Kind::Start(placement)) => self.start(id, placement),
+                Some(decision::Kind::Start(placement)) => _ = self.start(id, placement),
                 Some(decision::Kind::Preempt(preemption)) => self.preempt(id, preemption),
                 Some(decision::Kind::Resume(_)) => self.resume(id),
                 Some(decision::Kind::DropClaim(_)) => {
@@ -98,15 +107,15 @@ impl Machine {
         self.detach(job.id(), task.as_ref())
     }
 
-    fn start(&mut self, id: JobId, mut placement: pb::Placement) {
+    pub(super) fn start(&mut self, id: JobId, mut placement: pb::Placement) -> Result<(), Outdated> {
         let state = &self.state;
-        let Some(job) = self.job(id) else { return };
+        let job = self.job(id).ok_or(Outdated)?;
         if !state.has_nodes(&job, &placement, |node| state.occupancy(node))
             || !state.has_licenses(&placement.licenses)
             || !state.within_limits(&job, &placement, self.now())
             || !state.respects_reservations(&job, &placement, self.now(), |_| false)
         {
-            return;
+            return Err(Outdated);
         }
         let has_prolog = !state.site.execution.prolog.is_empty();
         for share in &mut placement.shares {
@@ -134,6 +143,7 @@ impl Machine {
                 billing,
                 nodes_in_prolog,
                 in_controller_prolog,
+                awaits_components: job.is_component() && (has_prolog || in_controller_prolog),
                 ..Default::default()
             }));
         });
@@ -144,5 +154,6 @@ impl Machine {
         if !has_prolog && !in_controller_prolog {
             self.mail(id, pb::MailKind::Begin);
         }
+        Ok(())
     }
 }

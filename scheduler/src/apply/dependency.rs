@@ -143,7 +143,8 @@ impl State {
     /// The clause as it now stands, or None if it is met.
     fn settled(&self, job: &Job, clause: pb::Dependency) -> Option<pb::Dependency> {
         if clause.kind() == Kind::Singleton {
-            return (self.index.first_named(&job.name, job.uid) != Some(job.id())).then_some(clause);
+            let first = self.index.first_named(&job.name, job.uid);
+            return first.is_none_or(|first| !job.record.component_ids().contains(&first.0)).then_some(clause);
         }
         let Some((target, subject)) = subject(&clause) else {
             return (clause.failed || clause.met_at > self.time()).then_some(clause);
@@ -175,7 +176,7 @@ impl State {
                 Some(task) => self.record_of_task(target, task).into_iter().collect(),
                 None => self.records_under(target).collect(),
             };
-            let new = records.into_iter().filter(|job| awaited.insert(job.id()));
+            let new = records.into_iter().flat_map(|job| self.components(job)).filter(|job| awaited.insert(job.id()));
             unvisited.extend(new.flat_map(|job| job.dependencies()));
         }
         awaited
@@ -264,7 +265,9 @@ impl Machine {
             match news {
                 News::Moved(id) => self.job(id).into_iter().for_each(|target| self.tell_dependents_of(&target)),
                 News::NameFreed(name, uid) => {
-                    self.state.index.first_named(&name, uid).into_iter().for_each(|id| self.settle_dependencies(id));
+                    let first = self.state.index.first_named(&name, uid).and_then(|id| self.job(id));
+                    let ids = first.iter().flat_map(|job| job.record.component_ids());
+                    ids.for_each(|id| self.settle_dependencies(JobId(id)));
                 }
             }
         }

@@ -1,9 +1,11 @@
 //! The end of a job or a run. An `Ending` says why; each node then frees its share when it is done,
 //! and after the last one, and any `EpilogSlurmctld`, the licenses are freed and the job finishes or is requeued.
 
+use itertools::Itertools;
 use muster_proto::pb::{self, EndCause, JobState, MailKind};
 use muster_proto::{JobId, Timestamp};
 
+use super::components::passed_on;
 use crate::accounts::limits::Hindrance;
 use crate::event::{Event, JobEvent};
 use crate::job::Job;
@@ -17,8 +19,21 @@ impl Machine {
         pb::Ending { cause: cause.into(), at: self.now(), ..Default::default() }
     }
 
-    /// Finishes a pending job, or tells a run's nodes to stop. It replaces any earlier ending.
+    /// Finishes a pending job, or tells a run's nodes to stop, and likewise for the components that share its fate. It
+    /// replaces any earlier ending.
     pub(super) fn end(&mut self, id: JobId, ending: pb::Ending) {
+        let Some(job) = self.job(id).filter(|job| !job.state().is_finished()) else { return };
+        if !job.is_component() || job.ends_alone(ending.cause()) {
+            return self.end_record(id, ending);
+        }
+        let fellows = self.state.components(&job).filter(|each| each.id() == id || !each.is_sealed());
+        for each in fellows.map(|each| each.id()).collect_vec() {
+            self.end_record(each, passed_on(&ending, id, each));
+        }
+        self.share_exit(job.record.leader());
+    }
+
+    fn end_record(&mut self, id: JobId, ending: pb::Ending) {
         let Some(job) = self.job(id).filter(|job| !job.state().is_finished()) else { return };
         if job.run().is_none() {
             let hindrance = self.state.hindrance_everywhere(&job, self.now());
@@ -55,10 +70,11 @@ impl Machine {
             Some(ending)
                 if ending.cause() == EndCause::UnknownUser
                     && share == 0
+                    && job.record.is_leader()
                     && done.exit.is_none()
                     && cause != EndCause::NodeFailure =>
             {
-                self.fail_run(&job, pb::Ending { node: node.to_owned(), ..ending.clone() });
+                self.fail_run(&job, pb::Ending { node: node.to_owned(), with_job: 0, ..ending.clone() });
             }
             Some(_) => {}
             None if cause == EndCause::NodeFailure || is_failure_to_launch(cause) => {
@@ -72,7 +88,8 @@ impl Machine {
     pub(super) fn fail_run(&mut self, job: &Job, ending: pb::Ending) {
         // A run from before a restore may have completed since, and must not run twice.
         let is_restored = job.run_id().is_some_and(|run| run.epoch < self.state.cluster.epoch);
-        let may_repeat = job.may_requeue(&self.state.site) || (job.is_batch && never_ran(job, &ending));
+        let leader = self.state.leader(job);
+        let may_repeat = self.state.may_requeue(job) || (leader.is_batch && never_ran(leader, &ending));
         self.end(job.id(), pb::Ending { requeue: may_repeat && !is_restored, ..ending });
     }
 
@@ -96,10 +113,19 @@ impl Machine {
 
     /// Finishes or requeues a job whose run is over everywhere.
     pub(super) fn conclude(&mut self, id: JobId) {
-        match self.state.job(id).and_then(|job| job.record.ending.as_deref()).cloned() {
-            Some(ending) if ending.requeue => self.requeue(id, ending),
-            Some(ending) => self.finish(id, ending),
-            None => {}
+        let Some(job) = self.job(id) else { return };
+        let leader = self.state.leader(&job);
+        let first = leader.id();
+        let ended = match leader.record.ending.as_deref() {
+            None => vec![id],
+            Some(_) if !self.state.components(&job).all(|each| each.is_over()) => return,
+            Some(ending) if ending.requeue => return self.requeue(first, ending.clone()),
+            Some(_) => self.component_ids(&job),
+        };
+        self.share_exit(first);
+        for id in ended {
+            let ending = self.state.job(id).filter(|job| job.is_ending()).and_then(|job| job.record.ending.clone());
+            ending.into_iter().for_each(|ending| self.finish(id, *ending));
         }
     }
 
@@ -111,11 +137,18 @@ impl Machine {
         self.mail_end(id);
     }
 
-    /// Returns a job that holds no node to the queue.
+    /// Returns a job that holds no node to the queue, with all the components that it leads.
     pub(super) fn requeue(&mut self, id: JobId, ending: pb::Ending) {
+        let Some(leader) = self.job(id) else { return };
+        for each in self.component_ids(&leader) {
+            self.requeue_record(each, passed_on(&ending, id, each), never_ran(&leader, &ending));
+        }
+    }
+
+    fn requeue_record(&mut self, id: JobId, ending: pb::Ending, never_ran: bool) {
         let (now, config) = (self.now(), self.state.site.jobs);
         let first_of_name = self.state.job(id).and_then(|job| self.state.index.first_named(&job.name, job.uid));
-        let (cause, never_ran) = (ending.cause(), self.state.job(id).is_some_and(|job| never_ran(job, &ending)));
+        let cause = ending.cause();
         if !never_ran {
             self.mail(id, MailKind::Requeue);
         }

@@ -6,6 +6,7 @@ mod admission;
 mod adoption;
 pub(crate) mod blobs;
 mod cluster;
+mod components;
 mod configure;
 mod control;
 mod decisions;

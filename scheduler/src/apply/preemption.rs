@@ -1,6 +1,7 @@
 //! Evicting runs for a waiting job, which gets a claim on what they free.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use muster_proto::JobId;
 use muster_proto::pb::{self, EndCause, JobState, PreemptMode};
@@ -35,8 +36,33 @@ fn fate(job: &Job, victims: &Victims) -> Fate {
 }
 
 impl State {
-    /// What may be done to this job where it runs in this partition.
+    /// The runs that an eviction of this one would end, itself among them.
+    pub(crate) fn fellow_victims(&self, job: &Job) -> impl Iterator<Item = &Arc<Job>> + Clone + use<'_> {
+        let id = job.id();
+        self.components(job).filter(move |each| each.id() == id || (each.run().is_some() && !each.is_ending()))
+    }
+
+    /// What may be done to this job where it runs in this partition. A heterogeneous job is never suspended, since its
+    /// components might not resume together.
     pub(crate) fn preempt_mode(&self, job: &Job, partition: &pb::PartitionConfig) -> PreemptMode {
+        if !job.is_component() {
+            return self.own_preempt_mode(job, partition);
+        }
+        let mode = |each: &Arc<Job>| {
+            let partition = each.placement().and_then(|placement| self.site.partition_named(&placement.partition));
+            partition.map_or(PreemptMode::Off, |partition| self.own_preempt_mode(each, partition))
+        };
+        let mildest = [PreemptMode::Off, PreemptMode::Suspend, PreemptMode::Requeue]
+            .into_iter()
+            .find(|&mild| self.fellow_victims(job).any(|each| mode(each) == mild));
+        match mildest {
+            None => PreemptMode::Cancel,
+            Some(PreemptMode::Requeue) => PreemptMode::Requeue,
+            Some(_) => PreemptMode::Off,
+        }
+    }
+
+    fn own_preempt_mode(&self, job: &Job, partition: &pb::PartitionConfig) -> PreemptMode {
         match self.directory.qos(&job.patron.qos) {
             _ if !self.site.preemption.by_qos => self.site.preempt_mode(partition),
             _ if partition.preempt_mode == Some(PreemptMode::Off.into()) => PreemptMode::Off,
@@ -47,16 +73,23 @@ impl State {
 
     /// A decision names the configuration that it assumed, but the QOS may have changed since.
     fn may_evict(&self, job: &Job, prey: &Job, mode: PreemptMode) -> bool {
-        let lists_it = |qos: &pb::Qos| qos.preempts.iter().any(|name| **name == *prey.patron.qos);
+        let lists_it = |qos: &pb::Qos| {
+            self.fellow_victims(prey).all(|each| qos.preempts.iter().any(|name| **name == *each.patron.qos))
+        };
         let partition = prey.placement().and_then(|placement| self.site.partition_named(&placement.partition));
         let qos_allows = || {
             self.directory.qos(&job.patron.qos).is_some_and(lists_it)
                 && partition.is_some_and(|partition| self.preempt_mode(prey, partition) == mode)
         };
-        mode != PreemptMode::Off && (!self.site.preemption.by_qos || qos_allows())
+        let is_possible = mode != PreemptMode::Off && !(mode == PreemptMode::Suspend && prey.is_component());
+        is_possible && (!self.site.preemption.by_qos || qos_allows())
     }
 
     pub(crate) fn grace_time(&self, victim: &Job) -> u32 {
+        self.fellow_victims(victim).map(|each| self.own_grace_time(each)).max().unwrap_or(0)
+    }
+
+    fn own_grace_time(&self, victim: &Job) -> u32 {
         // A suspended run has no CPUs to spend one on.
         let running = victim.placement().filter(|_| victim.state() == JobState::Running);
         if self.site.preemption.by_qos {
@@ -124,13 +157,14 @@ impl Machine {
 
     /// Returns the grace time that the victim gets.
     fn evict(&mut self, id: JobId, mode: PreemptMode, claimant: JobId) -> u32 {
-        let Some(victim) = self.job(id) else { return 0 };
+        // It may have gone with another component already.
+        let Some(victim) = self.job(id).filter(|victim| !victim.is_ending()) else { return 0 };
         if mode == PreemptMode::Suspend {
             self.suspend(id, Some(claimant));
             return 0;
         }
         let grace = self.state.grace_time(&victim);
-        let requeue = mode == PreemptMode::Requeue && victim.may_requeue(&self.state.site);
+        let requeue = mode == PreemptMode::Requeue && self.state.may_requeue(&victim);
         self.end(id, pb::Ending { requeue, by_job: claimant.0, grace, ..self.ending(EndCause::Preempted) });
         grace
     }

@@ -65,11 +65,18 @@ impl Machine {
 
     /// Lets the nodes go ahead, and starts the run's clock again, as they do theirs.
     fn begin_if_ready(&mut self, id: JobId) {
-        let Some(job) = self.job(id).filter(|job| job.run().is_some_and(|run| !run.is_waiting())) else { return };
+        let Some(job) = self.job(id) else { return };
+        if self.state.components(&job).all(|each| each.run().is_some_and(|run| !run.is_in_prolog())) {
+            self.component_ids(&job).into_iter().for_each(|id| self.begin(id));
+        }
+    }
+
+    fn begin(&mut self, id: JobId) {
+        let Some(job) = self.job(id) else { return };
         let (now, mut limit) = (self.now(), job.placement().map_or(0, |placement| placement.time_limit));
         self.state.keep_to_ends(&job, &mut limit, now);
         self.edit_run(id, JobEvent::Changed, |run| {
-            (run.started, run.time_suspended) = (now, 0);
+            (run.started, run.time_suspended, run.awaits_components) = (now, 0, false);
             run.suspension.iter_mut().for_each(|suspension| suspension.since = now);
             run.placement.iter_mut().for_each(|placement| placement.time_limit = limit);
         });

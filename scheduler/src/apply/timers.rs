@@ -23,7 +23,10 @@ impl Machine {
             age => until(&index.finished, now - i64::from(age)),
         };
         due.into_iter().for_each(|id| self.wake(id));
-        expired.into_iter().for_each(|id| self.purge(id));
+        let expired =
+            expired.into_iter().filter_map(|id| self.state.job(id)).flat_map(|job| job.record.component_ids());
+        // The leader goes last, since history notes whether a component could be requeued.
+        expired.collect::<Vec<_>>().into_iter().rev().for_each(|id| self.purge(JobId(id)));
         self.time_reboots_out();
         self.pass_reservations();
         self.decay_usage();

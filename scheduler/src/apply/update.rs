@@ -43,6 +43,7 @@ impl Machine {
         if patch.priority.take_if(|priority| *priority == 0 && !actor.is_operator()).is_some() {
             patch.hold = Some(true);
         }
+        patch.mail_type.take_if(|_| !job.record.is_leader());
         check_request(actor, &patch)?;
         check_rights(actor, job, &patch)?;
         let array = job.array_id().and_then(|id| self.state.arrays.get(&id)).copied();
@@ -146,8 +147,8 @@ fn affects_placement(patch: &pb::JobRequest) -> bool {
 }
 
 fn check_rights(actor: &Actor, job: &Job, patch: &pb::JobRequest) -> Result<(), pb::Refusal> {
-    if patch.array.is_some() || !patch.arguments.is_empty() {
-        return Err(Cause::NotSupported.because("a job's array indices and arguments cannot be changed"));
+    if patch.array.is_some() || !patch.arguments.is_empty() || !patch.components.is_empty() {
+        return Err(Cause::NotSupported.because("a job's array indices, arguments and components cannot be changed"));
     }
     if patch.kind.is_some() {
         return Err(Cause::NotSupported.because("whether a job is a batch job cannot be changed"));
@@ -214,5 +215,6 @@ fn merge_parsed(parsed: &mut pb::ParsedRequest, patch: pb::ParsedRequest) {
         licenses: patch.licenses.or(old.licenses),
         dependency: old.dependency,
         array: None,
+        components: Vec::new(),
     };
 }

@@ -36,7 +36,7 @@ impl State {
 
     pub(super) fn asked(&self, job: &Job) -> Option<pb::Footprint> {
         let footprint = job.shape.as_ref()?.footprint(&self.site);
-        Some(pb::Footprint { requeue: job.may_requeue(&self.site), ..footprint })
+        Some(pb::Footprint { requeue: self.may_requeue(job), ..footprint })
     }
 }
 

@@ -17,6 +17,10 @@ const MOST_TARGETS: usize = 100_000;
 pub struct Filter {
     /// For each id, the tasks that are meant unless that is all of them.
     pub(super) targets: BTreeMap<u64, Option<pb::TaskSet>>,
+    /// Each a leader's id and an offset.
+    components: BTreeSet<(u64, u32)>,
+    /// As in `HistoryFilter`.
+    whole_jobs: Option<bool>,
     pub(super) uids: BTreeSet<u32>,
     gids: BTreeSet<u32>,
     names: BTreeSet<String>,
@@ -37,7 +41,9 @@ fn merged_targets(targets: Vec<pb::JobTarget>) -> Result<BTreeMap<u64, Option<pb
         return Err(Cause::InvalidRequest.because(format!("one request may name at most {MOST_TARGETS} jobs")));
     }
     let mut named = BTreeMap::<u64, Vec<Option<pb::TaskSet>>>::new();
-    for pb::JobTarget { id, tasks } in targets {
+    for pb::JobTarget { id, tasks, component } in targets {
+        // An empty set of tasks names nothing by itself.
+        let tasks = component.map_or(tasks, |_| Some(pb::TaskSet::default()));
         // No job has such a task.
         let tasks = tasks.map(|tasks| if tasks.is_valid(limits::ARRAY_INDEX) { tasks } else { Default::default() });
         named.entry(id).or_default().push(tasks);
@@ -60,6 +66,8 @@ impl Filter {
         let folded = |names: Vec<String>| names.into_iter().map(|name| name.to_lowercase()).collect();
         Ok(Self {
             states: filter.states().map(Some).chain(filter.requeued.then_some(None)).collect(),
+            components: filter.targets.iter().filter_map(|target| Some((target.id, target.component?))).collect(),
+            whole_jobs: filter.whole_jobs,
             targets: merged_targets(filter.targets)?,
             uids: filter.uids.into_iter().collect(),
             gids: filter.gids.into_iter().collect(),
@@ -82,7 +90,9 @@ impl Filter {
     /// As in Slurm, a task has no line of its own while it waits with the rest of its array.
     pub(super) fn names(&self, record: &pb::JobRecord) -> bool {
         let Some(own) = &record.tasks else {
-            return self.targets.is_empty() || self.targets.get(&record.id) == Some(&None);
+            return self.targets.is_empty()
+                || self.targets.get(&record.id) == Some(&None)
+                || self.names_component(record);
         };
         let has_task = |wanted: &pb::TaskSet| match own.only() {
             Some(task) => wanted.contains(task),
@@ -91,6 +101,18 @@ impl Filter {
         self.targets.is_empty()
             || self.targets.get(&record.id) == Some(&None)
             || self.targets.get(&record.array_id).is_some_and(|tasks| tasks.as_ref().is_none_or(has_task))
+    }
+
+    fn names_component(&self, record: &pb::JobRecord) -> bool {
+        let (Some(own), leader) = (record.component, record.leader().0) else { return false };
+        self.components.contains(&(leader, own.offset))
+            || match self.whole_jobs {
+                None => self.targets.get(&leader) == Some(&None),
+                Some(true) => self.targets.range(record.component_ids()).any(|(_, tasks)| {
+                    tasks.is_none() || self.components.range((leader, 0)..(leader, own.count)).next().is_some()
+                }),
+                Some(false) => false,
+            }
     }
 
     /// Leaves a record of several tasks with those that were asked for.

@@ -33,6 +33,12 @@ impl Place {
         Self { origin, task, id: JobId(record.id) }
     }
 
+    /// None outside a heterogeneous job.
+    pub fn of_components(record: &pb::JobRecord) -> impl Iterator<Item = Self> + use<> {
+        let ids = record.component.map(|_| record.component_ids());
+        ids.into_iter().flatten().map(|id| Self { origin: id, task: 0, id: JobId(id) })
+    }
+
     fn key(self, prefix: &[u8], run: u32) -> Vec<u8> {
         [prefix, &self.origin.to_be_bytes(), &self.task.to_be_bytes(), &self.id.0.to_be_bytes(), &run.to_be_bytes()]
             .concat()

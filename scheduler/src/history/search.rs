@@ -76,6 +76,7 @@ impl Search {
         let (state, filter) = (&self.state, &self.filter);
         let (mut lanes, mut places) = (Lanes::new(filter.window()), Vec::new());
         for (&id, tasks) in &filter.targets {
+            places.extend(state.job(JobId(id)).into_iter().flat_map(|job| Place::of_components(&job.record)));
             let queued = state.records_under(JobId(id)).filter(|job| filter.names(&job.record));
             places.extend(queued.map(|job| Place::of(&job.record)));
             let tasks = match tasks {
@@ -86,7 +87,8 @@ impl Search {
                 lanes.add_range(records, index::array_task(id, first), keys::after(&index::array_task(id, last)))?;
             }
             if let Some(value) = records.get(&keys::history(JobId(id)))? {
-                places.extend(pb::StoredJob::decode(value)?.record.as_ref().map(Place::of));
+                let record = pb::StoredJob::decode(value)?.record.unwrap_or_default();
+                places.extend(Place::of_components(&record).chain([Place::of(&record)]));
             }
         }
         if filter.targets.is_empty() {

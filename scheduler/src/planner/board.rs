@@ -152,6 +152,13 @@ impl<'a> Board<'a> {
         self.add(job, spot, Kind::Claimed, &(ALREADY..stay_from(spot.start, spot.limit).end));
     }
 
+    /// Takes the spot's licenses from its start on, with no end, and returns what to [`release`](Self::release).
+    pub fn hold_licenses(&mut self, job: JobId, spot: &Spot) -> Spot {
+        let held = Spot { portions: Vec::new(), licenses: spot.licenses.clone(), ..*spot };
+        self.add(job, &held, Kind::Planned, &(spot.start..Timestamp::MAX));
+        held
+    }
+
     fn add(&mut self, job: JobId, spot: &Spot, kind: Kind, window: &Window) {
         for Portion { node, booking, .. } in &spot.portions {
             let part = NodePart::new(booking.clone(), Some(spot.partition), spot.access.reservation, self.site);

@@ -166,7 +166,7 @@ impl Forecast {
     /// many tasks there are of those.
     fn ahead(&self, job: &Job) -> (Vec<pb::OtherJob>, u64) {
         let (standings, site) = (&self.standings, self.standings.state.site());
-        let Some(own) = Entry::of(job, &standings.state) else { return Default::default() };
+        let Some(own) = Entry::of(standings.state.leader(job), &standings.state) else { return Default::default() };
         let Some(position) = standings.places(&own).first().map(|place| standings.position(&own, place, 0)) else {
             return Default::default();
         };

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::{self, JobState, PartitionState, Reason};
 
-use super::pass::Progress;
+use super::pass::{Misfit, Progress};
 use super::queue::{Entry, ShapeKey};
 use super::search::least_time;
 use super::standing::{Standings, damped};
@@ -113,6 +113,10 @@ impl Forecast {
             outlook.obstacles = refusal.map(|refusal| refusal.details).unwrap_or_default();
             return Reason::BadConstraints;
         };
+        if let Some(other) = self.blocking_component(job) {
+            outlook.held_by_component = other.0;
+            return Reason::Resources;
+        }
         let routes = self.open_routes(job);
         if routes.is_empty() {
             outlook.obstacles = shape.refusal(site).details;
@@ -172,17 +176,34 @@ impl Forecast {
             return Reason::Licenses;
         }
         match progress {
+            Some(progress) if progress.misfit == Some(Misfit::Together) => {
+                outlook.obstacles = vec!["what is in service cannot hold all of its components at once".into()];
+                Reason::Resources
+            }
             Some(progress) if progress.waits_for_switches => Reason::Switches,
             Some(progress) if progress.is_first => Reason::Resources,
             _ => Reason::Priority,
         }
     }
 
+    /// Another component that cannot be planned, where this one could.
+    fn blocking_component(&self, job: &Job) -> Option<JobId> {
+        let Standings { state, now, .. } = &self.standings;
+        let all = || std::iter::once(job).chain(state.components(job).map(Arc::as_ref)).filter(|_| job.is_component());
+        let is_shut_out = |each: &&Job| self.open_routes(each).is_empty() || !state.is_reservation_open(each, *now);
+        let unplanned = all().find(|each| Entry::alone(each, state).is_none()).or_else(|| all().find(is_shut_out));
+        let unplaced = || match self.progress.get(&job.id())?.misfit? {
+            Misfit::Component(id) => Some(id),
+            Misfit::Together => None,
+        };
+        unplanned.map(Job::id).or_else(unplaced).filter(|&id| id != job.id())
+    }
+
     /// A pass looks no further down a lane than the first job that is held.
     fn hindrance(&self, job: &Job) -> Option<Hindrance> {
         let Standings { state, queue, now, .. } = &self.standings;
         state.hindrance_everywhere(job, *now).or_else(|| {
-            let first = queue.first_in_lane(&Entry::of(job, state)?)?.seniority.job;
+            let first = queue.first_in_lane(&Entry::of(state.leader(job), state)?)?.seniority.job;
             let has_none = |id: &JobId| self.progress.get(id).is_none_or(|progress| progress.reserved.is_empty());
             [job.id(), first]
                 .iter()
@@ -228,7 +249,7 @@ impl Forecast {
 
     /// The partitions that it could start in, best first.
     pub(super) fn open_routes(&self, job: &Job) -> Vec<Terms> {
-        let entry = Entry::of(job, &self.standings.state);
+        let entry = Entry::alone(job, &self.standings.state);
         entry.iter().flat_map(|entry| self.standings.places(entry)).flat_map(|place| &place.routes).copied().collect()
     }
 
@@ -268,8 +289,8 @@ impl Forecast {
         let Some(shape) = &job.shape else { return Vec::new() };
         let ranks = (!self.standings.damping_steps().is_empty())
             .then(|| self.ranks.get(job.uid, || self.standings.ranks_of(job.uid).collect()));
-        let rank = ranks.and_then(|ranks| ranks.get(&job.id()).copied());
-        let damping = if rank.is_some() { self.standings.damping(job, 0) } else { UNDAMPED };
+        let rank = ranks.and_then(|ranks| ranks.get(&job.record.leader()).copied());
+        let damping = if rank.is_some() { self.standings.damping(state.leader(job), 0) } else { UNDAMPED };
         let parts = |route| {
             let shared = scales.shape_parts(state, shape, route);
             let [fair_share, qos, association] = scales.patron_terms(state, &job.patron);

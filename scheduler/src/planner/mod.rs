@@ -99,6 +99,8 @@ impl Planner {
                 [&before, state].into_iter().flat_map(|state| state.reservations().iter()).flat_map(|each| &each.nodes);
             self.changed_nodes.extend(reserved.filter_map(|node| state.site().node_index(&node.name)));
         }
+        let followers = jobs.iter().filter_map(|&id| state.job(id)).filter(|job| !job.record.is_leader());
+        jobs.extend(followers.map(|job| job.record.leader()).collect::<Vec<_>>());
         for id in jobs {
             before.job(id).inspect(|job| self.queue.list(job, &before, false));
             state.job(id).inspect(|job| self.queue.list(job, state, true));

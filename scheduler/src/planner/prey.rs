@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use muster_proto::pb::{self, PreemptMode};
@@ -35,7 +36,8 @@ impl<'a> Hunter<'a> {
         match self {
             Self::Tier(tier) => prey.tier < tier,
             Self::Qos(names) => {
-                state.job(prey.job()).is_some_and(|job| names.iter().any(|name| **name == *job.patron.qos))
+                let is_listed = |job: &Arc<Job>| names.iter().any(|name| **name == *job.patron.qos);
+                state.job(prey.job()).is_some_and(|job| state.fellow_victims(job).all(is_listed))
             }
         }
     }
@@ -57,7 +59,21 @@ pub struct Prey {
 }
 
 impl Prey {
+    /// A component takes the others with it, so it is as hard to evict as the hardest of them, and as great a loss as all.
     fn of(job: &Job, board: &Board) -> Option<Self> {
+        let mut others = board.state.fellow_victims(job).filter(|other| other.id() != job.id());
+        others.try_fold(Self::alone(job, board)?, |whole, other| {
+            let part = Self::alone(other, board).filter(|_| other.reservation == job.reservation)?;
+            Some(Self {
+                tier: whole.tier.max(part.tier),
+                size: (whole.size.0 + part.size.0, whole.size.1 + part.size.1),
+                exempt_until: whole.exempt_until.max(part.exempt_until),
+                ..whole
+            })
+        })
+    }
+
+    fn alone(job: &Job, board: &Board) -> Option<Self> {
         let (site, placement) = (board.site, job.placement().or(job.claimed())?);
         let partition = site.partition_named(&placement.partition)?;
         let mode = board.state.preempt_mode(job, partition);
@@ -131,9 +147,9 @@ pub struct Quarry {
 
 impl Quarry {
     /// It has been evicted, and is no longer there to be had.
-    pub fn take(&mut self, prey: &Prey) {
-        self.known.insert(prey.job(), None);
-        self.taken.insert(prey.job());
+    pub fn take(&mut self, job: JobId) {
+        self.known.insert(job, None);
+        self.taken.insert(job);
     }
 
     pub fn was_taken(&self, job: JobId) -> bool {

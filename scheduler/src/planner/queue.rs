@@ -63,12 +63,25 @@ pub struct Entry {
     fixed_priority: Option<u32>,
     pub patron: Patron,
     pub shape: ShapeKey,
+    /// With a heterogeneous job's leader: the lanes that its other components would have.
+    pub others: Option<Arc<Vec<Entry>>>,
     pub seniority: Seniority,
 }
 
 impl Entry {
-    /// None unless the job waits for nothing but resources, or its array's throttle.
+    /// A heterogeneous job has one, its leader's, while each of its components would.
     pub fn of(job: &Job, state: &State) -> Option<Self> {
+        let own = Self::alone(job, state).filter(|_| job.record.is_leader())?;
+        if !job.is_component() {
+            return Some(own);
+        }
+        let lane = |other: &Arc<Job>| Some(Self { seniority: Seniority::FIRST, ..Self::alone(other, state)? });
+        let others = state.components(job).skip(1).map(lane).collect::<Option<_>>()?;
+        Some(Self { others: Some(Arc::new(others)), ..own })
+    }
+
+    /// None unless the record waits for nothing but resources, or its array's throttle.
+    pub fn alone(job: &Job, state: &State) -> Option<Self> {
         let waits = job.state() == JobState::Pending && job.record.eligible != 0 && job.record.claim.is_none();
         let shape = job.shape.as_ref().filter(|shape| waits && shape.can_ever_run())?;
         Some(Self {
@@ -77,6 +90,7 @@ impl Entry {
             fixed_priority: job.fixed_priority,
             patron: job.patron.clone(),
             shape: ShapeKey(shape.clone()),
+            others: None,
             seniority: Seniority {
                 since: waiting_since(job, &state.site().priority).unwrap_or(0),
                 origin: job.origin(),
@@ -84,6 +98,11 @@ impl Entry {
                 job: job.id(),
             },
         })
+    }
+
+    /// Itself, and then those of the other components.
+    pub fn with_others(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.others.iter().flat_map(|others| others.iter()))
     }
 
     fn end_of_lane(&self) -> Self {

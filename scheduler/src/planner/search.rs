@@ -163,22 +163,27 @@ impl<'a> Search<'a> {
 
     /// The earliest spot that starts within `starts`. Of two that start together, the first route's.
     pub fn earliest(&self, routes: &[Terms], starts: Window) -> Option<Spot> {
+        self.earliest_seen_from(starts.start, routes, starts)
+    }
+
+    /// Likewise, but it follows the nodes from that earlier time, to know which of them would idle until the start.
+    pub fn earliest_seen_from(&self, from: Timestamp, routes: &[Terms], starts: Window) -> Option<Spot> {
         let mut best: Option<Spot> = None;
         for fit in routes.iter().flat_map(|terms| self.fits(terms)) {
             let before = best.as_ref().map_or(starts.end, |best| best.start);
-            best = self.sweep(&fit, starts.start..before).or(best);
+            best = self.sweep(&fit, from, starts.start..before).or(best);
         }
         best
     }
 
     /// Walks forward in time, looking at a node again only when its load changes. In between its offer
     /// can only shrink, so the tally errs on the hopeful side, and is corrected when it says yes.
-    fn sweep(&self, fit: &Fit, starts: Window) -> Option<Spot> {
+    fn sweep(&self, fit: &Fit, from: Timestamp, starts: Window) -> Option<Spot> {
         let goal = fit.goal;
-        let mut changes: BinaryHeap<_> = self.candidates(fit).map(|node| Reverse((starts.start, node))).collect();
+        let mut changes: BinaryHeap<_> = self.candidates(fit).map(|node| Reverse((from, node))).collect();
         // Each with the time since which the node has had one.
         let mut offers = BTreeMap::<NodeIndex, (Offer, Timestamp)>::new();
-        let (mut tally, mut room, mut time) = (Tally::default(), Room::default(), starts.start);
+        let (mut tally, mut room, mut time) = (Tally::default(), Room::default(), from);
         while time < starts.end {
             let limit = self.limit_at(time, least_time(self.demand, fit.terms))?;
             let window = needed_from(time, limit);
@@ -198,14 +203,15 @@ impl<'a> Search<'a> {
                 revise(node, &mut offers, &mut tally);
                 changes.extend(self.board.nodes.timeline(node).next_change(time).map(|due| Reverse((due, node))));
             }
-            if tally.reaches(&goal) && fit.goal.required.iter().all(|node| offers.contains_key(node)) {
+            let is_hopeful = time >= starts.start && tally.reaches(&goal);
+            if is_hopeful && fit.goal.required.iter().all(|node| offers.contains_key(node)) {
                 offers.keys().copied().collect_vec().into_iter().for_each(|node| revise(node, &mut offers, &mut tally));
                 let ranked = self.rank_for_later(&offers, time);
                 if let Some(spot) = self.spot(fit, &window, limit, licenses, || ranked.iter().copied()) {
                     return Some(spot);
                 }
             }
-            let relents = Some(self.choosy_until).filter(|&until| until > time);
+            let relents = [self.choosy_until, starts.start].into_iter().filter(|&until| until > time);
             time = changes.peek().map(|Reverse((due, _))| *due).into_iter().chain(relents).min()?;
         }
         None

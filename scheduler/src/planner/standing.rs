@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -86,7 +87,7 @@ impl Standings {
     ) -> Self {
         let lanes = queue.lanes().cloned().collect_vec();
         let mut this = Self { state, queue, scales, now, kept, ..Self::default() };
-        for Entry { shape, .. } in &lanes {
+        for Entry { shape, .. } in lanes.iter().flat_map(Entry::with_others) {
             if !this.places.contains_key(shape) {
                 this.places.insert(shape.clone(), this.find_places(&shape.0));
             }
@@ -155,6 +156,14 @@ impl Standings {
         self.places.get(&entry.shape).map_or(&[], |places| places)
     }
 
+    /// The places at which it has a turn. A heterogeneous job has one turn, for all the places of all its components.
+    pub fn turns(&self, entry: &Entry) -> Range<usize> {
+        match entry.others {
+            None => 0..self.places(entry).len(),
+            Some(_) => 0..usize::from(entry.with_others().all(|each| !self.places(each).is_empty())),
+        }
+    }
+
     pub fn lanes(&self) -> &[Entry] {
         &self.lanes
     }
@@ -213,18 +222,33 @@ impl Standings {
     pub fn position(&self, entry: &Entry, place: &Place, nth: u64) -> Position {
         let job = self.job(entry);
         let own = self.position_with(entry, place, self.damping(job, nth));
+        if job.is_component() {
+            // It preempts nobody, and so is lifted over nobody.
+            return own;
+        }
         Position { lead: Reverse(self.floors.lift(&job.patron.qos, own.lead())), ..own }
     }
 
+    /// A heterogeneous job stands at the last place of any component, so that none is carried past jobs that are ahead
+    /// of it.
     fn position_with(&self, entry: &Entry, place: &Place, damping: u32) -> Position {
-        let priority =
-            u64::from(self.scales.priority(&self.state, self.job(entry), place.points, self.now)) * u64::from(damping);
-        Position {
-            lead: Reverse(Lead::new(place.tier, priority).within(entry.shape.0.demand().reservation)),
-            tier: Reverse(place.tier),
-            priority: Reverse(priority),
-            seniority: entry.seniority,
+        let position = |job: &Job, own: &Entry, place: &Place| {
+            let priority =
+                u64::from(self.scales.priority(&self.state, job, place.points, self.now)) * u64::from(damping);
+            Position {
+                lead: Reverse(Lead::new(place.tier, priority).within(own.shape.0.demand().reservation)),
+                tier: Reverse(place.tier),
+                priority: Reverse(priority),
+                seniority: entry.seniority,
+            }
+        };
+        let job = self.job(entry);
+        let own = position(job, entry, place);
+        if entry.others.is_none() {
+            return own;
         }
+        let all = self.state.components(job).zip(entry.with_others());
+        all.filter_map(|(job, each)| Some(position(job, each, self.places(each).last()?))).fold(own, Ord::max)
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::cell::Cell;
 
-use muster_proto::Timestamp;
 use muster_proto::pb::{self, Cause, decision};
+use muster_proto::{JobId, Timestamp};
 
 use super::Planner;
+use super::board::Board;
+use super::pass::Outcome;
 use super::search::Search;
 use crate::demand::Demand;
 use crate::event::{Event, JobEvent};
+use crate::job::Job;
 
 impl Planner {
     /// Jobs ahead that hold no reservation are left out of the estimate.
@@ -24,6 +27,11 @@ impl Planner {
         let trial =
             |start, placement| pb::Trial { job_id: id.0, start, placement: Some(placement), victims: Vec::new() };
 
+        if let Some(leader) = state.job(id).filter(|job| job.is_component()) {
+            let unplanned = "its components cannot be planned together now: one is held back, or they do not fit";
+            let found = together(leader, &outcome, &board).ok_or(Cause::NodeConfigUnavailable.because(unplanned));
+            return found.map(|(start, placement)| trial(start, placement));
+        }
         match outcome.decisions.into_iter().find(|decision| decision.job == id.0).and_then(|decision| decision.kind) {
             Some(decision::Kind::Start(placement)) => return Ok(trial(board.now, placement)),
             Some(decision::Kind::Preempt(pb::Preemption { placement: Some(placement), victims })) => {
@@ -70,4 +78,21 @@ impl Planner {
         })?;
         Ok(trial(spot.start, spot.placement(board.site)))
     }
+}
+
+/// When a heterogeneous job would start, and its leader's placement with the shares of all its components.
+fn together(leader: &Job, outcome: &Outcome, board: &Board) -> Option<(Timestamp, pb::Placement)> {
+    let planned = |id| match outcome.decisions.iter().find(|decision| decision.job == id).and_then(|d| d.kind.as_ref())
+    {
+        Some(decision::Kind::Start(placement)) => Some((board.now, placement.clone())),
+        _ => {
+            outcome.progress.get(&JobId(id))?.reserved.first().map(|(_, spot)| (spot.start, spot.placement(board.site)))
+        }
+    };
+    let mut all = leader.record.component_ids().map(planned);
+    let first = all.next()??;
+    all.try_fold(first, |(start, mut whole), part| {
+        whole.shares.extend(part?.1.shares);
+        Some((start, whole))
+    })
 }

@@ -31,7 +31,7 @@ impl<'a> Turns<'a> {
         let mut turns = Self { standings, heads: BinaryHeap::new(), apart };
         let heads = standings.lanes().iter().filter_map(|first| turns.in_lane_from(first)).collect::<Vec<_>>();
         for entry in heads.into_iter().chain(&alone) {
-            (0..standings.places(entry).len()).for_each(|place| turns.push(entry.clone(), place, 0));
+            standings.turns(entry).for_each(|place| turns.push(entry.clone(), place, 0));
         }
         turns
     }

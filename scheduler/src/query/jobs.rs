@@ -28,7 +28,7 @@ impl State {
             view(job.record.clone(), job.spec(), job.shape.as_ref().map(|shape| shape.footprint(&self.site)));
         view.array = job.array_id().and_then(|id| self.arrays.get(&id)).copied();
         let footprint = view.footprint.get_or_insert_default();
-        footprint.requeue = job.may_requeue(&self.site);
+        footprint.requeue = self.may_requeue(job);
         if footprint.sharing() == pb::Sharing::Default {
             footprint.set_sharing(self.partition_of(job).map_or(pb::Sharing::Default, imposed_sharing));
         }

@@ -46,12 +46,14 @@ impl State {
         records.filter_map(|id| self.job(id)).find(|job| job.record.tasks.as_ref().is_some_and(|t| t.contains(task)))
     }
 
-    /// All the records of an array, or the one of any other job.
+    /// All the records of an array or a heterogeneous job, or the one of any other job.
     pub(crate) fn records_under(&self, id: JobId) -> impl Iterator<Item = &Arc<Job>> {
         if self.arrays.contains_key(&id) {
             Either::Left(self.index.all_records_of(id).filter_map(|id| self.job(id)))
         } else {
-            Either::Right(self.job(id).into_iter())
+            let whole = self.job(id).filter(|job| job.record.is_leader());
+            let others = whole.into_iter().flat_map(|leader| self.components(leader).skip(1));
+            Either::Right(self.job(id).into_iter().chain(others))
         }
     }
 
@@ -68,7 +70,10 @@ impl State {
             let id = JobId(target.id);
             let found = match (self.records_under(id).next(), &target.tasks) {
                 (Some(job), _) if is_foreign(job) => vec![(job.id(), None)],
-                (_, None) => self.records_under(id).map(|job| (job.id(), None)).collect(),
+                (_, None) => {
+                    let is_meant = |job: &&Arc<Job>| target.component.is_none_or(|n| job.record.is_component(id.0, n));
+                    self.records_under(id).filter(is_meant).map(|job| (job.id(), None)).collect()
+                }
                 (_, Some(tasks)) => self.records_with(id, tasks, &mut budget)?,
             };
             let note = |(id, tasks)| {
@@ -116,7 +121,7 @@ impl State {
 
 fn identity(target: &pb::JobTarget) -> impl Ord + use<> {
     let ranges = |tasks: &pb::TaskSet| tasks.ranges.iter().map(|r| (r.first, r.last, r.step)).collect_vec();
-    (target.id, target.tasks.as_ref().map(ranges))
+    (target.id, target.component, target.tasks.as_ref().map(ranges))
 }
 
 /// None stands for all.

@@ -1,9 +1,11 @@
 //! What must hold after every step, worked out from the records alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use itertools::Itertools;
 use muster_proto::pb::{self, decision};
-use muster_scheduler::State;
+use muster_scheduler::{Job, State};
 
 use crate::trespass;
 use crate::world::World;
@@ -13,6 +15,7 @@ pub fn check(world: &World) {
     no_node_is_overbooked(world.state());
     licenses_in_use_are_those_held(world.state());
     runs_agree_with_their_shares(world.state());
+    components_keep_together(world.state());
     nodes_agree_with_their_runs(world.state());
     trespass::by_no_run(world.state(), world.now);
 }
@@ -21,17 +24,36 @@ fn runs_agree_with_their_shares(state: &State) {
     for job in state.jobs() {
         let (Some(run), id) = (job.run(), job.id()) else {
             let has_ended_once = job.state().is_finished() || job.record.previous_ending.is_none();
-            assert!(has_ended_once || job.spec().request.unwrap().kind() == pb::JobKind::Batch, "{job:?} was requeued");
+            let kind = state.leader(job).spec().request.unwrap().kind();
+            assert!(has_ended_once || kind == pb::JobKind::Batch, "{job:?} was requeued");
             continue;
         };
         let left = || job.shares().iter().filter(|share| !share.done);
         assert_eq!(run.nodes_in_prolog as usize, job.shares().iter().filter(|share| share.in_prolog).count());
-        assert_eq!(left().count() == 0, run.in_controller_epilog, "job {id} waits for nothing, or its epilog is early");
+        let is_busy = |each: &Arc<Job>| each.is_owed_epilog() || each.shares().iter().any(|share| !share.done);
+        assert!(state.components(job).any(is_busy), "job {id} waits for nothing");
+        assert!(left().count() == 0 || !run.in_controller_epilog, "the epilog of job {id} is early");
         assert!(job.is_ending() || job.shares().iter().all(|share| share.lost || !share.done), "job {id} lacks a node");
         assert!(!job.shares()[0].lost, "job {id} goes on without its first node");
         if let Some(suspension) = run.suspension.filter(|_| left().count() > 0) {
             assert_eq!(suspension.confirmed, left().all(|share| share.suspended == suspension.sequence), "job {id}");
         }
+    }
+}
+
+fn components_keep_together(state: &State) {
+    for job in state.jobs().filter(|job| job.is_component()) {
+        let (leader, id) = (state.leader(job), job.id());
+        assert_eq!(state.components(job).count(), job.record.component_ids().count(), "job {id} lacks a component");
+        let stage = |job: &Job| {
+            let is_waiting = job.record.run.as_ref().map(|run| run.is_waiting());
+            (job.state() == pb::JobState::Pending, job.record.runs, job.record.restarts, is_waiting)
+        };
+        assert_eq!(stage(job), stage(leader), "job {id} is apart from its leader");
+        assert!(leader.record.ending.is_none() || job.record.ending.is_some(), "job {id} goes on without its leader");
+        assert!(!leader.state().is_finished() || job.state().is_finished(), "job {id} outlasts its leader");
+        let mut nodes = state.components(job).flat_map(|each| each.shares()).map(|share| &share.node);
+        assert!(nodes.all_unique(), "job {id} shares a node with another component");
     }
 }
 

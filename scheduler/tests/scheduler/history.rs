@@ -407,3 +407,20 @@ fn each_end_of_a_run_is_owed_to_the_completion_log_until_it_is_written() {
     let left = history::owed_completions(site.world(), 0).unwrap();
     assert_eq!(left.iter().map(|(number, run)| (*number, record(run).id)).collect_vec(), [(2, 3)]);
 }
+
+#[test]
+fn components_are_found_by_their_leader_and_offset_in_the_queue_and_after_it() {
+    let mut site = Site::new("");
+    site.run("sbatch -n1 : -n1; sbatch -H; scancel 2; exit 1");
+    for _ in 0..2 {
+        let shown = |targets, whole_jobs| site.shown(pb::HistoryFilter { whole_jobs, ..ids(targets) });
+        let (both, first, second) = ("1 Completed, 2 Cancelled", "1 Completed", "2 Cancelled");
+        assert_eq!(
+            ["1", "1+0", "1+1", "2", "1+2,2+0,3+0"].map(|it| shown(it, None)),
+            [both, first, second, second, ""]
+        );
+        assert_eq!([shown("1", Some(false)), shown("2", Some(true)), shown("1+1", Some(true))], [first, both, both]);
+        site.run("advance 11s");
+    }
+    assert_eq!(site.world().state().jobs().count(), 1);
+}

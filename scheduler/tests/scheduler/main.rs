@@ -4,6 +4,7 @@
 mod accounting;
 mod audit;
 mod bounds;
+mod components;
 mod execution;
 mod fair_tree;
 mod history;

@@ -77,6 +77,7 @@ fn step(dice: &mut Dice, jobs: usize) -> String {
         ";;;;-a 1-4;-a 1-5%2",
         ";;;;;;;-d afterany:JOB;-d after:JOB+1;-d singleton;-d aftercorr:JOB --kill-on-invalid-dep=yes",
         ";;;;;;;--deadline=now+40minutes;--begin=now+5minutes;-C x|y;--nice=50",
+        ";;;;;;;;;: -p p;: -p q,r -c 4 -t 3 -L a;: -p r -N 1-2 --gres=gpu:1;: -p q -C y : -p q --no-kill -N 1-2",
     ];
     let other = "scancel JOB;scontrol requeue JOB;scontrol suspend JOB;scontrol resume JOB;scontrol hold JOB;\
         scontrol release JOB;scontrol update JobId=JOB TimeLimit=9;scontrol update JobId=JOB Partition=r;failover;\
@@ -146,7 +147,13 @@ fn run(seed: u64, log: &mut Vec<String>) {
         let world = scenario.world.as_ref().unwrap();
         left.retain(|&(id, _)| {
             let job = world.state().job(muster_proto::JobId(id)).unwrap();
-            job.shape.as_ref().is_some_and(|shape| shape.can_ever_run()) && job.record.dependencies.is_none()
+            let could_run = |job: &std::sync::Arc<muster_scheduler::Job>| {
+                let obstacles = world.forecast.as_ref().unwrap().outlook(job.id()).obstacles;
+                job.shape.as_ref().is_some_and(|shape| shape.can_ever_run())
+                    && job.record.dependencies.is_none()
+                    && !obstacles.iter().any(|obstacle| obstacle.contains("all of its components"))
+            };
+            world.state().components(job).all(could_run)
         });
         if left.is_empty() {
             return;

@@ -11,7 +11,7 @@
 //! | `signal IDS NUMBER` | As `scancel -s` does. |
 //! | `new cluster` | Forgets everything. |
 //! | `[USER$] [COUNTx] sbatch`, `scancel`, `scontrol` | As in Slurm; root by default, `USER@NODE$` from a compute node. `{}` is the repetition's number. |
-//! | `squeue [all] [--start] [IDS]`, `tally`, `sprio`, `sinfo`, `licenses`, `shares ID`, `short ID` | Show the state. |
+//! | `squeue [all] [--start] [IDS]`, `tally`, `sprio`, `sinfo`, `licenses`, `shares ID`, `short ID`, `obstacles ID` | Show the state. |
 //! | `advance TIME`, `exit ID [CODE]` | Time passes; a script exits. Otherwise scripts run to their limit. |
 //! | `stubborn`, `unkillable` | From now on, scripts last until SIGKILL, or for ever. |
 //! | `hold planner`, `release planner` | Steps in between arrive before the same pass. |
@@ -248,6 +248,7 @@ fn show(world: &World, verb: &str, rest: &str) -> Option<Vec<String>> {
         "short" => (jobs.flat_map(|job| outlook(job).shortages))
             .map(|short| format!("{}: needs {}, {} of {} free", short.tres, short.needed, short.free, short.total))
             .collect(),
+        "obstacles" => jobs.flat_map(|job| outlook(job).obstacles).collect(),
         "shares" => jobs.flat_map(|job| &job.placement().unwrap().shares).map(share_line).collect(),
         "brake" => state.brake().map(|(silent, all)| format!("{silent} of {all} silent")).into_iter().collect(),
         "orders" => (state.assignment(rest).unwrap().runs.iter())
@@ -281,6 +282,9 @@ fn queue_line(job: &Job, outlook: &pb::Outlook, with_start: bool) -> String {
         line += &format!(" ({})", breach.reason());
     } else if job.state() == pb::JobState::Pending {
         line += &format!(" ({:?})", outlook.reason());
+    }
+    if outlook.held_by_component != 0 {
+        line += &format!(" held by {}", outlook.held_by_component);
     }
     if with_start && outlook.expected_start != 0 {
         let place = format!(" {} on {}", clock(outlook.expected_start), hostlist::compress(&outlook.planned_nodes));

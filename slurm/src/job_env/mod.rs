@@ -1,6 +1,7 @@
 //! The environments of scripts, shells, tasks and site programs: what was passed on, less what
 //! described the caller's own job, plus Slurm's variables for this one.
 
+mod components;
 mod describe;
 mod step;
 #[cfg(test)]
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use muster_proto::pb::{JobView, Launch, Share};
 
+pub use components::{GROUP_SUFFIX, all_parts, components};
 pub use step::{step, task};
 pub use variables::Variables;
 
@@ -22,7 +24,7 @@ const PER_JOB: &str = "ARRAY_* CPUS_ON_NODE CPUS_PER_* GPUS GPUS_ON_NODE GPUS_PE
     HET_SIZE JOBID JOB_ACCOUNT JOB_CONSTRAINTS JOB_CPUS_PER_NODE* JOB_DEPENDENCY JOB_END_TIME JOB_GID JOB_GPUS \
     JOB_ID JOB_LICENSES JOB_NAME JOB_NODELIST JOB_NUM_NODES JOB_PARTITION JOB_QOS JOB_RESERVATION JOB_START_TIME \
     JOB_UID JOB_USER LAUNCH_NODE_IPADDR LOCALID MEM_PER_* NNODES NODEID NODELIST NODE_ALIASES NPROCS NTASKS \
-    NTASKS_PER_GPU NTASKS_PER_NODE OVERCOMMIT PROCID PTY_* RESTART_COUNT SRUN_COMM_* STEPID STEP_* SUBMIT_DIR \
+    NTASKS_PER_GPU NTASKS_PER_NODE OVERCOMMIT PACK_SIZE PROCID PTY_* RESTART_COUNT SRUN_COMM_* STEPID STEP_* SUBMIT_DIR \
     SUBMIT_HOST TASKS_PER_NODE TASK_PID THREADS_PER_CORE TOPOLOGY_* TRES_PER_TASK UMASK WORKING_CLUSTER";
 const VISIBLE_GPUS: [&str; 4] =
     ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
@@ -99,6 +101,10 @@ pub fn site_program(launch: &Launch, cluster: &str, node: &str, context: &str) -
     let Some(job) = &launch.job else { return env };
     describe::identity(&mut env, job);
     describe_owner(&mut env, job);
+    if let Some((record, component)) = job.record.as_ref().and_then(|record| Some((record, record.component?))) {
+        env.show("SLURM_HET_JOB_ID", record.leader());
+        env.show("SLURM_HET_JOB_OFFSET", component.offset);
+    }
     if let Some(owner) = job.spec.as_ref().and_then(|spec| spec.owner.as_ref()) {
         env.show("SLURM_UID", owner.uid);
         env.show_some("SLURM_JOB_GROUP", Some(&owner.group));

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use itertools::Itertools;
-use muster_proto::pb::{JobView, StepLaunch, StepPlan};
+use muster_proto::pb::{JobRecord, JobView, StepLaunch, StepPlan};
 
 use super::{Variables, describe, describe_owner, describe_process, forget_job};
 use crate::hostlist;
@@ -33,6 +33,10 @@ pub fn step(
     forget(&mut env);
     env.set("SLURM_CLUSTER_NAME", cluster);
     describe::identity(&mut env, job);
+    // As in Slurm, the tasks of every component go by the leader's id.
+    for name in ["SLURM_JOB_ID", "SLURM_JOBID"] {
+        env.show_some(name, job.record.as_ref().map(JobRecord::leader));
+    }
     describe_owner(&mut env, job);
     describe::nodes(&mut env, job);
     env.fill_from(inheritance(job, &env, own_allocation));

@@ -115,3 +115,18 @@ fn a_prolog_sees_the_whole_job_and_nothing_of_the_submitters() {
         "SLURM_JOB_ID=5 SLURM_JOB_NODELIST=n[1-3] SLURM_JOB_NUM_NODES=3 SLURM_SCRIPT_CONTEXT=prolog_slurmd A";
     has(&site_program(&launch, "demo", "n2", "prolog_slurmd"), expected);
 }
+
+#[test]
+fn components_are_described_and_a_job_submitted_from_among_them_forgets_that() {
+    let sized = |tasks| JobRequest { tasks: Some(tasks), ..Default::default() };
+    let mut env = Variables::default();
+    components(&mut env, &[job(sized(1), vec![share("n1", 1)]), job(sized(4), vec![share("n2", 2), share("n3", 2)])]);
+    has(
+        &env,
+        "SLURM_HET_SIZE=2 SLURM_NTASKS_HET_GROUP_0=1 SLURM_NTASKS_PACK_GROUP_1=4 SLURM_NODELIST_HET_GROUP_1=n[2-3]",
+    );
+    let inner = allocation(&job(sized(1), vec![share("n1", 1)]), "demo", &env.into_entries());
+    assert!(
+        inner.pairs().all(|(name, _)| ["_GROUP_", "_SIZE"].iter().all(|part| !name.to_string_lossy().contains(part)))
+    );
+}

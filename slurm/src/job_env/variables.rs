@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use bytes::Bytes;
 
+use super::components::GROUP_SUFFIXES;
+
 #[derive(Clone, Debug, Default)]
 pub struct Variables(BTreeMap<Vec<u8>, Vec<u8>>);
 
@@ -67,13 +69,14 @@ impl Variables {
         }
     }
 
-    /// `list` has names without `SLURM_`, in which a final `*` stands for any ending.
+    /// `list` has names without `SLURM_`, in which a final `*` stands for any ending. Each takes its components' with it.
     pub(super) fn remove_listed(&mut self, list: &str) {
         self.0.retain(|name, _| {
             !name.strip_prefix(b"SLURM_").is_some_and(|name| {
+                let is_grouped = |rest: &[u8]| GROUP_SUFFIXES.iter().any(|suffix| rest.starts_with(suffix.as_bytes()));
                 list.split(' ').any(|entry| match entry.strip_suffix('*') {
                     Some(start) => name.starts_with(start.as_bytes()),
-                    None => name == entry.as_bytes(),
+                    None => name.strip_prefix(entry.as_bytes()).is_some_and(|rest| rest.is_empty() || is_grouped(rest)),
                 })
             })
         });

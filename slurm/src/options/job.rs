@@ -48,7 +48,7 @@ pub struct JobOptions {
     pub(super) distribution: Option<Distribution>,
     pub(super) gpu_binding: Option<GpuBinding>,
     /// Variables to set in the job's environment, or to remove from it.
-    pub(super) for_steps: Vec<(&'static str, Option<String>)>,
+    pub(super) for_steps: Vec<(String, Option<String>)>,
     explicit: BTreeSet<&'static str>,
     /// The amount for each scope, and whether a variable set it.
     memory: BTreeMap<MemoryScope, (u64, bool)>,
@@ -89,7 +89,8 @@ impl JobOptions {
         let plane = self.distribution.map(|distribution| distribution.plane_size).filter(|&size| size > 0);
         let passed = PASSED.iter().map(|&(name, option)| (name, self.given.get(option).cloned()));
         let passed = passed.chain([("SLURM_DIST_PLANESIZE", plane.map(|size| size.to_string()))]);
-        self.for_steps = passed.filter(|(_, value)| in_job || value.is_some()).collect();
+        self.for_steps =
+            passed.filter(|(_, value)| in_job || value.is_some()).map(|(name, value)| (name.into(), value)).collect();
     }
 
     pub(super) fn set_memory(&mut self, scope: MemoryScope, arg: &Arg) -> Result<(), Error> {

@@ -68,6 +68,7 @@ struct Given {
     start: Option<String>,
     end: Option<String>,
     units: Option<String>,
+    whole_jobs: Option<String>,
     brief: bool,
     long: bool,
     truncate: bool,
@@ -127,7 +128,7 @@ static OPTIONS: &[Opt<Setter<Given>>] = &[
     Opt::flag('v', "verbose", Ok(|g, _| g.sacct.verbose = true), "tell the time window"),
     Opt::flag('V', "version", Ok(|g, _| g.sacct.version = true), "print the version"),
     Opt::value('W', "wckeys", "LIST", Ok(|g, names| add(&mut g.sacct.selection.wckeys, &names)), "only jobs with these WCKeys"),
-    Opt::optional(__, "whole-hetjob", "yes|no", Ok(|_, _| {}), "no effect: there are no heterogeneous jobs"),
+    Opt::optional(__, "whole-hetjob", "yes|no", Ok(|g, answer| g.whole_jobs = Some(answer)), "whether any component's id stands for all of its job"),
     Opt::flag(__, "yaml", Err("use --json, which a YAML parser reads too"), ""),
 ];
 
@@ -201,20 +202,34 @@ impl Sacct {
 
 impl Given {
     fn read_jobs(&mut self) -> Result<(), Error> {
+        self.filter.whole_jobs = match self.whole_jobs.as_deref().map(str::to_lowercase).as_deref() {
+            None => None,
+            Some("" | "y" | "yes") => Some(true),
+            Some("n" | "no") => Some(false),
+            Some(other) => {
+                return Err(Error::Failed(format!(
+                    "Invalid --whole-hetjob value \"{other}\". Valid values: [yes|no]."
+                )));
+            }
+        };
         for word in &self.jobs {
             let target = match word.strip_suffix(".extern") {
                 Some(job) => StepTarget::parse(job).map(|target| StepTarget { step: Some(EXTERN), ..target }),
                 None => StepTarget::parse(word),
             };
-            let StepTarget { job, task, step } =
-                target.ok_or_else(|| Error::Fatal(format!("Bad job/step specified: {word}")))?;
-            self.sacct.selection.targets.entry((job, task)).or_default().push(step);
+            let target = target.ok_or_else(|| Error::Fatal(format!("Bad job/step specified: {word}")))?;
+            let selection = &mut self.sacct.selection;
+            match target.component {
+                Some(offset) => selection.components.entry((target.job, offset)).or_default().push(target.step),
+                None => selection.targets.entry((target.job, target.task)).or_default().push(target.step),
+            }
+            self.filter.targets.extend(target.component.map(|_| target.into()));
         }
         // `None` comes first, and stands for all of a job's tasks.
         let by_job = self.sacct.selection.targets.keys().chunk_by(|(job, _)| *job);
         for (id, targets) in &by_job {
             let tasks: Option<Vec<u32>> = targets.map(|&(_, task)| task).collect();
-            self.filter.targets.push(JobTarget { id, tasks: tasks.map(TaskSet::from_ascending) });
+            self.filter.targets.push(JobTarget { id, tasks: tasks.map(TaskSet::from_ascending), component: None });
         }
         Ok(())
     }

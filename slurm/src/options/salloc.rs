@@ -7,9 +7,9 @@ use muster_proto::pb::JobKind;
 
 pub(super) use super::table::salloc::{OPTIONS, VARIABLES};
 pub use super::table::salloc::{help, manual};
-use super::table::{apply, heterogeneous};
+use super::table::{Action, apply, components};
 use super::{Context, Error, JobOptions};
-use crate::getopt::{self, Order};
+use crate::getopt::Given;
 
 #[derive(Debug, Default)]
 pub struct Salloc {
@@ -30,14 +30,20 @@ impl AsMut<JobOptions> for Salloc {
 }
 
 pub fn parse(args: &[OsString], context: Context) -> Result<Salloc, Error> {
-    let parsed = getopt::parse(&OPTIONS, args, Order::BeforeOperands)?;
-    if parsed.operands.first().is_some_and(|first| first == ":") {
-        return Err(heterogeneous());
-    }
-    let mut salloc = Salloc { command: parsed.operands, ..Default::default() };
+    let mut pieces = components::split(&OPTIONS, args, components::leading_colon)?;
+    let all = components::settle(&pieces).into_iter().map(|options| component(&options, context));
+    let mut all = all.collect::<Result<Vec<_>, _>>()?;
+    let mut salloc = all.remove(0);
+    salloc.job.lead(all.into_iter().map(|other| other.job).collect());
+    salloc.command = pieces.pop().map(|last| last.operands).unwrap_or_default();
+    Ok(salloc)
+}
+
+fn component(options: &[Given<Action<Salloc>>], context: Context) -> Result<Salloc, Error> {
+    let mut salloc = Salloc::default();
     salloc.job.request.set_kind(JobKind::Interactive);
     apply(&mut salloc, &context.options(&OPTIONS, VARIABLES), true, context)?;
-    apply(&mut salloc, &parsed.options, false, context)?;
+    apply(&mut salloc, options, false, context)?;
     salloc.immediate = salloc.immediate.filter(|&seconds| seconds > 0);
     let job = &mut salloc.job;
     job.finish()?;

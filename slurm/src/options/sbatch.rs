@@ -6,12 +6,15 @@ use std::path::Path;
 
 pub(super) use super::table::sbatch::{OPTIONS, VARIABLES};
 pub use super::table::sbatch::{help, manual};
-use super::table::{Action, apply, base_name, heterogeneous};
+use super::table::{Action, apply, base_name, components};
 use super::{Context, Error, JobOptions, script};
-use crate::getopt::{self, Order, Parsed};
+use crate::getopt::{Given, Parsed};
+
+type Piece = Parsed<'static, Action<JobOptions>>;
 
 pub struct CommandLine<'a> {
-    parsed: Parsed<'static, Action<JobOptions>>,
+    /// One for each component that it names. The last has the operands.
+    pieces: Vec<Piece>,
     context: Context<'a>,
     /// Its own options alone, which say whether there is a script to read.
     pub options: JobOptions,
@@ -19,54 +22,83 @@ pub struct CommandLine<'a> {
 
 impl<'a> CommandLine<'a> {
     pub fn parse(args: &[OsString], context: Context<'a>) -> Result<Self, Error> {
-        let parsed = getopt::parse(&OPTIONS, args, Order::BeforeOperands)?;
+        let pieces = components::split(&OPTIONS, args, components::leading_colon)?;
         let mut options = JobOptions::default();
-        apply(&mut options, &parsed.options, false, context)?;
-        match parsed.operands.first() {
-            Some(first) if first == ":" => Err(heterogeneous()),
-            Some(_) if options.wrap.is_some() => {
-                Err(Error::Failed("Script arguments not permitted with --wrap option".into()))
-            }
-            _ => Ok(Self { parsed, context, options }),
+        pieces.iter().try_for_each(|piece| apply(&mut options, &piece.options, false, context))?;
+        let line = Self { pieces, context, options };
+        if line.options.wrap.is_some() && !line.operands().is_empty() {
+            return Err(Error::Failed("Script arguments not permitted with --wrap option".into()));
         }
+        Ok(line)
+    }
+
+    fn operands(&self) -> &[OsString] {
+        self.pieces.last().map_or(&[], |piece| &piece.operands)
     }
 
     pub fn script_path(&self) -> Option<&Path> {
-        self.parsed.operands.first().map(Path::new)
+        self.operands().first().map(Path::new)
     }
 
     /// The options from all three sources, with the job's name and arguments.
     pub fn with_script(&self, script: &[u8]) -> Result<JobOptions, Error> {
-        let mut options = JobOptions::default();
         let name = self.script_path().map_or("stdin".into(), Path::to_string_lossy);
-        let wrapped = self.options.wrap.is_some();
-        let header = script::header(if wrapped { b"" } else { script }, &name)?;
-        let directives = getopt::parse(&OPTIONS, &header.words, Order::BeforeOperands)?;
-        if let Some(word) = directives.operands.first() {
-            return Err(match ["hetjob", "packjob"].iter().any(|separator| word.eq_ignore_ascii_case(separator)) {
-                true => heterogeneous(),
-                false => Error::Invalid(format!("Invalid directive found in batch script: {}", word.display())),
-            });
+        let header = script::header(if self.options.wrap.is_some() { b"" } else { script }, &name)?;
+        let directives = directives(&header.words)?;
+        let (mut all, mut carried) = (Vec::new(), Vec::new());
+        for offset in 0..directives.len().max(self.pieces.len()) {
+            // As in Slurm, the command line's last piece is also for the script's further components.
+            let line = &self.pieces[offset.min(self.pieces.len() - 1)].options;
+            let written = directives.get(offset).map_or(&[][..], |piece| &piece.options);
+            let inherited = components::carried(&carried, written.iter().chain(line));
+            carried = components::carried(inherited.iter().chain(written).chain(line), []);
+            let for_all = if offset == 0 { components::for_all(&directives[1..]) } else { Vec::new() };
+            all.push(self.component([&inherited, written, &for_all], line)?);
         }
-        apply(&mut options, &directives.options, false, self.context)?;
-        if options.wrap.is_some() {
-            options.warnings.push("--wrap has no effect in a script".into());
-        }
-        apply(&mut options, &self.context.options(&OPTIONS, VARIABLES), true, self.context)?;
-        apply(&mut options, &self.parsed.options, false, self.context)?;
-        options.finish()?;
-        options.pass_to_steps(self.context);
+        let mut options = all.remove(0);
+        apply(&mut options, &components::for_all(&self.pieces[1..]), false, self.context)?;
+        options.lead(all);
         if header.has_old_prefix {
             options.warnings.push("#SLURM is an old spelling of #SBATCH".into());
         }
         if header.has_foreign_lines && !options.ignore_pbs {
             options.warnings.push("#PBS and #BSUB lines are not read".into());
         }
-
-        let unnamed = || if wrapped { "wrap" } else { "sbatch" }.to_owned();
-        options.request.name.get_or_insert_with(|| self.script_path().map_or_else(unnamed, base_name));
-        options.request.arguments =
-            self.parsed.operands.iter().skip(1).map(|arg| arg.as_bytes().to_vec().into()).collect();
+        options.request.arguments = self.operands().iter().skip(1).map(|arg| arg.as_bytes().to_vec().into()).collect();
         Ok(options)
+    }
+
+    /// `weaker` are the options that variables override.
+    fn component(
+        &self,
+        weaker: [&[Given<Action<JobOptions>>]; 3],
+        line: &[Given<Action<JobOptions>>],
+    ) -> Result<JobOptions, Error> {
+        let mut options = JobOptions::default();
+        weaker.into_iter().try_for_each(|given| apply(&mut options, given, false, self.context))?;
+        if options.wrap.is_some() {
+            options.warnings.push("--wrap has no effect in a script".into());
+        }
+        apply(&mut options, &self.context.options(&OPTIONS, VARIABLES), true, self.context)?;
+        apply(&mut options, line, false, self.context)?;
+        options.finish()?;
+        options.pass_to_steps(self.context);
+        let unnamed = || if self.options.wrap.is_some() { "wrap" } else { "sbatch" }.to_owned();
+        options.request.name.get_or_insert_with(|| self.script_path().map_or_else(unnamed, base_name));
+        Ok(options)
+    }
+}
+
+/// Those of each component.
+fn directives(words: &[OsString]) -> Result<Vec<Piece>, Error> {
+    let is_separator = |word: &&OsString| ["hetjob", "packjob"].iter().any(|name| word.eq_ignore_ascii_case(name));
+    let pieces = components::split(&OPTIONS, words, |operands| operands.first().filter(is_separator).map(|_| 0))?;
+    match pieces.last().and_then(|piece| piece.operands.first()) {
+        None => Ok(pieces),
+        Some(word) => {
+            let hint =
+                if word == ":" { "\nin a script, a line `#SBATCH hetjob` begins the next component" } else { "" };
+            Err(Error::Invalid(format!("Invalid directive found in batch script: {}{hint}", word.display())))
+        }
     }
 }

@@ -235,14 +235,14 @@ impl Cancel {
 /// and their indices, which hold even if some of them start in the meantime.
 pub fn targets_of<'a>(job: &pb::JobRecord, asked: impl IntoIterator<Item = &'a JobTarget>) -> Vec<JobTarget> {
     let Some(tasks) = job.tasks.as_ref().filter(|_| job.array_id != 0) else {
-        return vec![JobTarget { id: job.id, tasks: None }];
+        return vec![muster_proto::JobId(job.id).into()];
     };
     let parts: Option<Vec<_>> =
         asked.into_iter().map(|target| Some(target.tasks.as_ref()?.intersection(tasks))).collect();
     let parts =
         parts.filter(|parts| !parts.is_empty() && tasks.only().is_none()).unwrap_or_else(|| vec![tasks.clone()]);
     let parts = parts.into_iter().filter(|part| !part.is_empty());
-    parts.map(|part| JobTarget { id: job.array_id, tasks: Some(part) }).collect()
+    parts.map(|part| JobTarget { id: job.array_id, tasks: Some(part), component: None }).collect()
 }
 
 impl HasEffect for Key {
@@ -255,7 +255,7 @@ impl HasEffect for Key {
 }
 
 pub fn manual() -> Manual {
-    Manual::new("scancel", "[JOB[_TASKS][.STEP]...]", "Cancels or signals jobs or steps.", OPTIONS)
+    Manual::new("scancel", "[JOB[_TASKS|+OFFSET][.STEP]...]", "Cancels or signals jobs or steps.", OPTIONS)
         .with_variables(VARIABLES)
 }
 

@@ -154,9 +154,16 @@ impl<'a> Job<'a> {
         Some(if is_the_rest && self.throttle() > 0 { format!("{list}%{}", self.throttle()) } else { list })
     }
 
-    /// `7`, `3_5` or `3_[3-10%2]`.
+    /// Of a component: its leader's id, its offset, and the range of its job's ids.
+    pub fn component(&self) -> Option<(u64, u32, String)> {
+        let (offset, ids) = (self.record.component?.offset, self.record.component_ids());
+        Some((ids.start, offset, format!("{}-{}", ids.start, ids.end.saturating_sub(1))))
+    }
+
+    /// `7`, `7+1`, `3_5` or `3_[3-10%2]`.
     pub fn id_text(&self) -> String {
         match self.task_text() {
+            None if self.record.component.is_some() => self.record.name_of_component(self.record.id),
             None => self.record.id.to_string(),
             Some(tasks) if self.folded => format!("{}_[{tasks}]", self.array_id()),
             Some(task) => format!("{}_{task}", self.array_id()),

@@ -56,7 +56,11 @@ pub fn job(job: &Job, details: bool) -> Record {
         let throttle = if job.throttle() > 0 { format!(" ArrayTaskThrottle={}", job.throttle()) } else { String::new() };
         format!(" ArrayJobId={} ArrayTaskId={tasks}{throttle}", job.array_id())
     });
-    line!(out, "JobId={}{} JobName={}", record.id, array.unwrap_or_default(), request.name());
+    let component = job.component().map(|(leader, offset, _)| format!(" HetJobId={leader} HetJobOffset={offset}"));
+    line!(out, "JobId={}{} JobName={}", record.id, array.or(component).unwrap_or_default(), request.name());
+    if let Some((.., ids)) = job.component() {
+        line!(out, "HetJobIdSet={ids}");
+    }
     line!(out, "UserId={}({}) GroupId={}({}) MCS_label=N/A", job.user(), owner.uid, job.group(), owner.gid);
     line!(out, "Priority={} Nice={} Account={} QOS={}", job.priority(), request.nice(), or_null(request.account()), or_null(request.qos()));
     line!(out, "JobState={} Reason={} Dependency={}", state_names(job.state()).0, job.reason().replace(' ', "_"), job.dependency());

@@ -76,7 +76,7 @@ impl<'a> Report<'a> {
         let (rule, now, since) = ("*".repeat(55), time(style.now), time(counts.since));
         let pb::Statistics { calls_in_progress, jobs_pending, jobs_running, .. } = statistics;
         let pb::Scheduling { submitted, started, completed, cancelled, failed, passes, .. } = counts;
-        let pb::Scheduling { backfilled, backfilled_in_term, clock_microseconds, .. } = counts;
+        let pb::Scheduling { backfilled, backfilled_in_term, backfilled_components, clock_microseconds, .. } = counts;
         format!(
             "{rule}
 sdiag output at {now}
@@ -110,7 +110,7 @@ Main schedule statistics (microseconds):
 Backfilling stats
 \tTotal backfilled jobs (since last slurm start): {backfilled_in_term}
 \tTotal backfilled jobs (since last stats cycle start): {backfilled}
-\tTotal backfilled heterogeneous job components: 0
+\tTotal backfilled heterogeneous job components: {backfilled_components}
 \tTotal cycles: {passes}
 \tLast cycle when: {last_pass}
 \tLast cycle: {last_time}
@@ -168,7 +168,7 @@ Pending RPC statistics
             "agent_queue_size": 0,
             "agent_thread_count": 0,
             "bf_active": false,
-            "bf_backfilled_het_jobs": 0,
+            "bf_backfilled_het_jobs": counts.backfilled_components,
             "bf_backfilled_jobs": counts.backfilled_in_term,
             "bf_cycle_counter": counts.passes,
             "bf_cycle_last": last.microseconds,

@@ -33,7 +33,11 @@ impl Target {
 
     pub fn matches(&self, Step { job, plan }: &Step) -> bool {
         let is_its_job = match (&self.job.tasks, job.tasks.as_deref()) {
-            (None, _) => [job.record.id, job.array_id()].contains(&self.job.id),
+            (None, _) => match self.job.component {
+                Some(offset) => job.record.is_component(self.job.id, offset),
+                None if self.step.is_none() && job.record.leader().0 == self.job.id => true,
+                None => [job.record.id, job.array_id()].contains(&self.job.id),
+            },
             (Some(wanted), Some(own)) => job.array_id() == self.job.id && !wanted.intersection(own).is_empty(),
             (Some(_), None) => false,
         };
@@ -52,7 +56,9 @@ impl Step<'_> {
     }
 
     pub(super) fn id_text(&self) -> String {
-        format!("{}.{}", self.job.id_text(), step::Name(self.plan.id))
+        // As in Slurm, a component's steps go by its own id here.
+        let job = self.job.record.component.map_or_else(|| self.job.id_text(), |_| self.job.record.id.to_string());
+        format!("{job}.{}", step::Name(self.plan.id))
     }
 
     pub(super) fn nodes(&self) -> String {

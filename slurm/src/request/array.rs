@@ -5,6 +5,7 @@ use muster_proto::limits;
 use muster_proto::pb::{ArrayRequest, Cause, JobTarget, Refusal, TaskRange, TaskSet};
 
 use super::{Fault, items, quoted};
+use crate::options::StepTarget;
 use crate::size::parse_digits;
 
 /// The most indices that are visited to merge ranges which overlap, for one array or one list of job ids.
@@ -76,7 +77,7 @@ fn merge(sorted: TaskSet, work_left: &mut u64) -> Result<TaskSet, Fault> {
     Ok(TaskSet::from_ascending(indices()))
 }
 
-/// Reads job ids such as `3,4_[1-5],6_2`, separated by commas or blanks.
+/// Reads job ids such as `3,4_[1-5],6_2,7+1`, separated by commas or blanks.
 pub fn parse_targets(text: &str) -> Result<Vec<JobTarget>, Refusal> {
     let mut bracketed = false;
     let words = text.split(|c: char| {
@@ -92,7 +93,10 @@ pub fn parse_targets(text: &str) -> Result<Vec<JobTarget>, Refusal> {
 }
 
 fn target(word: &str, work_left: &mut u64) -> Option<JobTarget> {
+    if word.contains('+') {
+        return StepTarget::parse(word).filter(|target| target.step.is_none()).map(Into::into);
+    }
     let (id, tasks) = word.split_once('_').unwrap_or((word, "*"));
     let tasks = if tasks == "*" { None } else { parse_within(tasks, work_left).ok()?.tasks };
-    Some(JobTarget { id: parse_digits(id).filter(|&id| id > 0)?, tasks })
+    Some(JobTarget { id: parse_digits(id).filter(|&id| id > 0)?, tasks, component: None })
 }

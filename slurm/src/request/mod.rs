@@ -21,12 +21,30 @@ use crate::hostlist;
 type Fault = String;
 
 pub fn parse(request: &JobRequest) -> Result<ParsedRequest, Refusal> {
+    let mut parsed = parse_component(request)?;
+    let mut bytes = parsed.encoded_len();
+    let within = |bytes: usize| {
+        let limit = limits::PARSED_BYTES >> 20;
+        let over = || Cause::InvalidRequest.because(format!("the job's lists expand to over {limit} MiB"));
+        if bytes > limits::PARSED_BYTES { Err(over()) } else { Ok(()) }
+    };
+    within(bytes)?;
+    for component in &request.components {
+        let component = parse_component(component)?;
+        bytes += component.encoded_len();
+        within(bytes)?;
+        parsed.components.push(component);
+    }
+    Ok(parsed)
+}
+
+fn parse_component(request: &JobRequest) -> Result<ParsedRequest, Refusal> {
     if request.encoded_len() > limits::REQUEST_BYTES {
         let limit = limits::REQUEST_BYTES >> 20;
         return Err(Cause::InvalidRequest.because(format!("the job's options and arguments are over {limit} MiB")));
     }
     let gres = |text| field(text, "GRES", Cause::InvalidGres, counts::gres);
-    let parsed = ParsedRequest {
+    Ok(ParsedRequest {
         partitions: field(&request.partitions, "partition list", Cause::InvalidPartition, partitions)?,
         required_nodes: field(&request.required_nodes, "node list", Cause::InvalidNodeName, nodes)?,
         excluded_nodes: field(&request.excluded_nodes, "excluded nodes", Cause::InvalidNodeName, nodes)?,
@@ -39,12 +57,8 @@ pub fn parse(request: &JobRequest) -> Result<ParsedRequest, Refusal> {
         licenses: field(&request.licenses, "licenses", Cause::InvalidLicense, counts::licenses)?,
         dependency: field(&request.dependency, "dependency", Cause::InvalidDependency, dependency::parse)?,
         array: field(&request.array, "array", Cause::InvalidArray, array::parse)?,
-    };
-    if parsed.encoded_len() > limits::PARSED_BYTES {
-        let limit = limits::PARSED_BYTES >> 20;
-        return Err(Cause::InvalidRequest.because(format!("the job's lists expand to over {limit} MiB")));
-    }
-    Ok(parsed)
+        components: Vec::new(),
+    })
 }
 
 fn field<T: Default>(

@@ -71,7 +71,10 @@ pub(super) fn job(run: &Run, steps: &[Step]) -> Value {
         ("exit_code", exit(Some(run.exit()))),
         ("flags", json!(flags)),
         ("group", json!(job.group())),
-        ("het", json!({ "job_id": 0, "job_offset": null })),
+        (
+            "het",
+            json!({ "job_id": job.record.component.map_or(0, |_| job.record.leader().0), "job_offset": job.record.component.map(|own| own.offset) }),
+        ),
         ("job_id", json!(job.record.id)),
         ("kill_request_user", json!(run.cancelled_by().map(|user| &user.name))),
         ("mcs", json!({ "label": "" })),

@@ -15,6 +15,8 @@ pub(crate) type Target = (u64, Option<u32>);
 pub(crate) struct Selection {
     /// The steps that `--jobs` names, with `None` for the job and all of them.
     pub targets: BTreeMap<Target, Vec<Option<u32>>>,
+    /// The same by a heterogeneous job's id and an offset.
+    pub components: BTreeMap<(u64, u32), Vec<Option<u32>>>,
     pub no_steps: bool,
     /// For a question about this moment.
     pub present_states: Vec<State>,
@@ -49,12 +51,18 @@ impl Selection {
     }
 
     fn named_steps(&self, run: &Run) -> Vec<Option<u32>> {
-        if self.targets.is_empty() {
+        if self.targets.is_empty() && self.components.is_empty() {
             return vec![None];
         }
         let (array, task) = (run.job.array_id(), run.job.tasks.as_ref().and_then(|tasks| tasks.first()));
         let targets = [(run.job.record.id, None), (array, None), (array, task)];
-        targets.iter().filter_map(|target| self.targets.get(target)).flatten().copied().collect()
+        let record = &run.job.record;
+        let component = record.component.and_then(|own| self.components.get(&(record.leader().0, own.offset)));
+        let leader = self.targets.get(&(record.leader().0, None));
+        let named = targets.iter().filter_map(|target| self.targets.get(target)).chain(component).chain(leader);
+        let named: Vec<_> = named.flatten().copied().collect();
+        // Under --whole-hetjob, the replica has found it through another component.
+        if named.is_empty() && record.component.is_some() { vec![None] } else { named }
     }
 
     fn admits(&self, run: &Run) -> bool {

@@ -270,7 +270,7 @@ fn options_become_a_filter() {
     }
     let targets = filter("-j 9_3 -j 9_1.batch,4_2,4,").targets;
     let tasks = Some(TaskSet::from_ascending([1, 3]));
-    assert_eq!(targets, [pb::JobTarget { id: 4, tasks: None }, pb::JobTarget { id: 9, tasks }]);
+    assert_eq!(targets, [muster_proto::JobId(4).into(), pb::JobTarget { id: 9, tasks, component: None }]);
     let wanted = filter("-s f,RQ,bf -A Physics -N n[1-2] -D");
     assert_eq!((wanted.states().collect_vec(), wanted.requeued), (vec![JobState::Failed], true));
     assert_eq!((wanted.accounts, wanted.nodes.len(), wanted.every_run), (vec!["physics".to_owned()], 2, true));

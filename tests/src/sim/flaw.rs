@@ -62,6 +62,8 @@ pub enum Flaw {
     ExtraCpus,
     /// Holds, dependencies and array throttles are ignored
     DroppedConditions,
+    /// The components of a heterogeneous job are jobs of their own
+    ComponentsApart,
     /// Every replica's clock is a year ahead
     AllClocksAhead,
     /// Jobs never end
@@ -112,6 +114,7 @@ impl Flaw {
             Self::IgnoredRevocation => Check::Revoked,
             Self::ExtraCpus | Self::StepsNotSuspended => Check::Node,
             Self::DroppedConditions => Check::Order,
+            Self::ComponentsApart => Check::Together,
             Self::AllClocksAhead => Check::Time,
             Self::EndlessJobs | Self::PhantomLimit => Check::Progress,
             Self::LimitsIgnored => Check::Limits,

@@ -176,7 +176,7 @@ fn a_node_certificate_acts_neither_as_another_node_nor_as_a_replica_nor_as_root(
         reason: "x".into(),
         ..Default::default()
     };
-    let target = pb::JobTarget { id: job, tasks: None };
+    let target = pb::JobTarget { id: job, ..Default::default() };
     let cancel = pb::job_change::Action::Cancel(pb::Empty {});
     let revocation = pb::Revocation { role: "node".into(), name: "n1".into(), issued_until: 0 };
     for change in [

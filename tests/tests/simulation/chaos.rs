@@ -54,6 +54,7 @@ const EFFECTS: &[&str] = &[
     "runs with licenses",
     "runs of array tasks",
     "runs after a dependency",
+    "components started together",
     "runs adopted",
     "stale runs killed",
     "runs suspended",

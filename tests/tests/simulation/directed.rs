@@ -24,6 +24,11 @@ fn f3_a_script_runs_once_if_the_leader_dies_as_it_starts_it() {
 }
 
 #[test]
+fn components_start_together_and_once_if_the_leader_dies_as_it_starts_them() {
+    play(Scenario::DeathAtJointStart);
+}
+
+#[test]
 fn f4_a_late_exit_leaves_the_next_run_and_its_licenses_alone() {
     play(Scenario::LateExit);
 }

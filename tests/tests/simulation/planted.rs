@@ -17,6 +17,7 @@ fn first_trial(flaw: Flaw) -> Trial {
         // A scenario catches each of these at once, where random runs may take ten seeds or more.
         Flaw::LicenseFreedEarly => (1, Some(Scenario::CompletingHolder)),
         Flaw::LeaseNotEnforced | Flaw::LeaseNotWaitedOut => (1, Some(Scenario::FencedNode)),
+        Flaw::ComponentsApart => (1, Some(Scenario::DeathAtJointStart)),
         Flaw::NoBrake => (1, Some(Scenario::MassFailure)),
         Flaw::PrologsNotAwaited | Flaw::EpilogIgnored => (1, Some(Scenario::FailedProlog)),
         Flaw::MailNotRepeated => (1, Some(Scenario::OwedPrograms)),

@@ -4,16 +4,19 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use muster_proto::pb::{self, JobOutline, Mpi, StepLaunch, StepPlan, StepShare};
+use itertools::Itertools;
+use muster_proto::pb::{self, Mpi, StepLaunch, StepPlan, StepShare};
 use muster_slurm::job_env::Variables;
 use muster_slurm::options::Error;
 use muster_slurm::options::srun::Srun;
 use muster_slurm::{hostlist, job_env, multi_prog};
 
+use super::part::Part;
 use super::streams::Streams;
 use crate::slurm::submission::read_file;
 
-/// What is the same for every node.
+/// What is the same for every node of a part.
+#[derive(Clone)]
 pub struct Launch(StepLaunch);
 
 /// Before a job is asked for, so that a wrong name costs no wait.
@@ -25,23 +28,24 @@ pub fn read_programs_file(srun: &Srun) -> Result<Option<Vec<u8>>, Error> {
     read_file(name, multi_prog::FILE_BYTES).map(Some)
 }
 
+fn program(srun: &Srun) -> pb::Program {
+    let arguments = srun.command.iter().map(|word| word.as_bytes().to_vec().into()).collect();
+    pb::Program { arguments, ..Default::default() }
+}
+
 impl Launch {
+    /// `plan` has the nodes of all the step's parts.
     pub fn new(
-        srun: &Srun,
-        outline: &JobOutline,
+        Part { srun, exported, outline }: &Part,
         plan: &StepPlan,
         streams: &Streams,
         local: SocketAddr,
-        exported: &pb::Environment,
         programs_file: Option<&[u8]>,
     ) -> Result<Self, Error> {
         let tasks = plan.tasks();
         let programs = match programs_file {
             Some(content) => multi_prog::parse(content, &srun.command[1..], tasks)?,
-            None => {
-                let arguments = srun.command.iter().map(|word| word.as_bytes().to_vec().into()).collect();
-                vec![pb::Program { arguments, ..Default::default() }]
-            }
+            None => vec![program(srun)],
         };
         let mpi = srun.mpi.unwrap_or(outline.steps.as_ref().map_or(Mpi::None, pb::StepConfig::default_mpi));
         // A shell has no use for a PMI server, and would pass its variables to every program typed into it.
@@ -93,8 +97,22 @@ impl Launch {
         Ok(Self(launch))
     }
 
-    pub fn tasks(&self) -> u32 {
-        self.0.tasks
+    /// Makes it the launch of the part with this id, in a step of several.
+    pub fn join(&mut self, parts: &[Part], plans: &[StepPlan], whole: &StepPlan, id: u32) {
+        let program = |(part, plan): (&Part, &StepPlan)| {
+            let ranks = plan.shares.iter().flat_map(|share| &share.ranks).copied().sorted_unstable();
+            pb::Program { ranks: Some(pb::TaskSet::from_ascending(ranks)), ..program(&part.srun) }
+        };
+        let mut env = self.variables();
+        job_env::all_parts(&mut env, whole);
+        if parts[0].srun.job_id.is_none() {
+            job_env::components(&mut env, &parts.iter().map(Part::job).collect_vec());
+        }
+        let launch = &mut self.0;
+        launch.environment.get_or_insert_default().variables = env.into_entries();
+        launch.programs = parts.iter().zip(plans).map(program).collect();
+        launch.first_part = Some(pb::StepId { job: parts[0].job_id(), step: whole.id });
+        launch.id = id;
     }
 
     pub fn for_node(&self, place: usize, share: &StepShare) -> StepLaunch {

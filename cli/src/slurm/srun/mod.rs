@@ -1,26 +1,27 @@
 //! `srun`: finds or makes a job, has its first node place a step, starts the tasks and follows them.
 
 mod launch;
+mod part;
+mod step;
 mod streams;
 
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
 
 use muster_proto::pb::node_call::Kind as Call;
 use muster_proto::pb::node_notice::Kind as Notice;
-use muster_proto::pb::{self, Empty, JobOutline, StepPlan, StepRequest};
+use muster_proto::pb::{self, Empty, JobOutline};
 use muster_slurm::options::srun::{Srun, help, parse};
 use muster_slurm::options::{Context, Error};
-use tokio::time::{Instant, timeout_at};
 
 use self::launch::Launch;
-use self::streams::Streams;
+use self::part::Part;
+use self::step::Step;
 use super::allocation::{Granted, Shepherd, Wish};
 use super::submission::{prepare, tell, try_out};
 use super::{check_cluster, print_error, run_with_status, version};
 use crate::client::Client;
-use crate::steps::{self, Access, Conduct, Following, NodeLine, PATIENCE, Printer, Progress, Signals, Terminal};
+use crate::steps::{self, Access, NodeLine, PATIENCE};
 
 const PROGRAM: &str = "srun";
 
@@ -42,57 +43,105 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
         return Ok(ExitCode::SUCCESS);
     }
     tell(PROGRAM, &srun.job, srun.job.warnings.iter().map(|warning| format!("Warning: {warning}")));
-    let (request, environment) = prepare(&mut srun.job, None, context)?;
-    let client = Client::from_env();
+    let (mut parts, mut requests) = (Vec::new(), Vec::new());
+    let others = std::mem::take(&mut srun.others);
+    for mut srun in [srun].into_iter().chain(others) {
+        let variables = srun.variables.take();
+        let context = Context { variables: variables.as_deref().unwrap_or(context.variables), ..context };
+        let (request, exported) = prepare(&mut srun.job, None, context)?;
+        let command = srun.command.first().map(|program| program.to_string_lossy().into());
+        requests.push(pb::JobRequest { command, ..request });
+        parts.push(Part { srun, exported, outline: JobOutline::default() });
+    }
+    let (client, Part { srun, exported, .. }) = (Client::from_env(), &parts[0]);
     srun.job.clusters.as_deref().map(|names| check_cluster(&client, names)).transpose()?;
-    let command = srun.command.first().map(|program| program.to_string_lossy().into());
     // The submit policy may read the variables.
-    let submission = || pb::Submission {
-        request: Some(pb::JobRequest { command, ..request }),
-        environment: Some(environment.clone()),
-        ..Default::default()
+    let submission = || {
+        let request = requests.remove(0);
+        let request = Some(pb::JobRequest { components: requests, ..request });
+        pb::Submission { request, environment: Some(exported.clone()), ..Default::default() }
     };
     if srun.job.test_only {
         return try_out(PROGRAM, &client, &srun.job, submission());
     }
-    let programs_file = launch::read_programs_file(&srun)?;
+    let programs_file = launch::read_programs_file(srun)?;
     let entered = match srun.job_id {
         Some(id) => Some(join(&client, id)?),
-        None => allocate(&client, &srun, submission())?,
+        None => allocate(&client, srun, submission())?,
     };
-    let Some((access, mut first, outline)) = entered else { return Ok(ExitCode::FAILURE) };
-    if !srun.job.given.contains_key("open-mode") {
-        srun.launch.append_output = outline.steps.as_ref().is_some_and(|steps| steps.append_output);
-    }
+    let Some((mut access, first, outline)) = entered else { return Ok(ExitCode::FAILURE) };
 
-    let mut step = Step { srun: &srun, access, outline };
-    let prepared = step.place(&mut first).and_then(|plan| {
-        let streams = Streams::open(&srun, &step.job(), &plan)?;
-        let launch =
-            Launch::new(&srun, &step.outline, &plan, &streams, first.local, &environment, programs_file.as_deref())?;
-        let others =
-            plan.shares.iter().filter(|share| share.node != first.node).map(|share| (&share.node, &share.address));
-        let others =
-            step.access.nodes(others).map_err(|error| failed(format!("Application launch failed: {error}")))?;
-        Ok((plan, streams, launch, others))
-    });
-    let (plan, streams, launch, others) = prepared.inspect_err(|_| {
-        let release = pb::Release { exit: Some(pb::Exit { code: 1, signal: 0 }), out_of_memory: false };
-        step.access.runtime.block_on(first.send(Call::Release(release))).ok();
-    })?;
-    let config = step.outline.steps.clone().unwrap_or_default();
-    run_beside(srun.prolog.as_deref().unwrap_or(&config.prolog), &srun, &launch);
-    let status = step.follow(&plan, streams, &launch, first, others).map_err(failed)?;
-    run_beside(srun.epilog.as_deref().unwrap_or(&config.epilog), &srun, &launch);
+    let mut step = Step::default();
+    let placed = place(&mut step, &mut access, parts, first, outline);
+    let prepared =
+        placed.and_then(|()| step.prepare(programs_file.as_deref())).inspect_err(|_| step.abandon(&access))?;
+    let Part { srun, outline, .. } = &step.parts[0];
+    let config = outline.steps.clone().unwrap_or_default();
+    let (epilog, command) = (srun.epilog.clone().unwrap_or(config.epilog), srun.command.clone());
+    let launch = prepared[0].1.clone();
+    run_beside(srun.prolog.as_deref().unwrap_or(&config.prolog), &command, &launch);
+    let status = step.follow(&access, prepared).map_err(failed)?;
+    run_beside(&epilog, &command, &launch);
     Ok(status.into())
+}
+
+/// `first` leads to the job that srun is in, and `outline` describes it.
+fn place(
+    step: &mut Step,
+    access: &mut Access,
+    parts: Vec<Part>,
+    first: NodeLine,
+    outline: JobOutline,
+) -> Result<(), Error> {
+    let record = outline.job.as_ref().and_then(|job| job.record.as_ref()).ok_or_else(|| failed(first.unexpected()))?;
+    let (own, is_alone) = (record.id, parts.len() == 1);
+    let ids = parts.iter().map(|part| job_of(record, &part.srun, is_alone)).collect::<Result<Vec<_>, _>>()?;
+    let mut entered = Some((first, outline));
+    for (mut part, id) in parts.into_iter().zip(ids) {
+        let (first, outline) = match entered.take().filter(|_| id == own) {
+            Some(entered) => entered,
+            None => (access.turn_to(id).and_then(|()| call_first(access, Call::Describe(Empty {}))))
+                .map_err(|error| failed(format!("Unable to create step for job {id}: {error}")))?,
+        };
+        if !part.srun.job.given.contains_key("open-mode") {
+            part.srun.launch.append_output = outline.steps.as_ref().is_some_and(|steps| steps.append_output);
+        }
+        step.add(access, Part { outline, ..part }, first)?;
+    }
+    Ok(())
+}
+
+/// The job or component that a part runs in, given the job that srun is in.
+fn job_of(record: &pb::JobRecord, part: &Srun, is_alone: bool) -> Result<u64, Error> {
+    let (group, is_named) = (part.group, !part.groups.is_empty());
+    match record.component.map(|component| component.count.saturating_sub(1)) {
+        None if is_named => Err(failed(format!(
+            "No directives to start application on any available hetjob components\njob {} is not heterogeneous",
+            record.id
+        ))),
+        None => Ok(record.id),
+        Some(_) if is_alone && !is_named => Ok(record.id),
+        Some(last) if group <= last => Ok(record.leader().0 + u64::from(group)),
+        Some(last) if is_named => {
+            Err(failed(format!("Requested het-group offset exceeds highest hetjob index ({group} > {last})")))
+        }
+        Some(last) => Err(failed(format!(
+            "Attempt to run a job step with het group value of {group}, but the job allocation has maximum value of {last}"
+        ))),
+    }
 }
 
 type Entered<'a> = (Access<'a>, NodeLine, JobOutline);
 
 fn enter(mut access: Access, call: Call) -> Result<Entered, steps::Error> {
+    let (first, outline) = call_first(&mut access, call)?;
+    Ok((access, first, outline))
+}
+
+fn call_first(access: &mut Access, call: Call) -> Result<(NodeLine, JobOutline), steps::Error> {
     let mut first = access.first_node()?;
     match access.runtime.block_on(first.ask(call))? {
-        Notice::Job(outline) => Ok((access, first, outline)),
+        Notice::Job(outline) => Ok((first, outline)),
         _ => Err(first.unexpected()),
     }
 }
@@ -125,133 +174,10 @@ fn allocate<'a>(client: &'a Client, srun: &Srun, submission: pb::Submission) -> 
 }
 
 /// SrunProlog or SrunEpilog, which gets the step's command as its arguments. As in Slurm, it cannot stop the step.
-fn run_beside(program: &str, srun: &Srun, launch: &Launch) {
+fn run_beside(program: &str, command: &[OsString], launch: &Launch) {
     if !["", "none"].contains(&program)
-        && let Err(error) = Command::new(program).args(&srun.command).envs(launch.variables().pairs()).status()
+        && let Err(error) = Command::new(program).args(command).envs(launch.variables().pairs()).status()
     {
         print_error(PROGRAM, format!("cannot run {program}: {error}"));
-    }
-}
-
-struct Step<'a> {
-    srun: &'a Srun,
-    access: Access<'a>,
-    outline: JobOutline,
-}
-
-impl Step<'_> {
-    fn job(&self) -> pb::JobView {
-        self.outline.job.clone().unwrap_or_default()
-    }
-
-    fn shares(&self) -> &[pb::Share] {
-        let run = self.outline.job.as_ref().and_then(|job| job.record.as_ref()?.run.as_ref()?.placement.as_ref());
-        run.map_or(&[], |placement| &placement.shares)
-    }
-
-    fn job_request(&self) -> pb::JobRequest {
-        self.outline.job.as_ref().and_then(|job| job.spec.as_ref()?.request.clone()).unwrap_or_default()
-    }
-
-    /// A step that made its job takes all of it, as the submit policy may have changed it.
-    fn request(&self) -> StepRequest {
-        let step = self.srun.step.clone();
-        if self.srun.job_id.is_some() {
-            return step;
-        }
-        let job = self.job_request();
-        let is_counted =
-            job.tasks.or(job.tasks_per_node).or(job.tasks_per_gpu).is_some() || job.gres_per_task.is_some();
-        let tasks = self.shares().iter().map(|share| if is_counted { share.tasks } else { 1 }).sum();
-        StepRequest {
-            tasks: Some(job.tasks.unwrap_or(tasks)),
-            tasks_per_node: None,
-            cpus_per_task: job.cpus_per_task,
-            ..step
-        }
-    }
-
-    fn place(&self, first: &mut NodeLine) -> Result<StepPlan, Error> {
-        let (id, request, nodes) = (self.access.contact.run.job, self.request(), self.shares().len());
-        if let Some(asked) = request.min_nodes.filter(|&asked| asked as usize > nodes && !request.nodes_are_inherited) {
-            return Err(failed(format!("Only allocated {nodes} nodes asked for {asked}")));
-        }
-        let placing = async {
-            let mut answer = first.ask(Call::Place(request)).await?;
-            if let Notice::Busy(_) = answer {
-                let busy = || steps::Error::Refused("Requested nodes are busy".into());
-                answer = match self.srun.immediate {
-                    Some(seconds) => timeout_at(Instant::now() + Duration::from_secs(seconds.into()), first.receive())
-                        .await
-                        .map_err(|_| busy())??,
-                    None => {
-                        tell(
-                            PROGRAM,
-                            &self.srun.job,
-                            [format!("Job {id} step creation temporarily disabled, retrying ({})", busy())],
-                        );
-                        let answer = first.receive().await?;
-                        tell(PROGRAM, &self.srun.job, [format!("Step created for job {id}")]);
-                        answer
-                    }
-                };
-            }
-            if let Notice::Plan(plan) = answer { Ok(plan) } else { Err(first.unexpected()) }
-        };
-        self.access
-            .runtime
-            .block_on(placing)
-            .map_err(|error| failed(format!("Unable to create step for job {id}: {error}")))
-    }
-
-    fn conduct(&self, has_terminal: bool) -> Conduct {
-        let (srun, config) = (self.srun, self.outline.steps.clone().unwrap_or_default());
-        Conduct {
-            program: PROGRAM,
-            quiet: srun.job.quiet,
-            has_terminal,
-            kill_on_bad_exit: srun.kill_on_bad_exit.unwrap_or(config.kill_on_bad_exit),
-            survives_node_loss: srun.job.request.survives_node_loss(),
-            quit_on_interrupt: srun.quit_on_interrupt,
-            disable_status: srun.disable_status,
-            wait: srun.wait.unwrap_or(config.wait_time),
-            kill_wait: self.outline.kill_wait,
-            ..Conduct::default()
-        }
-    }
-
-    fn follow(
-        &mut self,
-        plan: &StepPlan,
-        streams: Streams,
-        launch: &Launch,
-        first: NodeLine,
-        mut lines: Vec<NodeLine>,
-    ) -> Result<u8, steps::Error> {
-        let first_place = plan.shares.iter().position(|share| share.node == first.node).unwrap_or(lines.len());
-        lines.insert(first_place, first);
-        let signals = Signals::catch(Following::SIGNALS)?;
-        let terminal = streams.terminal.map(|_| Terminal::raw()).transpose()?;
-        let takers: Vec<bool> = plan.shares.iter().map(|share| streams.has_input_for(share)).collect();
-        let labels = self.srun.launch.label.then_some(launch.tasks());
-        let printer = Printer::start(streams.output_files, labels, terminal.is_some())?;
-        let (progress, conduct) = (Progress::new(self.access.contact.run.job, plan), self.conduct(terminal.is_some()));
-        self.access.runtime.block_on(async {
-            let mut following = Following::new(lines, progress, conduct, printer);
-            for (place, share) in plan.shares.iter().enumerate() {
-                following.send(place, Call::Launch(launch.for_node(place, share)));
-            }
-            // The launches leave first, so that the nodes work while the input's thread starts.
-            tokio::task::yield_now().await;
-            if let Some(input) = streams.input_file {
-                following.feed(input, takers.into_iter())?;
-            }
-            let status = following.run(&signals).await;
-            drop(terminal);
-            if self.srun.job_id.is_none() || following.progress.is_out_of_memory {
-                following.release(first_place, *status.as_ref().unwrap_or(&1)).await;
-            }
-            status
-        })
     }
 }

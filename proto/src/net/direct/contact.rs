@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::pb::{PortRange, RunId};
+use crate::pb::{JobView, PortRange, RunId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contact {
@@ -16,6 +16,18 @@ pub struct Contact {
 
 impl Contact {
     pub const VARIABLE: &str = "MUSTER_ALLOCATION";
+
+    /// The variable for a component of a heterogeneous job.
+    pub fn variable_of_component(offset: usize) -> String {
+        format!("{}_{offset}", Self::VARIABLE)
+    }
+
+    /// None if the job has no run. `address` is its first node's.
+    pub fn of(job: &JobView, address: &str, ports: Option<PortRange>) -> Option<Self> {
+        let run = job.record.as_ref()?.run.as_deref()?;
+        let node = run.placement.as_ref()?.shares.first()?.node.clone();
+        Some(Self { run: run.id?, node, address: address.into(), ports })
+    }
 
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.split(',');

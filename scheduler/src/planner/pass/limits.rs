@@ -21,6 +21,7 @@ pub struct Leeway {
     pub preferred: Vec<NodeIndex>,
 }
 
+#[derive(Clone)]
 pub struct Allowances<'a> {
     state: &'a State,
     now: Timestamp,

@@ -4,6 +4,7 @@
 mod limits;
 mod quota;
 mod start;
+mod together;
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -17,6 +18,7 @@ use muster_proto::{JobId, Timestamp};
 use self::limits::{Allowances, Leeway};
 use self::quota::{Quota, Ticket};
 use self::start::Attempt;
+pub use self::together::Misfit;
 use super::board::{Board, Spot};
 use super::held::Fate;
 use super::prey::Quarry;
@@ -48,6 +50,7 @@ pub struct Progress {
     pub waits_for_switches: bool,
     /// What held it, and so the rest of its lane, where it could otherwise have gone.
     pub hindrance: Option<Hindrance>,
+    pub misfit: Option<Misfit>,
 }
 
 #[derive(Default)]
@@ -231,6 +234,9 @@ impl<'a, 'p> Pass<'a, 'p> {
     }
 
     fn take(&mut self, turn: &Turn, job: &Job) -> Next {
+        if job.is_component() {
+            return self.take_together(turn, job);
+        }
         let progress = self.outcome.progress.get(&job.id());
         let (started, reserved) =
             progress.map_or((0, 0), |progress| (progress.started, progress.reserved.len() as u64));

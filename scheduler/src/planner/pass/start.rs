@@ -72,18 +72,20 @@ impl Pass<'_, '_> {
 
     fn take_over(&mut self, victims: &[Prey]) -> Attempt {
         for prey in victims.iter().filter(|prey| !prey.has_run) {
-            self.quarry.take(prey);
+            self.quarry.take(prey.job());
             self.board.state.job(prey.job()).inspect(|job| self.decide(job, decision::Kind::DropClaim(pb::Empty {})));
         }
         Attempt::TookOver
     }
 
-    fn start(&mut self, turn: &Turn, job: &Job, mut spot: Spot, victims: &[Prey]) -> Attempt {
+    pub(super) fn start(&mut self, turn: &Turn, job: &Job, mut spot: Spot, victims: &[Prey]) -> Attempt {
         let (state, site) = (self.board.state, self.board.site);
         let mut evicted = Vec::new();
         for (prey, victim) in victims.iter().filter_map(|prey| Some((prey, state.job(prey.job())?))) {
-            spot.start = spot.start.max(self.board.evict(victim, prey.mode));
-            self.quarry.take(prey);
+            for fellow in state.fellow_victims(victim) {
+                spot.start = spot.start.max(self.board.evict(fellow, prey.mode));
+                self.quarry.take(fellow.id());
+            }
             evicted.push(pb::Victim { run: victim.run_id(), mode: prey.mode.into() });
         }
         let terms = self.place(turn).routes.iter().find(|terms| terms.partition == spot.partition);

@@ -1,5 +1,6 @@
 //! srun's options, from its command line and from the variables of the job that it runs in.
 
+mod parts;
 mod sizes;
 mod step;
 pub(super) mod table;
@@ -14,9 +15,9 @@ use muster_proto::pb::{JobKind, Mpi, StepLaunch, StepRequest};
 
 use self::table::{FOR_JOB, FOR_SIZE, FOR_STEP, JOB_ONLY, OPTIONS};
 pub use self::table::{help, manual};
-use super::table::{Action, apply, base_name, heterogeneous};
+use super::table::{Action, apply, base_name, components};
 use super::{Context, Error, JobOptions};
-use crate::getopt::{self, Given, Order};
+use crate::getopt::Given;
 use crate::size::parse_digits;
 
 #[derive(Debug, Default)]
@@ -48,6 +49,14 @@ pub struct Srun {
     pub preserve_env: bool,
     pub prolog: Option<String>,
     pub epilog: Option<String>,
+    /// The component of a heterogeneous job that it is for.
+    pub group: u32,
+    /// From `--het-group`. Empty without it.
+    pub groups: Vec<u32>,
+    /// In place of srun's own, where those describe a heterogeneous job.
+    pub variables: Option<Vec<(OsString, OsString)>>,
+    /// With a step's first part: the others, in order of `group`.
+    pub others: Vec<Srun>,
     whole: bool,
 }
 
@@ -58,24 +67,39 @@ impl AsMut<JobOptions> for Srun {
 }
 
 pub fn parse(args: &[OsString], context: Context) -> Result<Srun, Error> {
-    let parsed = getopt::parse(&OPTIONS, args, Order::BeforeOperands)?;
-    if parsed.operands.iter().rev().skip(1).any(|word| word == ":") {
-        return Err(heterogeneous());
+    let pieces = components::split(&OPTIONS, args, parts::separator)?;
+    let mut all = Vec::new();
+    for (position, options) in components::settle(&pieces).iter().enumerate() {
+        // The command line is read twice, since it says which job's variables count.
+        let mut own = Srun::default();
+        apply(&mut own, options, false, context)?;
+        if own.job.help || own.job.version || own.lists_mpi {
+            return Ok(own);
+        }
+        // A part without a command has the next one's.
+        let command = pieces[position..].iter().map(|piece| &piece.operands).find(|command| !command.is_empty());
+        for group in if own.groups.is_empty() { vec![position as u32] } else { own.groups } {
+            components::check_count(all.len() + 1)?;
+            let blank =
+                Srun { job_id: own.job_id, group, command: command.cloned().unwrap_or_default(), ..Default::default() };
+            all.push(part(blank, options, context)?);
+        }
     }
-    // The command line is read twice, since it says which job's variables count.
-    let mut own = Srun::default();
-    apply(&mut own, &parsed.options, false, context)?;
-    if own.job.help || own.job.version || own.lists_mpi {
-        return Ok(own);
-    }
+    parts::join(all)
+}
+
+fn part(mut srun: Srun, options: &[Given<Action<Srun>>], context: Context) -> Result<Srun, Error> {
     let surrounding = surrounding_job(context)?;
-    let job_id = own.job_id.or(surrounding);
-    let mut srun = Srun { job_id, command: parsed.operands, ..Default::default() };
+    let job_id = srun.job_id.or(surrounding);
+    let is_in_components = job_id.is_some() && job_id == surrounding && context.variable("SLURM_HET_SIZE").is_some();
+    let variables = is_in_components.then(|| context.variables_of_component(srun.group));
+    let context = Context { variables: variables.as_deref().unwrap_or(context.variables), ..context };
+    srun.job_id = job_id;
     srun.job.request.set_kind(JobKind::Interactive);
     apply(&mut srun, &inherited(context, job_id, surrounding), true, context)?;
-    apply(&mut srun, &parsed.options, false, context)?;
+    apply(&mut srun, options, false, context)?;
     srun.finish(context)?;
-    Ok(srun)
+    Ok(Srun { variables, ..srun })
 }
 
 fn surrounding_job(context: Context) -> Result<Option<u64>, Error> {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use muster_proto::pb::Mpi;
 
 use super::Srun;
+use super::parts::read_groups;
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::manual::Manual;
 use crate::options::Error;
@@ -12,7 +13,6 @@ use crate::options::table::{self, Action, NO_PORTS, NO_X11, ignored, keep};
 use crate::options::values::Arg;
 
 const BROADCAST: &str = "srun copies no files, as sbcast does";
-const HETEROGENEOUS: &str = "Muster has no heterogeneous jobs";
 const MESSAGES: &str = "srun keeps a connection to each node";
 
 #[rustfmt::skip]
@@ -30,7 +30,7 @@ pub(in crate::options) static OPTIONS: LazyLock<Vec<Opt<Action<Srun>>>> = LazyLo
     Opt::flag(__, "exact", keep!(Own, step.exact), "take only the CPUs that the tasks need"),
     Opt::value(__, "export", "LIST", keep!(Job, export, |arg| arg.value.map(Into::into)), "variables to pass: ALL, NONE, NAME[=VALUE]"),
     Opt::later(Opt::flag(__, "external-launcher", keep!(Own, step.overlap), "start an MPI launcher's daemons, booking nothing")),
-    Opt::value(__, "het-group", "LIST", Action::Refused(HETEROGENEOUS), ""),
+    Opt::value(__, "het-group", "LIST", Action::Own(read_groups), "run in these components of a heterogeneous job, such as 0,2-3"),
     Opt::optional('I', "immediate", "SECONDS", keep!(Own, immediate, |arg| Some(arg.number_or(1)?)), "give up unless it starts at once, or in this time"),
     Opt::value('i', "input", "PATTERN", keep!(Own, input, |arg| Some(arg.text()?)), "standard input: a file, a rank, all or none"),
     Opt::flag(__, "interactive", keep!(Own, step.interactive), "be the job's shell, booking nothing"),
@@ -44,7 +44,7 @@ pub(in crate::options) static OPTIONS: LazyLock<Vec<Opt<Action<Srun>>>> = LazyLo
     Opt::value(__, "open-mode", "append|truncate", keep!(Own, launch.append_output, |arg| arg.appends()?), "append to output files, or truncate them"),
     Opt::value('o', "output", "PATTERN", keep!(Own, output, |arg| Some(arg.text()?)), "standard output: a file, a rank, all or none"),
     Opt::flag(__, "overlap", keep!(Own, step.overlap), "share CPUs, memory and GRES with other steps"),
-    Opt::value(__, "pack-group", "LIST", Action::Refused(HETEROGENEOUS), ""),
+    Opt::value(__, "pack-group", "LIST", Action::Own(read_groups), ""),
     Opt::flag('E', "preserve-env", keep!(Own, preserve_env), "leave SLURM_NNODES and SLURM_NTASKS as the job's"),
     Opt::value(__, "prolog", "PROGRAM", keep!(Own, prolog, |arg| Some(arg.text()?)), "run this here before the step"),
     Opt::optional(__, "propagate", "LIMITS", keep!(Job, propagate, |arg| Some(arg.limit_names()?)), "pass on these resource limits, ALL or NONE"),

@@ -97,7 +97,7 @@ fn faults_have_slurms_text_and_status() {
         ("-W x true", "error: Invalid numeric value \"x\" for --wait.", 1),
         ("--gpu-bind=map_gpu:0*99999999999 true", "error: Invalid --gpu-bind argument: gpu:map_gpu:0*99999999999", 255),
         ("-w n*99999999999 true", "error: Invalid node list: it expands to over 1 MiB", 1),
-        ("a : b", "error: Heterogeneous jobs are not supported", 1),
+        ("a : --multi-prog b", "error: --multi-prog and --interactive cannot be used in a step of several parts", 1),
     ] {
         let error = read("", line).unwrap_err();
         assert_eq!((error.report("srun"), error.exit_code()), (format!("srun: {text}"), status));

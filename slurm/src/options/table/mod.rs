@@ -1,5 +1,6 @@
 //! The options of the three commands that make jobs, and what Muster does with each.
 
+pub(super) mod components;
 mod later;
 pub(super) mod salloc;
 pub(super) mod sbatch;
@@ -126,10 +127,6 @@ impl<T> HasEffect for Action<T> {
             Self::Refused(reason) => Effect::Refused(reason),
         }
     }
-}
-
-pub(super) fn heterogeneous() -> Error {
-    Error::Failed("Heterogeneous jobs are not supported".into())
 }
 
 /// What a job or step is called after its command or script.

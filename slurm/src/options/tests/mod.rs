@@ -34,7 +34,11 @@ fn control(line: &str) -> Result<Command, Error> {
 }
 
 fn target(id: u64, tasks: &[u32]) -> JobTarget {
-    JobTarget { id, tasks: (!tasks.is_empty()).then(|| TaskSet::from_ascending(tasks.iter().copied())) }
+    JobTarget {
+        id,
+        component: None,
+        tasks: (!tasks.is_empty()).then(|| TaskSet::from_ascending(tasks.iter().copied())),
+    }
 }
 
 #[test]

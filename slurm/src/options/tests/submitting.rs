@@ -98,7 +98,6 @@ fn faults_have_slurms_text_and_status() {
         ("", "--mail-type=NOPE", "error: Invalid --mail-type specification", 255),
         ("", "--wrap x job", "error: Script arguments not permitted with --wrap option", 1),
         ("", "--reboot", "error: --reboot is not supported: only scontrol reboots nodes", 1),
-        ("#SBATCH hetjob", "", "error: Heterogeneous jobs are not supported", 1),
         ("#SBATCH -J a\\ b", "", "error: Invalid directive found in batch script: b", 255),
         ("#SBATCH -J \"open", "", "fatal: stdin: line 2: Unmatched `\"` in [ \"open]", 1),
         (

@@ -30,7 +30,9 @@ impl Story<'_> {
         }
         if job.state() == JobState::Completing {
             let next = if ending.requeue { ", and then it returns to the queue" } else { "" };
-            self.say(format!("it is still being cleaned up on {}{next}", job.nodes()));
+            let waits = job.record.component.is_some() && job.shares().iter().all(|share| share.done);
+            let place = if waits { "the nodes of its other components".to_owned() } else { job.nodes() };
+            self.say(format!("it is still being cleaned up on {place}{next}"));
         }
     }
 
@@ -55,7 +57,11 @@ impl Story<'_> {
             EndCause::PartitionRemoved => "lost its partition to a new configuration".to_owned(),
         };
         let detail = if ending.detail.is_empty() { String::new() } else { format!(" ({})", ending.detail) };
-        format!("{what} at {}{detail}", self.time(ending.at))
+        let origin = match ending.with_job {
+            0 => String::new(),
+            id => format!("ended with job {}, which ", self.job.record.name_of_component(id)),
+        };
+        format!("{origin}{what} at {}{detail}", self.time(ending.at))
     }
 }
 

@@ -150,9 +150,17 @@ impl Story<'_> {
 
     fn waiting(&mut self) {
         let outlook = self.job.outlook();
+        if outlook.held_by_component != 0 {
+            let other = self.job.record.name_of_component(outlook.held_by_component);
+            return self.say(format!("{} can start only together with job {other}, which is held back", self.name));
+        }
         let cause = if self.job.record.hold() == Hold::None { self.job.wait_cause() } else { Reason::Held };
         if outlook.shortages.is_empty() || !matches!(cause, Reason::Resources | Reason::Licenses) {
             self.say(format!("{} {}", self.name, self.cause(cause)));
+        }
+        if let Some(component) = self.job.record.component {
+            let leader = self.job.record.leader();
+            self.say(format!("it is one of the {} components of job {leader}, which start together", component.count));
         }
         self.shortages();
         outlook.obstacles.iter().for_each(|obstacle| self.say(obstacle.clone()));

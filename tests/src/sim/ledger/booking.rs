@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use muster_proto::pb::{PreemptMode, RunId};
+use muster_proto::pb::{PreemptMode, RunId, Share};
 
 use super::parts::Part;
 use super::runs::Run;
@@ -74,13 +74,22 @@ impl Ledger {
     /// Each node is free once it is done with a run that has been told to stop, which its first node
     /// may hear later.
     fn may_be_ending(&self, id: RunId, run: &Run) -> bool {
-        let job = &self.jobs.by_name[&run.job];
+        let with_partner = |(partner, id): (String, RunId)| {
+            let is_over = self.runs.all.get(&id).is_some_and(|run| run.completed.is_some());
+            is_over
+                || self.decided.placed.get(&id).is_some_and(|(_, it)| self.has_cause_to_end(&partner, id, &it.shares))
+        };
+        self.has_cause_to_end(&run.job, id, &run.shares) || self.partner_in(&run.job, id).is_some_and(with_partner)
+    }
+
+    fn has_cause_to_end(&self, name: &str, id: RunId, shares: &[Share]) -> bool {
+        let job = &self.jobs.by_name[name];
         job.cancel_sent
             || job.requeues_sent > 0
             || job.suspend_sent
             || self.site.preempt_mode(&job.wish) != PreemptMode::Off
             || self.books.overspent.contains(&id)
-            || run.shares.iter().any(|share| self.is_given_up(id, &share.node))
+            || shares.iter().any(|share| self.is_given_up(id, &share.node))
             || self.parts.mishaps_of(id).next().is_some()
     }
 

@@ -114,6 +114,7 @@ impl Ledger {
         }
         self.check_brake(&(&self.decided.unresponsive() - &unresponsive));
         let bars = &bars & &self.decided.bars();
+        self.check_components(&jobs);
         for (name, job) in jobs {
             let open = job.run.as_deref().and_then(|run| self.follow_run(&name, run, &bars)).unwrap_or_default();
             let were_open = self.decided.open.insert(job.id, open.clone()).unwrap_or_default();

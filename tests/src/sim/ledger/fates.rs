@@ -2,7 +2,8 @@
 
 use muster_proto::pb::{self, EndCause, JobKind, JobState, PreemptMode, RunId};
 
-use super::{Check, Ledger, PartId};
+use super::components::leading_run;
+use super::{Check, Ledger, PartId, leader_of};
 
 impl Ledger {
     /// Whether the cluster may have written off a run's share of `node`, without word from it.
@@ -24,6 +25,13 @@ impl Ledger {
     }
 
     fn has_happened(&self, name: &str, id: Option<RunId>, ending: &pb::Ending) -> bool {
+        if ending.with_job != 0 {
+            let (own, its_run) =
+                (pb::Ending { with_job: 0, ..ending.clone() }, id.map(|id| RunId { job: ending.with_job, ..id }));
+            // Only the leader takes the other with it when it is cancelled or over.
+            let spreads = leader_of(name) != name || !matches!(ending.cause(), EndCause::Cancelled | EndCause::Exited);
+            return spreads && self.partner(name).is_some_and(|partner| self.has_happened(&partner, its_run, &own));
+        }
         let (job, run) = (&self.jobs.by_name[name], id.and_then(|id| self.runs.all.get(&id)));
         let has_befallen = id.is_some_and(|id| self.parts.mishaps_of(id).any(|(_, cause)| cause == ending.cause()));
         match ending.cause() {
@@ -37,7 +45,7 @@ impl Ledger {
             EndCause::Requeued => job.requeues_sent > 0,
             EndCause::Dependency => job.wish.after.as_ref().is_some_and(|first| !self.is_owed(first)),
             EndCause::Preempted => {
-                matches!(self.site.preempt_mode(&job.wish), PreemptMode::Requeue | PreemptMode::Cancel)
+                matches!(self.eviction_mode(name), PreemptMode::Requeue | PreemptMode::Cancel)
             }
             EndCause::NodeFailure => match id {
                 Some(id) if job.wish.survives_node_loss && !self.is_first_node(id, &ending.node) => false,
@@ -57,7 +65,7 @@ impl Ledger {
                 never_ran || wish.may_requeue
             }
             EndCause::Requeued | EndCause::NodeFailure => wish.may_requeue,
-            EndCause::Preempted => wish.may_requeue && self.site.preempt_mode(wish) == PreemptMode::Requeue,
+            EndCause::Preempted => wish.may_requeue && self.eviction_mode(name) == PreemptMode::Requeue,
             _ => false,
         }
     }
@@ -65,7 +73,7 @@ impl Ledger {
     pub(super) fn check_rerun(&mut self, name: &str, id: RunId, ending: &pb::Ending) {
         let mut runs = self.decided.placed.keys().copied();
         let previous = runs.rfind(|other| (other.job, other.number + 1) == (id.job, id.number));
-        let never_ran = previous.is_some_and(|run| !self.runs.all.contains_key(&run));
+        let never_ran = previous.is_some_and(|run| !self.runs.all.contains_key(&leading_run(name, run)));
         if !(self.has_happened(name, previous, ending) && self.calls_for_rerun(name, ending.cause(), never_ran)) {
             self.fail(Check::Rerun, format!("{name} runs again as {id}, after {:?} {}", ending.cause(), ending.node));
         }
@@ -85,7 +93,8 @@ impl Ledger {
             _ => JobState::Cancelled,
         };
         // When a later node cannot launch, the cluster may not know whether the script has started.
-        let never_ran = cause == EndCause::PrologFailed || id.is_some_and(|id| self.is_first_node(id, &ending.node));
+        let never_ran = cause == EndCause::PrologFailed
+            || id.is_some_and(|id| self.is_first_node(leading_run(name, id), &ending.node));
         if state != fitting || !self.has_happened(name, id, &ending) || self.calls_for_rerun(name, cause, never_ran) {
             self.fail(Check::Outcome, format!("{name}, job {}, is {state:?} for {cause:?} {}", record.id, ending.node));
         }
@@ -118,7 +127,9 @@ impl Ledger {
     pub(super) fn check_work_done(&mut self) {
         let undone = self.jobs.by_name.iter().find(|(name, job)| {
             let tasks = job.wish.array.map_or(vec![None], |(size, _)| (0..size).map(Some).collect());
-            self.is_owed(name) && !tasks.into_iter().all(|task| self.runs.has_completed(name, task))
+            leader_of(name) == *name
+                && self.is_owed(name)
+                && !tasks.into_iter().all(|task| self.runs.has_completed(name, task))
         });
         if let Some((name, _)) = undone {
             self.fail(Check::Kept, format!("{name} was acknowledged and never completed"));

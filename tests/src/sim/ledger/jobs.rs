@@ -44,6 +44,8 @@ pub struct Wish {
     pub is_hog: bool,
     /// With which an allocation is released.
     pub exit_code: i32,
+    /// With the leader of a heterogeneous job: its other component, which counts as a job by the name `follower_of` gives.
+    pub follower: Option<Box<Wish>>,
 }
 
 impl Default for Wish {
@@ -72,6 +74,7 @@ impl Default for Wish {
             lingers: Duration::ZERO,
             is_hog: false,
             exit_code: 0,
+            follower: None,
         }
     }
 }
@@ -115,6 +118,7 @@ impl fmt::Display for Wish {
             self.survives_node_loss.then(|| "--no-kill".into()),
             self.mail_type.map(|events| format!("--mail-type={events}")),
             self.held.then(|| "-H".into()),
+            self.follower.as_ref().map(|follower| format!(": ({follower})")),
         ];
         write!(f, "{}, works for {work:?}", options.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }

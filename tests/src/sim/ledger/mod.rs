@@ -6,6 +6,7 @@
 mod allocations;
 mod booking;
 mod books;
+mod components;
 mod decided;
 mod drains;
 mod fates;
@@ -32,6 +33,8 @@ use serde::{Deserialize, Serialize};
 use self::allocations::Abandoned;
 use self::books::Books;
 pub use self::books::{Binding, Group};
+use self::components::Components;
+pub use self::components::{follower_of, leader_of};
 use self::decided::Decided;
 pub use self::decided::Record;
 use self::drains::Drains;
@@ -80,6 +83,8 @@ pub enum Check {
     Rerun,
     /// No job starts against its hold, its dependency or its array's throttle.
     Order,
+    /// A heterogeneous job's components enter the queue, start and return to it together, on nodes of their own.
+    Together,
     /// No script or step starts, and no allocation is called ready, before all of its prologs have passed.
     Prolog,
     /// A node whose prolog or epilog failed is drained until someone returns it.
@@ -175,6 +180,7 @@ pub struct Ledger {
     pub may_lack_a_node: bool,
     /// A revocation of the guest's certificate was acknowledged.
     pub is_guest_revoked: bool,
+    components: Components,
     prologs: Prologs,
     drains: Drains,
     abandoned: Abandoned,
@@ -209,6 +215,7 @@ impl Ledger {
             histories,
             may_lack_a_node: false,
             is_guest_revoked: false,
+            components: Components::new(),
             prologs,
             programs,
             drains,

@@ -35,7 +35,8 @@ impl Ledger {
 
     /// `claim` is what would be too early.
     pub fn check_prologs(&mut self, job: &str, run: RunId, claim: impl Display) {
-        if let Some(host) = self.awaited_prolog(job, run) {
+        let of_partner = || self.partner_in(job, run).and_then(|(partner, run)| self.awaited_prolog(&partner, run));
+        if let Some(host) = self.awaited_prolog(job, run).or_else(of_partner) {
             self.fail(Check::Prolog, format!("{claim} before the prolog of {host} has passed"));
         }
     }

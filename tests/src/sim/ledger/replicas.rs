@@ -180,7 +180,9 @@ impl Ledger {
                         _ => {}
                     },
                     user_command::Kind::Submit(submit) => {
-                        entry.heading.submissions.extend(submit.submission.and_then(|it| it.request?.name));
+                        let request = submit.submission.and_then(|it| it.request).unwrap_or_default();
+                        let others = request.components.into_iter().filter_map(|it| it.name);
+                        entry.heading.submissions.extend(request.name.into_iter().chain(others));
                     }
                     user_command::Kind::Configure(pb::Configure { site: Some(site), .. }) => {
                         entry.given_up.extend_from_slice(&self.site.nodes[site.nodes.len()..]);

@@ -31,6 +31,8 @@ pub enum Scenario {
     LongOutage,
     /// The leader dies in each of the ticks after it decides to start a job
     DeathAtStart,
+    /// Likewise for a heterogeneous job
+    DeathAtJointStart,
     /// A requeued job's first run reports its exit late
     LateExit,
     /// Every replica restarts after a snapshot and a log purge
@@ -100,7 +102,8 @@ impl Scenario {
         match self {
             Self::PowerLoss => world.power_loss(),
             Self::LongOutage => world.long_outage(),
-            Self::DeathAtStart => world.death_at_start(),
+            Self::DeathAtStart => world.death_at_start(None),
+            Self::DeathAtJointStart => world.death_at_start(Some(Box::default())),
             Self::LateExit => world.late_exit(),
             Self::RestartAfterPurge => world.restart_after_purge(),
             Self::IdsAfterPurge => world.ids_after_purge(),
@@ -162,10 +165,10 @@ impl World {
         self.expect_runs("job", &[Some(true)])
     }
 
-    fn death_at_start(&mut self) -> Going {
+    fn death_at_start(&mut self, follower: Option<Box<Wish>>) -> Going {
         for delay in [0, 1, 2, 4, 6, 10] {
             let name = format!("job{delay}");
-            let id = self.submit(&name, Wish { held: true, ..Wish::default() })?;
+            let id = self.submit(&name, Wish { held: true, follower: follower.clone(), ..Wish::default() })?;
             let release = name.clone();
             self.spawn(0, |mut root| async move { root.act(&release, id, Action::Release(pb::Empty {})).await });
             self.until("a start to be logged", |ledger| ledger.cued(Cue::Start).is_some())?;
@@ -174,7 +177,7 @@ impl World {
             self.finish(&name)?;
             self.expect_runs(&name, &[Some(true)])?;
         }
-        Ok(())
+        self.expect("joint starts", self.counted("components started together"), if follower.is_some() { 6 } else { 0 })
     }
 
     fn late_exit(&mut self) -> Going {

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use crate::sim::accounting::user_name;
 use crate::sim::flaw::Flaw;
-use crate::sim::ledger::{Access, Check, SharedLedger, Wish};
+use crate::sim::ledger::{Access, Check, SharedLedger, Wish, follower_of};
 use crate::sim::site::{Edition, VARIED_LICENSE};
 use crate::sim::standin::machine::Machines;
 use crate::sim::standin::script::Script;
@@ -129,15 +129,15 @@ impl Client {
         Some(views.filter(|view| name_of(view) == name).filter_map(|view| view.record).collect())
     }
 
-    pub fn submission(&self, name: &str, wish: &Wish) -> Change {
+    fn request(&self, name: &str, wish: &Wish) -> pb::JobRequest {
         let has_conditions = self.flaw != Some(Flaw::DroppedConditions);
         let after = wish.after.as_ref().and_then(|first| self.ledger.lock().job(first).id);
         let array = |(size, throttle)| format!("0-{}%{}", size - 1, if has_conditions { throttle } else { size });
         let kind = if self.flaw == Some(Flaw::RequeuedAllocation) { JobKind::Batch } else { wish.kind };
-        let script = Script { work: wish.work, lingers: wish.lingers, is_hog: wish.is_hog };
         let is_gatecrasher = self.flaw == Some(Flaw::ReservationIgnored);
         let crashed = self.ledger.lock().books.reservations().find(|_| is_gatecrasher).map(|it| it.name.clone());
-        let request = pb::JobRequest {
+        let follower = wish.follower.as_ref().filter(|_| self.flaw != Some(Flaw::ComponentsApart));
+        pb::JobRequest {
             kind: (kind != JobKind::Batch).then_some(kind.into()),
             name: Some(name.to_owned()),
             partitions: Some(wish.partition.name()),
@@ -160,8 +160,14 @@ impl Client {
             mail_type: wish.mail_type.map(String::from),
             time_limit: Some(wish.time_limit),
             work_dir: Some("/home".into()),
+            components: follower.map(|follower| self.request(&follower_of(name), follower)).into_iter().collect(),
             ..Default::default()
-        };
+        }
+    }
+
+    pub fn submission(&self, name: &str, wish: &Wish) -> Change {
+        let request = self.request(name, wish);
+        let (kind, script) = (request.kind(), Script { work: wish.work, lingers: wish.lingers, is_hog: wish.is_hog });
         Change::Submit(pb::Submission {
             request: Some(request),
             script: if kind == JobKind::Batch { script.text() } else { String::new() }.into(),
@@ -172,21 +178,29 @@ impl Client {
     /// The job's id, unless it is unknown or there is none.
     pub async fn submit(&mut self, name: &str, wish: Wish) -> Option<u64> {
         let submission = self.submission(name, &wish);
-        self.ledger.lock().submitting(name, wish.clone());
-        self.ledger.lock().job(name).uid = self.uid;
+        let follower = wish.follower.as_deref().map(|follower| (follower_of(name), follower));
+        let all: Vec<_> = [(name.to_owned(), &wish)].into_iter().chain(follower).collect();
+        for (name, wish) in &all {
+            self.ledger.lock().submitting(name, Wish::clone(wish));
+            self.ledger.lock().job(name).uid = self.uid;
+        }
         let outcome = self.change(submission).await?;
+        for (name, wish) in all[1..].iter().filter(|_| self.flaw == Some(Flaw::ComponentsApart)).collect::<Vec<_>>() {
+            self.change(self.submission(name, wish)).await?;
+        }
         let mut ledger = self.ledger.lock();
         let Some(refusal) = outcome.refusal else {
-            ledger.acknowledged(name, outcome.job_id);
+            all.iter().zip(outcome.job_id..).for_each(|((name, _), id)| ledger.acknowledged(name, id));
             return Some(outcome.job_id);
         };
+        let nodes: usize = all.iter().map(|(_, wish)| wish.nodes as usize).sum();
         match refusal.cause() {
             // The count may have been lowered.
             Cause::InvalidLicense if wish.license == Some((VARIED_LICENSE, 2)) && !wish.takes_either_license => {}
             cause if ledger.is_fair_refusal(name, cause) => {
                 ledger.note_count(&format!("submissions refused: {cause:?}"), name);
             }
-            _ if ledger.may_lack_a_node && wish.nodes as usize == ledger.site.nodes.len() => {}
+            _ if ledger.may_lack_a_node && nodes == ledger.site.nodes.len() => {}
             _ => ledger.fail(Check::Accepted, format!("{name} was refused: {refusal:?}")),
         }
         None
@@ -199,9 +213,13 @@ impl Client {
             let job = ledger.job(name);
             job.cancel_sent |= matches!(action, Action::Cancel(_));
             job.requeues_sent += u32::from(matches!(action, Action::Requeue(_)));
-            job.suspend_sent |= matches!(action, Action::Suspend(_));
-            job.update_sent |= matches!(action, Action::Update(_));
             job.wish.held &= !matches!(action, Action::Release(_));
+            let follower = job.wish.follower.as_ref().map(|_| follower_of(name));
+            for name in [name.to_owned()].into_iter().chain(follower) {
+                let job = ledger.job(&name);
+                job.suspend_sent |= matches!(action, Action::Suspend(_));
+                job.update_sent |= matches!(action, Action::Update(_));
+            }
             let action = format!("{action:?}");
             ledger.note(format_args!("asking to {} {name}", action.split('(').next().unwrap_or_default()));
         }

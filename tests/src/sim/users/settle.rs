@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::clerk;
 use super::client::{Client, name_of};
 use crate::sim::flaw::Flaw;
-use crate::sim::ledger::{Access, Check};
+use crate::sim::ledger::{Access, Check, leader_of};
 use crate::sim::site::{Edition, LICENSES, NodeLoss, VARIED_LICENSE};
 
 pub async fn settle(mut root: Client) {
@@ -159,7 +159,7 @@ async fn see_through(mut root: Client, job: pb::JobView) -> Result<(), String> {
     let is_detached = root.ledger.lock().job(name).wish.kind == JobKind::Detached;
     let is_orphan = root.ledger.lock().has_lost_association(record.id);
     if !record.state().is_finished() && (is_detached || is_orphan) {
-        root.act(name, record.id, Action::Cancel(pb::Empty {})).await;
+        root.act(leader_of(name), record.leader().0, Action::Cancel(pb::Empty {})).await;
     }
     if record.state().is_finished() {
         Ok(())

@@ -15,11 +15,12 @@ use super::client::Client;
 use super::srun::Fate;
 use super::{Deed, keep_busy};
 use crate::sim::accounting::{JOB_QOS, MEMBERS, user_name};
-use crate::sim::ledger::{Check, Wish};
+use crate::sim::ledger::{Check, Wish, follower_of};
 use crate::sim::site::{self, Partition};
 
 pub(super) const DEEDS: &[Deed<User>] = &[
     ("submit", 16, |user| user.submit_script().boxed()),
+    ("submit components", 3, |user| user.submit_components().boxed()),
     ("srun", 4, |user| user.srun().boxed()),
     ("salloc --no-shell", 1, |user| user.allocate_detached().boxed()),
     ("cancel", 2, |user| user.cancel().boxed()),
@@ -151,6 +152,27 @@ impl User {
                 .lock()
                 .fail(Check::Visible, format!("{name} was acknowledged, and the next read lacks it"));
         }
+        Some(())
+    }
+
+    /// Two, which fit the site together. Later deeds may be done to either.
+    async fn submit_components(&mut self) -> Option<()> {
+        let (name, leader, follower) = (self.next_name(), self.bare_wish(), self.bare_wish());
+        let leader = self.with_account(leader);
+        let fitted = |wish: Wish| Wish {
+            array: None,
+            license: wish.license.map(|_| (site::FIXED_LICENSE, 1)),
+            takes_either_license: false,
+            account: leader.account,
+            qos: leader.qos,
+            may_requeue: leader.may_requeue,
+            ..wish
+        };
+        let nodes = (follower.nodes - 1).max(1);
+        let follower = Wish { nodes, after: None, held: false, mail_type: None, ..fitted(follower) };
+        let wish = Wish { nodes: 1, follower: Some(Box::new(follower)), ..fitted(leader.clone()) };
+        let id = self.client.submit(&name, wish).await?;
+        self.jobs.extend([(follower_of(&name), id + 1), (name, id)]);
         Some(())
     }
 

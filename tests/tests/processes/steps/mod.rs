@@ -2,6 +2,7 @@
 //! test takes a cluster through several chapters.
 
 mod allocations;
+mod components;
 mod confinement;
 mod gpus;
 mod life;

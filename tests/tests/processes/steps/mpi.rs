@@ -36,6 +36,7 @@ fn reduce(implementation: &str, mpi: &str, launcher: &str) {
         (format!("sbatch -W {size} -o out --wrap '{launcher} ./reduce'; cat out"), ["n1", "n1", "n2", "n2"]),
         (format!("srun {size} --mpi={mpi} ./reduce"), ["n1", "n1", "n2", "n2"]),
         (format!("srun {size} -m cyclic ./reduce"), ["n1", "n2", "n1", "n2"]),
+        ("srun -Q -n1 -w n2 ./reduce : -n3 ./reduce".into(), ["n2", "n1", "n1", "n1"]),
     ] {
         let expected: Vec<_> = nodes.iter().zip(0..).map(|(node, rank)| format!("{rank}/4 {node} 10")).collect();
         assert_eq!(cluster.ok(&format!("{SETTINGS}; set -o pipefail; ({line}) | sort")), expected.join("\n"), "{line}");

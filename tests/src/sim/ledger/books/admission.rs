@@ -72,10 +72,15 @@ impl Ledger {
         let most = step.before.jobs.values().map(|job| (job.as_ref(), unfinished(job)));
         let arrived = step.written().filter(|(old, _)| old.is_none_or(|old| unfinished(old) == 0));
         let most: Vec<_> = most.chain(arrived.map(|(_, job)| (job, job.tasks()))).collect();
+        let partner = self.partner(name).map(|partner| self.jobs.by_name[&partner].wish.clone());
         let is_refusable = step.directories.iter().any(|directory| {
-            let association = association_for(uid, wish, directory).unwrap_or(0);
-            let (binding, record) = (Binding { uid, association, reservation: 0 }, pb::JobRecord::default());
-            let job = Queued { name: name.to_owned(), wish: wish.clone(), binding, record };
+            let queued = |wish: &Wish| {
+                let association = association_for(uid, wish, directory).unwrap_or(0);
+                let (binding, record) = (Binding { uid, association, reservation: 0 }, pb::JobRecord::default());
+                Queued { name: name.to_owned(), wish: wish.clone(), binding, record }
+            };
+            let (job, partner) = (queued(wish), partner.as_ref().map(queued));
+            let most: Vec<_> = most.iter().copied().chain(partner.iter().map(|partner| (partner, 1))).collect();
             let rules = Rules::of(&job, directory, step.accounting);
             let is_too_big = |need| !rules.broken(need, &[], &Sums::default()).is_empty();
             crowded(&rules, &job, &most, directory).is_some()
@@ -93,7 +98,10 @@ impl Ledger {
         use pb::Cause::*;
         let job = &self.jobs.by_name[name];
         match cause {
-            AccountingPolicy => self.books.refusable.contains(name),
+            AccountingPolicy => {
+                self.books.refusable.contains(name)
+                    || self.partner(name).is_some_and(|it| self.books.refusable.contains(&it))
+            }
             InvalidQos => self.lacks_qos(job.uid, &job.wish),
             // It may have gone or changed since its name was read.
             InvalidReservation | ReservationAccessDenied | NodeConfigUnavailable | InvalidLicense => {

@@ -55,7 +55,8 @@ impl Ledger {
             rules.exhausted(job.need(step.after.time), sums).map(ToString::to_string)
         };
         for (_, job) in step.written() {
-            let is_for_budget = |it: &pb::Ending| it.cause() == EndCause::TimeLimit && it.breach.is_some();
+            let is_for_budget =
+                |it: &pb::Ending| it.cause() == EndCause::TimeLimit && it.breach.is_some() && it.with_job == 0;
             let is_stopped = job.record.ending.as_deref().is_some_and(is_for_budget);
             let Some(run) = job.record.run.as_ref().and_then(|run| run.id).filter(|_| is_stopped) else { continue };
             if self.books.overspent.insert(run) {
@@ -92,7 +93,9 @@ impl Ledger {
         let (spent, mut limits) = (self.books.usage.most(accounting), Vec::new());
         for job in page.jobs.values().filter(|job| job.record.state() == JobState::Pending) {
             let rules = Rules::of(job, &page.directory, accounting);
-            let broken = job.options(page.time).into_iter().flat_map(|need| rules.broken(need, &[], &spent));
+            let partner = self.partner(&job.name).and_then(|name| page.jobs.values().find(|other| other.name == name));
+            let beside = Vec::from_iter(partner.map(|partner| partner.need(page.time)));
+            let broken = job.options(page.time).into_iter().flat_map(|need| rules.broken(need, &beside, &spent));
             limits.extend(broken.map(|rule| (rule.source.clone(), rule.limit.clone())));
         }
         limits

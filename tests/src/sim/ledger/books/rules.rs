@@ -152,7 +152,9 @@ impl<'a> Rules<'a> {
                     [] => (need.job.wish.nodes as usize).saturating_sub(used.len()),
                     shares => shares.iter().filter(|share| !used.contains(&share.node)).count(),
                 };
-                (used.len() as f64, added as f64)
+                // Only the other component of a waiting job has no nodes yet, and it will have its own.
+                let planned = others.iter().filter(|it| it.job.shares().is_empty()).map(|it| it.of(tres)).sum::<f64>();
+                (used.len() as f64 + planned, added as f64)
             }
             GrpTres | MaxTresPerUser | MaxTresPerAccount => (others.iter().map(|it| it.of(tres)).sum(), need.of(tres)),
             GrpWall | GrpTresMins if self.is_safe => (spent() + promised(), cost(&need)),
