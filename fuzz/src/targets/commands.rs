@@ -16,7 +16,7 @@ use crate::world::{self, context, uid_of};
 pub const DIRECTIVES: Target = Target {
     name: "directives",
     run: |script| check_batch(&[], &[], script),
-    samples: &["#!/bin/sh\n#SBATCH -HN1-2 --mem=4GB -J 'a b' # c\n\n#SBATCH -t 1-0\nx\n"],
+    samples: &["#!/bin/sh\n#SBATCH -HN1-2 --mem=4GB -J 'a b' # c\n\n#SBATCH hetjob\n#SBATCH -t 1-0\nx\n"],
     shared: Shared::Scripts,
     sources: &["options/sbatch*", "options/sbatch/*", "options/table/*", "options/values", "options/layout"],
     frame: ("\n#SBATCH --", "="),
@@ -29,6 +29,7 @@ pub const SUBMITTING: Target = Target {
         "SBATCH_GPUS=a:1,2 sbatch --export=A,B=1 --mail-type=END,FAIL --signal=B:USR1@9 job x",
         "SLURM_JOB_ID=1 srun -n2 -marbitrary -wn[1-2]*2,m --cpu-bind=v,mask_cpu:0xf*2,3 x",
         "srun -G2 --cpus-per-gpu=2 --gpu-bind=map_gpu:0,1 x : -n1 y",
+        "SLURM_JOB_ID=1 SLURM_HET_SIZE=3 srun --het-group=0-1,2 x",
         "salloc -K -I5 --begin=noon --switches=1@5 sh",
     ],
     shared: Shared::Commands(&["sbatch", "srun", "salloc"]),

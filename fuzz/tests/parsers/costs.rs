@@ -6,7 +6,9 @@ use std::time::Duration;
 use itertools::Itertools;
 use muster_fuzz::cost::measure;
 use muster_fuzz::targets::accounts::{carry_out, loaded};
+use muster_fuzz::targets::commands::words;
 use muster_fuzz::world;
+use muster_slurm::options::scontrol;
 use muster_slurm::{multi_prog, request};
 
 /// Far above what each needs without optimisation, and far below what the fault would cost.
@@ -78,4 +80,10 @@ fn sacctmgr_files() {
         let failure = cheaply(|| loaded(&format!("Cluster - demo{text}"), None)).unwrap_err();
         assert!(failure.error.contains(cause), "{cause}: {:.200}", failure.error);
     }
+}
+
+#[test]
+fn a_node_list_that_is_replaced_is_not_expanded() {
+    let args = words(format!("update res=r {}nodes=n1", "nodes=n[0-999999] ".repeat(1000)).as_bytes());
+    cheaply(|| scontrol::parse(&args, world::context(&[]))).unwrap();
 }

@@ -93,6 +93,8 @@ type Fault = String;
 #[derive(Default)]
 struct Draft {
     name: String,
+    /// Only the last list is expanded.
+    nodes: Option<String>,
     request: ReservationRequest,
 }
 
@@ -141,6 +143,10 @@ impl Draft {
             }
         }
         let request = &mut draft.request;
+        if let Some(list) = &draft.nodes {
+            let names = hostlist::expand(list).map_err(|error| format!("Invalid node list Nodes={list}: {error}"))?;
+            request.nodes = Some(NameList { names });
+        }
         if let (Some(end), Some(duration)) = (request.end, request.duration)
             && request.start.is_none_or(|start| start + i64::from(duration) != end)
         {
@@ -188,10 +194,7 @@ impl Draft {
             Key::NodeCount => {
                 request.node_count = Some(counts(value, "node")?.into_iter().fold(0, u32::saturating_add))
             }
-            Key::Nodes => {
-                let names = hostlist::expand(value).map_err(|error| format!("Invalid node list {word}: {error}"))?;
-                request.nodes = Some(NameList { names });
-            }
+            Key::Nodes => self.nodes = Some(value.into()),
             Key::Partition => request.partition = Some(value.into()),
             Key::Start => request.start = Some(instant("start")?),
             Key::Tres => self.tres(value, context)?,
@@ -319,13 +322,14 @@ pub fn create(words: &[String], context: Context) -> Result<Command, Error> {
         return Err(other_entity(&words[0], "create", Error::Failed(format!("Invalid creation entity: {}", words[0]))));
     }
     let draft = Draft::read(words, context).and_then(Draft::complete);
-    let Draft { name, request } = draft.map_err(|fault| Error::Failed(format!("{fault}.  No reservation created.")))?;
+    let Draft { name, request, .. } =
+        draft.map_err(|fault| Error::Failed(format!("{fault}.  No reservation created.")))?;
     Ok(command(name, Action::Create(request)))
 }
 
 pub fn update(words: &[String], context: Context) -> Result<Command, Error> {
     let failed = |fault: &str| Error::Failed(format!("{fault}.  No reservation update."));
-    let Draft { name, request } = Draft::read(words, context).map_err(|fault| failed(&fault))?;
+    let Draft { name, request, .. } = Draft::read(words, context).map_err(|fault| failed(&fault))?;
     if name.is_empty() {
         return Err(failed("Reservation must be given"));
     }
