@@ -8,7 +8,7 @@ use muster_fuzz::cost::measure;
 use muster_fuzz::targets::accounts::{carry_out, loaded};
 use muster_fuzz::targets::commands::words;
 use muster_fuzz::world;
-use muster_slurm::options::scontrol;
+use muster_slurm::options::{scontrol, srun};
 use muster_slurm::{multi_prog, request};
 
 /// Far above what each needs without optimisation, and far below what the fault would cost.
@@ -83,7 +83,9 @@ fn sacctmgr_files() {
 }
 
 #[test]
-fn a_node_list_that_is_replaced_is_not_expanded() {
+fn node_lists_that_are_thrown_away() {
     let args = words(format!("update res=r {}nodes=n1", "nodes=n[0-999999] ".repeat(1000)).as_bytes());
     cheaply(|| scontrol::parse(&args, world::context(&[]))).unwrap();
+    let args = words(format!("-w {}n1 true", "n[0-99999]*0,".repeat(5000)).as_bytes());
+    assert!(cheaply(|| srun::parse(&args, world::context(&[]))).unwrap_err().report("").contains("1 MiB"));
 }

@@ -104,7 +104,7 @@ fn names(list: &mut Option<String>) -> Result<Vec<String>, Error> {
         let (entry, times): (_, usize) = counted.unwrap_or((entry, 1));
         for name in hostlist::expand_within(entry, limits::REQUEST_BYTES).map_err(|error| invalid(error.to_string()))? {
             let too_long = || invalid(format!("it expands to over {} MiB", limits::REQUEST_BYTES >> 20));
-            room = room.checked_sub(name.len().max(1).saturating_mul(times)).ok_or_else(too_long)?;
+            room = room.checked_sub(name.len().max(1).saturating_mul(times.max(1))).ok_or_else(too_long)?;
             names.extend(std::iter::repeat_n(name, times));
         }
     }
