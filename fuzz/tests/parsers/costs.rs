@@ -7,8 +7,9 @@ use itertools::Itertools;
 use muster_fuzz::cost::measure;
 use muster_fuzz::targets::accounts::{carry_out, loaded};
 use muster_fuzz::targets::commands::words;
+use muster_fuzz::targets::{FILE_MARK, conf};
 use muster_fuzz::world;
-use muster_slurm::options::{scontrol, srun};
+use muster_slurm::options::{sacct, scontrol, srun};
 use muster_slurm::{multi_prog, request};
 
 /// Far above what each needs without optimisation, and far below what the fault would cost.
@@ -88,4 +89,39 @@ fn node_lists_that_are_thrown_away() {
     cheaply(|| scontrol::parse(&args, world::context(&[]))).unwrap();
     let args = words(format!("-w {}n1 true", "n[0-99999]*0,".repeat(5000)).as_bytes());
     assert!(cheaply(|| srun::parse(&args, world::context(&[]))).unwrap_err().report("").contains("1 MiB"));
+}
+
+#[test]
+fn configurations() {
+    let lines = |start, count, end| list(start, count, end).replace(',', "\n");
+    let read = |text: String| cheaply(|| conf::read(&format!("SlurmctldHost=h\nGresTypes=gpu,x\n{text}")));
+    let (long, gres) = ("c".repeat(50_000), format!("{FILE_MARK}gres.conf\n"));
+    for (text, cause) in [
+        (format!("ClusterName={long}\nInclude {}", "%c".repeat(50_000)), "4096 bytes"),
+        (format!("ClusterName={}\n{}", &long[..4000], "Include %c\n".repeat(60_000)), "16 MiB"),
+        (format!("NodeName=DEFAULT Features={}\n{}", "a,".repeat(100_000), lines("NodeName=n", 5000, "")), "40 MiB"),
+        (
+            format!(
+                "NodeName=n Gres=gpu:5000{gres}{}",
+                (0..5000).map(|n| format!("Name=gpu Type=t{n} File=/{n}\n")).join("")
+            ),
+            "256 kinds",
+        ),
+    ] {
+        let error = read(text).unwrap_err();
+        assert!(error.cause.contains(cause), "{cause}: {error}");
+    }
+    let (names, weights) = (list("l", 30_000, ""), list("license/l", 30_000, "=1"));
+    let site = read(format!(
+        "Licenses={names}\nPriorityWeightTRES={weights}\nAccountingStorageTRES={}\nPartitionName=p TRESBillingWeights={weights}",
+        weights.replace("=1", "")
+    ));
+    assert_eq!(site.unwrap().partitions[0].billing_weights.len(), 30_000);
+}
+
+#[test]
+fn a_row_of_sacct_has_a_greatest_width() {
+    let args = words(format!("-o {}", "jobid%4096,".repeat(1001)).as_bytes());
+    let error = sacct::parse(&args, world::context(&[]), world::uid_of, |_| None).unwrap_err();
+    assert!(error.report("").contains("1000 fields"));
 }

@@ -1,5 +1,6 @@
 //! The settings of accounts, limits, billing and history.
 
+use itertools::Itertools;
 use muster_proto::{MILLION, Seconds, UNLIMITED, pb};
 
 use super::Error;
@@ -88,9 +89,9 @@ fn tracked(list: &Setting, report: &mut Report) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
     for item in list.items() {
         let name = measured(&list.part(item), item, report)?;
-        names.extend(name.filter(|name| name.contains('/') && !names.contains(name)));
+        names.extend(name.filter(|name| name.contains('/')));
     }
-    Ok(names)
+    Ok(names.into_iter().unique().collect())
 }
 
 /// A weight of memory is for each MiB, unless a suffix says for which size.
@@ -113,8 +114,9 @@ pub fn billing_weights(list: &Setting) -> Result<Vec<pb::BillingWeight>, Error> 
         // A thousand times as many units keep the digits of a weight such as 0.000244141.
         let per = 1000 << (10 * power.max(0));
         let millionths = (number * 1024f64.powi(-power.min(0)) * 1000.0 * MILLION as f64).round() as u64;
-        weights.retain(|earlier| earlier.tres != name);
         weights.push(pb::BillingWeight { tres: name, millionths, per });
     }
-    Ok(weights)
+    let mut last = weights.into_iter().rev().unique_by(|weight| weight.tres.clone()).collect_vec();
+    last.reverse();
+    Ok(last)
 }

@@ -45,6 +45,7 @@ pub const SHELL_LIKE: glob::MatchOptions =
 
 /// Charged for each use of a file, so that including empty files has an end too.
 const INCLUDE_COST: usize = 256;
+const PATH_BYTES: usize = 4096;
 
 pub struct Reader<S> {
     pub source: S,
@@ -118,7 +119,13 @@ impl<S: Source> Reader<S> {
     }
 
     fn include(&mut self, target: &str, place: &Place) -> Result<Vec<Line>, Error> {
+        let named = target.matches("%c").count().saturating_mul(self.cluster_name.as_ref().map_or(0, String::len));
+        self.bytes_read = self.bytes_read.saturating_add(named);
         let target = match &self.cluster_name {
+            _ if named.max(target.len()) > PATH_BYTES => {
+                return Err(place.error(format!("Include names a path of over {PATH_BYTES} bytes")));
+            }
+            _ if self.bytes_read > limits::CONFIG_BYTES => return Err(too_large(place)),
             _ if target.is_empty() => return Err(place.error("Include names no file")),
             Some(name) => target.replace("%c", name),
             None if target.contains("%c") => {

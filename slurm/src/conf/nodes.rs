@@ -98,7 +98,7 @@ impl Nodes {
             }
             let mut members = line.read("Nodes", |list| self.select(list, report))?.unwrap_or_default();
             if let Some(feature) = line.text("Feature") {
-                report.spend(head, self.declared.len())?;
+                report.spend(head, self.declared.iter().map(|node| node.features.len().max(1)).sum())?;
                 members.extend(self.declared.iter().positions(|node| node.features.iter().any(|f| f == feature)));
             }
             self.sets.insert(name.to_owned(), members);

@@ -60,10 +60,13 @@ impl Report {
 
     /// Counts `bytes` that `setting` is about to add to the configuration.
     pub fn spend(&mut self, setting: &Setting, bytes: usize) -> Result<(), Error> {
+        self.spend_at(&setting.place, bytes).map_err(|error| setting.error(error.cause))
+    }
+
+    pub fn spend_at(&mut self, place: &Place, bytes: usize) -> Result<(), Error> {
         self.expanded_bytes = self.expanded_bytes.saturating_add(bytes);
         if self.expanded_bytes > EXPANDED_BYTES {
-            let most = EXPANDED_BYTES >> 20;
-            return Err(setting.error(format!("the configuration expands to over {most} MiB")));
+            return Err(place.error(format!("the configuration expands to over {} MiB", EXPANDED_BYTES >> 20)));
         }
         Ok(())
     }

@@ -71,6 +71,11 @@ impl Section {
         section
     }
 
+    /// Of all the values in force.
+    pub fn bytes(&self) -> usize {
+        self.current.iter().map(|setting| setting.value.len()).sum()
+    }
+
     pub fn get(&self, key: &str) -> Option<&Setting> {
         self.current.iter().find(|setting| setting.key == key)
     }

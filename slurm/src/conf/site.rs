@@ -34,10 +34,13 @@ struct Defaulted {
 impl Defaulted {
     fn push(&mut self, table: &Table, line: Line, report: &mut Report) -> Result<(), Error> {
         let is_default = line[0].value.eq_ignore_ascii_case("DEFAULT");
+        let head = line[0].place.clone();
         let section = self.defaults.overlaid(report.section(table, line)?);
         if is_default {
             self.defaults = section;
         } else {
+            // Each line reads its defaults anew.
+            report.spend_at(&head, self.defaults.bytes())?;
             self.lines.push(section);
         }
         Ok(())

@@ -98,12 +98,13 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
     }
 
     let gres: BTreeSet<_> = site.nodes.iter().flat_map(|node| &node.gres).map(|g| (&*g.name, &*g.model)).collect();
+    let licenses: BTreeSet<_> = site.licenses.iter().map(|license| &*license.name).collect();
     for pb::TresWeight { tres, .. } in site.priority.iter().flat_map(|priority| &priority.tres_weights) {
         let declared = match tres.split_once('/') {
-            Some(("license", name)) => site.licenses.iter().any(|license| license.name == name),
+            Some(("license", name)) => licenses.contains(name),
             Some((_, name)) => match name.split_once(':') {
                 Some(typed) => gres.contains(&typed),
-                None => gres.iter().any(|(known, _)| *known == name),
+                None => gres.range((name, "")..).next().is_some_and(|(known, _)| *known == name),
             },
             None => true,
         };

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::iter::repeat_n;
 
 use itertools::Itertools;
+use muster_proto::limits::LIST_ITEMS;
 
 use super::text::clean;
 use crate::options::Error;
@@ -85,6 +86,9 @@ pub(crate) fn columns<C: Copy>(fields: &[Field<C>], list: &str) -> Result<Vec<Co
         Some(at)
     };
     let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
+    if items.clone().nth(LIST_ITEMS).is_some() {
+        return Err(Error::Failed(format!("A format may have at most {LIST_ITEMS} fields")));
+    }
     let chosen: Vec<usize> = items
         .map(|item| find(item).ok_or_else(|| Error::Failed(format!("Invalid field requested: \"{item}\""))))
         .try_collect()?;

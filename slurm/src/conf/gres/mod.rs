@@ -80,7 +80,7 @@ impl<'a> Devices<'a> {
                 None => declared.push(gres),
             }
             if declared.len() > MOST_ENTRIES {
-                return Err(list.error(format!("a node may have at most {MOST_ENTRIES} kinds of GRES")));
+                return Err(too_many_kinds(list));
             }
         }
         declared.retain(|gres| gres.count > 0);
@@ -97,12 +97,13 @@ impl<'a> Devices<'a> {
         report: &mut Report,
     ) -> Result<Vec<pb::GresConfig>, Error> {
         let positions = ["", node].into_iter().filter_map(|name| self.by_node.get(name)).flatten();
-        let entries = positions.map(|&position| &self.entries[position]).collect_vec();
+        let entries = positions.map(|&position| &self.entries[position]);
         let mut attached = Vec::new();
         for name in declared.iter().map(|gres| &gres.name).unique() {
             let wanted = declared.iter().filter(|gres| gres.name == *name);
-            let entries = entries.iter().copied().filter(|entry| entry.name == *name).collect_vec();
-            report.spend(list, entries.iter().map(|entry| 1 + entry.files.len()).sum())?;
+            report.spend(list, entries.clone().count())?;
+            let entries = entries.clone().filter(|entry| entry.name == *name).collect_vec();
+            report.spend(list, entries.iter().map(|entry| entry.files.len()).sum())?;
             if entries.iter().any(|entry| !entry.files.is_empty()) {
                 attached.extend(share_out(node, node_cores, list, wanted, &entries, report)?);
                 continue;
@@ -183,6 +184,9 @@ fn share_out<'a>(
                 shared.push(pb::GresConfig { model: model.clone(), count: 0, ..gres.clone() });
                 shared.len() - 1
             });
+            if shared.len() > MOST_ENTRIES {
+                return Err(too_many_kinds(list));
+            }
             shared[position].count += 1;
             shared[position].device_files.push(file.clone());
             if has_cores {
@@ -201,6 +205,10 @@ fn share_out<'a>(
         report.warn(entry.place.error("some of these devices are not used, since a node's Gres declares fewer"));
     }
     Ok(shared)
+}
+
+fn too_many_kinds(list: &Setting) -> Error {
+    list.error(format!("a node may have at most {MOST_ENTRIES} kinds of GRES"))
 }
 
 fn parse_gres(text: &str) -> Option<pb::GresConfig> {
