@@ -13,7 +13,7 @@ use muster_slurm::options::sbatch::{CommandLine, help};
 use muster_slurm::options::{Context, Error, JobOptions, script};
 
 use super::submission::{failed, prepare, read_file, read_past, refusal_lines, tell, try_out};
-use super::{check_cluster, run_with_status, version};
+use super::{check_cluster, print_error, run_with_status, version};
 use crate::client::{self, Client};
 
 const FAILED: &str = "Batch job submission failed";
@@ -42,6 +42,7 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
     if options.verbose {
         options.given.iter().for_each(|(option, value)| eprintln!("sbatch: {option:<20}: {value}"));
     }
+    print_error("sbatch", options.complaint.unwrap_or_default());
     tell("sbatch", &options, options.warnings.iter().map(|warning| format!("Warning: {warning}")));
 
     let (request, environment) = prepare(&mut options, line.script_path(), context)?;

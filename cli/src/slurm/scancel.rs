@@ -4,11 +4,14 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use jiff::tz::TimeZone;
 use muster_proto::JobId;
 use muster_proto::pb::{Cause, JobView};
 use muster_slurm::errors;
 use muster_slurm::options::scancel::{Cancel, help, parse};
 use muster_slurm::options::{Context, Error, StepTarget};
+use muster_slurm::output::job::Job;
+use muster_slurm::output::text::Style;
 
 use super::{array_task, check_cluster, jobs, print_error, run_with_options, uid_of, version};
 use crate::client::Client;
@@ -102,7 +105,8 @@ fn signal_step(client: &Client, cancel: &Cancel, target: StepTarget) -> Result<u
 fn confirm(job: &JobView) -> bool {
     let id = job.record.as_ref().map_or(0, |record| record.id);
     let name = job.spec.as_ref().and_then(|spec| spec.request.as_ref()).map_or("", |request| request.name());
-    ask(&format!("job_id={id} name={}", name.escape_debug()))
+    let style = Style::new(0, TimeZone::UTC);
+    ask(&format!("job_id={id} name={} partition={}", name.escape_debug(), Job::new(job, &style).partition()))
 }
 
 fn ask(what: &str) -> bool {

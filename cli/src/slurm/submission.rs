@@ -103,6 +103,8 @@ pub(super) fn refusal_lines(failure: &str, refusal: &pb::Refusal) -> String {
     let before = match refusal.cause() {
         Cause::InvalidGres => return [text].into_iter().chain(details).join("\n"),
         Cause::InvalidPartition => details.next_if(|detail| detail.starts_with("invalid partition specified")),
+        // The limit's name.
+        Cause::AccountingPolicy => details.next_if(|detail| !detail.contains(' ')),
         Cause::MemoryUnavailable => Some("Memory specification can not be satisfied"),
         Cause::CpusUnavailable => Some("CPU count per node can not be satisfied"),
         _ => None,

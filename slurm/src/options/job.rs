@@ -40,6 +40,8 @@ pub struct JobOptions {
     pub test_only: bool,
     pub wait: bool,
     pub ignore_pbs: bool,
+    /// Printed as an error, though the job is submitted.
+    pub complaint: Option<&'static str>,
     pub warnings: Vec<String>,
     /// The last value of every option that was given.
     pub given: BTreeMap<&'static str, String>,

@@ -3,6 +3,7 @@
 
 mod error;
 pub mod export;
+mod foreign;
 mod job;
 mod layout;
 mod listing;

@@ -43,7 +43,11 @@ impl<'a> CommandLine<'a> {
     /// The options from all three sources, with the job's name and arguments.
     pub fn with_script(&self, script: &[u8]) -> Result<JobOptions, Error> {
         let name = self.script_path().map_or("stdin".into(), Path::to_string_lossy);
-        let header = script::header(if self.options.wrap.is_some() { b"" } else { script }, &name)?;
+        let script = if self.options.wrap.is_some() { b"" } else { script };
+        let mut header = script::header(script, &name)?;
+        let foreign = script::foreign_header(if self.ignores_pbs(&header.words)? { b"" } else { script }, &name)?;
+        // As in Slurm, they override the script's own.
+        header.words.extend(foreign.options.iter().map(OsString::from));
         let directives = directives(&header.words)?;
         let (mut all, mut carried) = (Vec::new(), Vec::new());
         for offset in 0..directives.len().max(self.pieces.len()) {
@@ -59,13 +63,20 @@ impl<'a> CommandLine<'a> {
         apply(&mut options, &components::for_all(&self.pieces[1..]), false, self.context)?;
         options.lead(all);
         if header.has_old_prefix {
-            options.warnings.push("#SLURM is an old spelling of #SBATCH".into());
+            let complaint = "Change from #SLURM to #SBATCH in your script and verify the options are valid in sbatch";
+            options.complaint = Some(complaint);
         }
-        if header.has_foreign_lines && !options.ignore_pbs {
-            options.warnings.push("#PBS and #BSUB lines are not read".into());
+        if !foreign.ignored.is_empty() {
+            options.warnings.push(format!("these #PBS options have no effect: {}", foreign.ignored.join(", ")));
         }
         options.request.arguments = self.operands().iter().skip(1).map(|arg| arg.as_bytes().to_vec().into()).collect();
         Ok(options)
+    }
+
+    fn ignores_pbs(&self, words: &[OsString]) -> Result<bool, Error> {
+        let (written, inherited) = (directives(words)?, self.context.options(&OPTIONS, VARIABLES));
+        let mut given = written.iter().flat_map(|piece| &piece.options).chain(&inherited);
+        Ok(self.options.ignore_pbs || given.any(|given| given.opt.long == "ignore-pbs"))
     }
 
     /// `weaker` are the options that variables override.

@@ -6,6 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use muster_proto::limits;
 
 use super::Error;
+use super::foreign::{DIALECTS, Translation};
 
 /// The script that `--wrap` stands for.
 pub fn wrap(command: &OsStr) -> Vec<u8> {
@@ -44,23 +45,39 @@ pub(super) struct Header {
     /// Of all its `#SBATCH` lines together.
     pub words: Vec<OsString>,
     pub has_old_prefix: bool,
-    /// `#PBS` or `#BSUB` lines.
-    pub has_foreign_lines: bool,
 }
 
 pub(super) fn header(script: &[u8], name: &str) -> Result<Header, Error> {
-    let mut header = Header::default();
-    for (number, line) in (1..).zip(script.split(|&byte| byte == b'\n')) {
-        if line.trim_ascii_start().first().is_some_and(|&first| first != b'#') {
-            break;
-        }
-        header.has_old_prefix |= line.starts_with(b"#SLURM");
-        header.has_foreign_lines |= line.starts_with(b"#PBS") || line.starts_with(b"#BSUB");
-        if let Some(rest) = line.strip_prefix(b"#SBATCH").or(line.strip_prefix(b"#SLURM")) {
-            split(rest, &mut header.words).map_err(|fault| Error::Fatal(format!("{name}: line {number}: {fault}")))?;
+    let has_old_prefix = comments(script).any(|(_, line)| line.starts_with(b"#SLURM"));
+    Ok(Header { words: words_after(&["#SBATCH", "#SLURM"], script, name)?, has_old_prefix })
+}
+
+/// What the script's `#BSUB` or `#PBS` lines ask for.
+pub(super) fn foreign_header(script: &[u8], name: &str) -> Result<Translation, Error> {
+    for dialect in &DIALECTS {
+        let words = words_after(&[dialect.prefix], script, name)?;
+        if !words.is_empty() {
+            let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+            return dialect.translate(words.iter().map(|word| &**word));
         }
     }
-    Ok(header)
+    Ok(Translation::default())
+}
+
+/// The lines before the first command, with their numbers.
+fn comments(script: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let lines = (1..).zip(script.split(|&byte| byte == b'\n'));
+    lines.take_while(|(_, line)| line.trim_ascii_start().first().is_none_or(|&first| first == b'#'))
+}
+
+fn words_after(prefixes: &[&str], script: &[u8], name: &str) -> Result<Vec<OsString>, Error> {
+    let mut words = Vec::new();
+    for (number, line) in comments(script) {
+        if let Some(rest) = prefixes.iter().find_map(|prefix| line.strip_prefix(prefix.as_bytes())) {
+            split(rest, &mut words).map_err(|fault| Error::Fatal(format!("{name}: line {number}: {fault}")))?;
+        }
+    }
+    Ok(words)
 }
 
 /// Quotes group, and `#` starts a comment. A backslash protects any character but a blank.

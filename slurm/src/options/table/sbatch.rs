@@ -17,7 +17,7 @@ pub(in crate::options) static OPTIONS: LazyLock<Vec<Opt<Action<JobOptions>>>> = 
     Opt::value(__, "export", "LIST", keep!(Job, export, |arg| arg.value.map(Into::into)), "variables to pass: ALL, NONE, NIL, NAME[=VALUE]"),
     Opt::value(__, "export-file", "FILE|FD", keep!(Job, export_file, |arg| Some(arg.text()?)), "pass these NUL-separated variables"),
     Opt::optional(__, "get-user-env", "SECONDS", Action::Job(get_user_env), "start from the variables of a login shell"),
-    Opt::flag(__, "ignore-pbs", keep!(Job, ignore_pbs), "do not warn of #PBS and #BSUB lines"),
+    Opt::flag(__, "ignore-pbs", keep!(Job, ignore_pbs), "do not read #PBS and #BSUB lines"),
     Opt::value('i', "input", "PATTERN", set!(stdin, stream), "file for standard input"),
     Opt::value(__, "kill-on-invalid-dep", "yes|no", set!(kill_on_invalid_dependency, yes_or_no), "cancel if a dependency fails"),
     Opt::flag(__, "no-requeue", set!(requeue = false), "never run the job again"),

@@ -115,15 +115,29 @@ fn faults_have_slurms_text_and_status() {
 #[test]
 fn what_has_no_effect_says_so_once() {
     let options =
-        submit("#SBATCH --cpu-freq=low --power=a\n#PBS -N x", "", "--power=b -N2 -n1 --mail-type=END,TIME_OUT")
+        submit("#SBATCH --cpu-freq=low --power=a\n#PBS -j oe", "", "--power=b -N2 -n1 --mail-type=END,TIME_OUT")
             .unwrap();
     let expected = [
         "--mail-type has no type \"TIME_OUT\", and sends no mail for it",
         "can't run 1 processes on 2 nodes, setting nnodes to 1",
         "--cpu-freq and --power have no effect: Muster does not manage frequency or power",
-        "#PBS and #BSUB lines are not read",
+        "these #PBS options have no effect: -j oe",
     ];
     assert_eq!(options.warnings, expected);
+}
+
+#[test]
+fn pbs_and_lsf_lines_rank_between_the_scripts_own_and_variables() {
+    for (header, environment, line, name) in [
+        ("#PBS -N pbs\n#SBATCH -J own", "", "", "pbs"),
+        ("#PBS -N pbs\n#BSUB -J lsf", "", "", "lsf"),
+        ("#PBS -N pbs", "SBATCH_JOB_NAME=variable", "", "variable"),
+        ("#PBS -P unknown\n#SBATCH -J own --ignore-pbs", "", "", "own"),
+        ("#PBS -N pbs", "", "--ignore-pbs", "sbatch"),
+        ("true\n#PBS -N late", "", "", "sbatch"),
+    ] {
+        assert_eq!(submit(header, environment, line).unwrap().request.name(), name, "{header}");
+    }
 }
 
 #[test]
