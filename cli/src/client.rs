@@ -92,6 +92,7 @@ impl Client {
 
     /// Makes a change, at most once however often it has to be sent.
     pub fn change(&self, change: Change) -> Result<pb::Outcome, Error> {
+        crate::own_job::outlast_requeue(&change);
         let request_id = rand::random::<[u8; limits::REQUEST_ID_BYTES]>().to_vec().into();
         let request = pb::ChangeRequest { request_id, caller: None, change: Some(change) };
         let started = Instant::now();

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod client;
+mod own_job;
 pub mod slurm;
 pub mod steps;
 
