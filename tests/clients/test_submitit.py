@@ -177,3 +177,14 @@ def test_a_job_requeues_itself_while_there_is_no_leader(executor, cluster, gate)
         # scancel would wait for the next leader.
         os.kill(int(Path("pid").read_text()), signal.SIGUSR2)
         assert_resumes(job, gate)
+
+
+def test_a_preempted_job_has_its_grace_time(executor, gate):
+    job = executor.submit(square, 7, gate)
+    gate.wait_for_arrivals(1)
+    run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+    wait_for("the warning", lambda: "Bypassing signal SIGTERM" in job.stderr())
+    assert queue("%T", "--jobs", job.job_id) == ["RUNNING"]
+    gate.open()
+    assert job.result() == 49
+    assert gate.arrivals() == ["7"]

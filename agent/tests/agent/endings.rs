@@ -40,12 +40,12 @@ async fn a_cancelled_job_is_told_why_then_terminated_then_killed() {
 }
 
 #[tokio::test]
-async fn a_grace_time_begins_with_a_warning() {
+async fn a_script_is_spared_until_its_grace_time_ends() {
     let site = Site::new();
-    let mut node = site.start(&format!("trap 'echo warned; trap - TERM' TERM; {WAIT}")).await;
+    let mut node = site.start(&format!("trap 'echo continued' CONT; {WAIT}")).await;
     site.pid("script").await;
     node.order(stop(Preempted, 100), 100);
-    until(|| site.output().contains("warned")).await;
+    until(|| site.output().contains("continued")).await;
     assert!(!site.output().contains("CANCELLED"));
     node.order(stop(Preempted, 1), 100);
     assert_eq!(outcome(&node.done().await), (Exited, 0, 15));

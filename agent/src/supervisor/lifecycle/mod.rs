@@ -287,8 +287,9 @@ impl Lifecycle {
         match self.stage {
             Stage::Running => {
                 self.end_suspension(now);
+                // The script is spared: its shell would die, and end the job before its tasks had had their time.
                 if grace > 0 {
-                    steps.extend([Step::SignalAll(SIGCONT), Step::SignalAll(SIGTERM)]);
+                    steps.extend([Step::SignalAll(SIGCONT), Step::SignalSteps(SIGTERM)]);
                 }
             }
             // A later order can shorten the grace time, but a repeat must not extend it.

@@ -48,7 +48,7 @@ fn a_grace_time_warns_once_and_only_shortens() {
         control(RunOrder { stop: Some(ending), ..Default::default() })
     };
     let mut run = Lifecycle::new(start, None);
-    assert_eq!(run.obey(&stop(EndCause::Preempted, 60), start), [SignalAll(SIGCONT), SignalAll(SIGTERM)]);
+    assert_eq!(run.obey(&stop(EndCause::Preempted, 60), start), [SignalAll(SIGCONT), SignalSteps(SIGTERM)]);
     assert_eq!(run.obey(&stop(EndCause::Preempted, 60), start + seconds(5)), []);
     assert_eq!(run.wake_at(), Some(start + seconds(60)));
     run.obey(&stop(EndCause::Cancelled, 0), start + seconds(6));
