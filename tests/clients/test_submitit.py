@@ -179,12 +179,28 @@ def test_a_job_requeues_itself_while_there_is_no_leader(executor, cluster, gate)
         assert_resumes(job, gate)
 
 
-def test_a_preempted_job_has_its_grace_time(executor, gate):
+def preempt_everything():
+    run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+
+
+def test_a_preempted_job_checkpoints(executor, gate):
+    job = executor.submit(Training(), gate)
+    gate.wait_for_arrivals(1)
+    with partition_down():
+        preempt_everything()
+        wait_until_requeued(job)
+    assert_resumes(job, gate)
+
+
+def test_a_preempted_job_that_has_had_its_signal_has_its_grace_time(executor, gate):
+    # This one goes to the script alone, at once, and does nothing there.
+    executor.update_parameters(slurm_additional_parameters={"signal": "B:CONT@3600"})
     job = executor.submit(square, 7, gate)
     gate.wait_for_arrivals(1)
-    run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
-    wait_for("the warning", lambda: "Bypassing signal SIGTERM" in job.stderr())
-    assert queue("%T", "--jobs", job.job_id) == ["RUNNING"]
-    gate.open()
-    assert job.result() == 49
-    assert gate.arrivals() == ["7"]
+    # The job could not start again, so the result is that of the run that was preempted.
+    with partition_down():
+        preempt_everything()
+        wait_for("the warning", lambda: "Bypassing signal SIGTERM" in job.stderr())
+        assert queue("%T", "--jobs", job.job_id) == ["RUNNING"]
+        gate.open()
+        assert job.result() == 49

@@ -72,7 +72,8 @@ impl<'a> Running<'a> {
             );
         }
         let started = Instant::now();
-        let lifecycle = Lifecycle::new(started, job.request.warning_signal);
+        let lifecycle =
+            Lifecycle::new(started, job.request.warning_signal).warn_if_preempted(job.execution.warn_preempted);
         let (announcer, killing_since, result) = (None, None, None);
         Ok(Self {
             job,

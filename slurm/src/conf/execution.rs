@@ -46,6 +46,8 @@ pub fn read(
         login_timeout: login_timeout.filter(|&seconds| seconds > 0).unwrap_or(2),
         use_pam: settings.flag("UsePAM")?.unwrap_or(false),
         sample_interval: sample_interval(settings, report)?,
+        warn_preempted: settings.has("PreemptParameters", "send_user_signal")
+            || settings.has("SlurmctldParameters", "preempt_send_user_signal"),
     })
 }
 

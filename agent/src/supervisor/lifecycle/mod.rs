@@ -66,6 +66,7 @@ pub struct Lifecycle {
     over_time: Option<Duration>,
     /// Until it has been sent.
     warning: Option<WarningSignal>,
+    warns_if_preempted: bool,
     kill_wait: Duration,
     suspension: Option<Suspension>,
     /// The replicas count the run as suspended, so its CPUs may be another's and it must not be continued.
@@ -85,6 +86,7 @@ impl Lifecycle {
             time_limit: None,
             over_time: None,
             warning,
+            warns_if_preempted: false,
             kill_wait: Duration::ZERO,
             suspension: None,
             displaced: false,
@@ -93,6 +95,10 @@ impl Lifecycle {
             lease_ends: None,
             fenced: false,
         }
+    }
+
+    pub fn warn_if_preempted(self, warns_if_preempted: bool) -> Self {
+        Self { warns_if_preempted, ..self }
     }
 
     /// What to report once the processes have gone.
@@ -241,8 +247,8 @@ impl Lifecycle {
                 vec![Step::Freeze { force: now >= suspension.since + SUSPEND_PAUSE }]
             }
             (Stage::Running, None) => {
-                if let Some(WarningSignal { number, batch, .. }) = self.warning.take() {
-                    return vec![if batch { Step::SignalScript(number) } else { Step::SignalSteps(number) }];
+                if let Some(warning) = self.take_warning() {
+                    return vec![warning];
                 }
                 self.cause = EndCause::TimeLimit;
                 self.stage = Stage::Announcing(now + NOTICE_WAIT);
@@ -267,6 +273,11 @@ impl Lifecycle {
         }
     }
 
+    fn take_warning(&mut self) -> Option<Step> {
+        let WarningSignal { number, batch, .. } = self.warning.take()?;
+        Some(if batch { Step::SignalScript(number) } else { Step::SignalSteps(number) })
+    }
+
     fn deliver_signals(&mut self, order: &RunOrder, steps: &mut Vec<Step>) {
         for signal in &order.signals {
             if signal.sequence > self.last_signal {
@@ -287,9 +298,13 @@ impl Lifecycle {
         match self.stage {
             Stage::Running => {
                 self.end_suspension(now);
-                // The script is spared: its shell would die, and end the job before its tasks had had their time.
+                let warns = self.warns_if_preempted && ending.cause() == EndCause::Preempted && !self.displaced;
+                let warning = if warns { self.take_warning() } else { None };
                 if grace > 0 {
-                    steps.extend([Step::SignalAll(SIGCONT), Step::SignalSteps(SIGTERM)]);
+                    // The script is spared: its shell would die, and end the job before its tasks had had their time.
+                    steps.extend([Step::SignalAll(SIGCONT), warning.unwrap_or(Step::SignalSteps(SIGTERM))]);
+                } else {
+                    steps.extend(warning);
                 }
             }
             // A later order can shorten the grace time, but a repeat must not extend it.

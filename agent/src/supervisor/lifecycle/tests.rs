@@ -57,6 +57,21 @@ fn a_grace_time_warns_once_and_only_shortens() {
 }
 
 #[test]
+fn a_site_can_have_a_preempted_run_sent_its_own_warning() {
+    let now = Instant::now();
+    let stop = |warns, batch, cause: EndCause, grace| {
+        let mut run =
+            Lifecycle::new(now, Some(WarningSignal { number: 12, seconds: 20, batch })).warn_if_preempted(warns);
+        let ending = Ending { cause: cause.into(), grace, ..Default::default() };
+        run.obey(&control(RunOrder { stop: Some(ending), ..Default::default() }), now)
+    };
+    assert_eq!(stop(true, false, EndCause::Preempted, 60), [SignalAll(SIGCONT), SignalSteps(12)]);
+    assert_eq!(stop(true, true, EndCause::Preempted, 0), [SignalScript(12)]);
+    assert_eq!(stop(true, false, EndCause::Cancelled, 0), []);
+    assert_eq!(stop(false, false, EndCause::Preempted, 60), [SignalAll(SIGCONT), SignalSteps(SIGTERM)]);
+}
+
+#[test]
 fn a_suspended_run_is_killed_without_being_continued() {
     let now = Instant::now();
     let suspended = RunOrder { suspension: 1, ..Default::default() };

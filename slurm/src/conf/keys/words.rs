@@ -145,7 +145,7 @@ pub const PREEMPT_PARAMETERS: Table = Table {
         honoured("suspend_releases_licenses", "a suspended job gives its licenses up"),
         honoured("youngest_first", "preempts the youngest jobs first"),
         needless("reorder_count strict_order", "no victim is taken that could be spared"),
-        lacking("send_user_signal", "a preempted job is warned with SIGTERM"),
+        honoured("send_user_signal", "a preempted job gets its --signal"),
         lacking("min_exempt_priority", "no priority protects a job"),
         lacking("suspend_grace_time", "jobs are suspended without a grace time"),
     ],
@@ -232,7 +232,7 @@ pub const SLURMCTLD_PARAMETERS: Table = Table {
             "nodes are not powered down or up",
         ),
         lacking("reboot_from_controller", "RebootProgram runs on the node itself"),
-        lacking("preempt_send_user_signal", "a preempted job is warned with SIGTERM"),
+        honoured("preempt_send_user_signal", "a preempted job gets its --signal"),
         lacking("node_reg_mem_percent", "a node short of its RealMemory is drained"),
         lacking(
             "rl_enable rl_bucket_size rl_log_freq rl_refill_period rl_refill_rate rl_table_size",

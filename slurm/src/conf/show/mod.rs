@@ -172,6 +172,7 @@ fn planning(site: &pb::SiteConfig) -> Vec<Row> {
             &[
                 ("reclaim_licenses", preemption.reclaim_licenses),
                 ("no_reclaim_licenses", !preemption.reclaim_licenses),
+                ("send_user_signal", site.execution.as_ref().is_some_and(|execution| execution.warn_preempted)),
                 ("suspend_releases_licenses", preemption.suspend_releases_licenses),
                 ("youngest_first", preemption.youngest_first),
             ],

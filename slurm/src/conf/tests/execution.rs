@@ -41,6 +41,13 @@ fn limits_are_propagated_by_list_or_by_exception() {
 }
 
 #[test]
+fn the_warning_of_preempted_jobs_has_two_spellings() {
+    assert!(!execution("").warn_preempted);
+    assert!(execution("PreemptParameters=send_user_signal").warn_preempted);
+    assert!(execution("SlurmctldParameters=preempt_send_user_signal").warn_preempted);
+}
+
+#[test]
 fn a_health_check_runs_in_any_state_unless_some_are_named() {
     let states = |text| execution(text).health_check.map(|h| (h.when_idle, h.when_mixed, h.when_allocated)).unwrap();
     assert_eq!(states("HealthCheckNodeState=CYCLE"), (true, true, true));
