@@ -40,3 +40,9 @@ class Gate:
     @property
     def _opened(self) -> Path:
         return self.directory / "gate-open"
+
+
+def square(number: int, gate: Gate) -> int:
+    """A piece of work for clients that run functions."""
+    gate.pass_through(number)
+    return number * number

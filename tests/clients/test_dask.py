@@ -8,6 +8,7 @@ import pytest
 from cluster import PATIENCE_SECONDS, add_account, queue, run, wait_for
 from dask_jobqueue import SLURMCluster
 from distributed import Client
+from gate import square
 
 # Dask serves HTTP even without a dashboard, and would do so on every interface.
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -46,11 +47,6 @@ def pool():
 def client(pool):
     with Client(pool, timeout=PATIENCE_SECONDS) as client:
         yield client
-
-
-def square(number, gate):
-    gate.pass_through(number)
-    return number * number
 
 
 def jobs_of_workers(client, count):

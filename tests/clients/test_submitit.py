@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import submitit
 from cluster import add_account, partition_down, queue, run, wait_for, wait_for_state
+from gate import square
 from submitit.core.utils import FailedJobError
 
 
@@ -33,11 +34,6 @@ def describe_task():
     task = submitit.JobEnvironment()
     print(f"this is rank {task.global_rank}")
     return task.global_rank, task.local_rank, task.node, task.num_tasks, task.num_nodes, task.hostnames
-
-
-def square(number, gate):
-    gate.pass_through(number)
-    return number * number
 
 
 class Training(submitit.helpers.Checkpointable):
