@@ -9,7 +9,7 @@ use muster_fuzz::targets::accounts::{carry_out, loaded};
 use muster_fuzz::targets::commands::words;
 use muster_fuzz::targets::{FILE_MARK, conf};
 use muster_fuzz::world;
-use muster_slurm::options::{sacct, scontrol, srun};
+use muster_slurm::options::{sacct, scancel, scontrol, srun};
 use muster_slurm::{multi_prog, request};
 
 /// Far above what each needs without optimisation, and far below what the fault would cost.
@@ -87,6 +87,8 @@ fn sacctmgr_files() {
 fn node_lists_that_are_thrown_away() {
     let args = words(format!("update res=r {}nodes=n1", "nodes=n[0-999999] ".repeat(1000)).as_bytes());
     cheaply(|| scontrol::parse(&args, world::context(&[]))).unwrap();
+    let args = words(format!("{}-wn1", "-wn[0-999999] ".repeat(1000)).as_bytes());
+    cheaply(|| scancel::parse(&args, world::context(&[]), world::uid_of)).unwrap();
     let args = words(format!("-w {}n1 true", "n[0-99999]*0,".repeat(5000)).as_bytes());
     assert!(cheaply(|| srun::parse(&args, world::context(&[]))).unwrap_err().report("").contains("1 MiB"));
 }

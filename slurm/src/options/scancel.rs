@@ -111,7 +111,7 @@ pub struct Cancel {
 pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cancel, Error> {
     let parsed = getopt::parse(OPTIONS, args, Order::Anywhere)?;
     let mut cancel = Cancel::default();
-    let (mut number, mut scope) = (None, SignalScope::Steps);
+    let (mut number, mut scope, mut nodes) = (None, SignalScope::Steps, None);
     for given in context.options(OPTIONS, VARIABLES).iter().chain(&parsed.options) {
         let text = &*given.text();
         // An empty value must stay a filter that matches nothing.
@@ -126,7 +126,7 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cance
             Key::Interactive => cancel.interactive = true,
             Key::Me => cancel.filter.uids = vec![user(None)?],
             Key::Name => cancel.filter.names = vec![text.into()],
-            Key::Nodes => cancel.filter.nodes = node_names(text)?,
+            Key::Nodes => nodes = Some(text.to_owned()),
             Key::Partition => cancel.filter.partitions = list(),
             Key::Qos => cancel.filter.qos = list_in_any_case(text.into()),
             Key::Quiet => cancel.quiet = true,
@@ -143,6 +143,7 @@ pub fn parse(args: &[OsString], context: Context, uid_of: UidOf) -> Result<Cance
             Key::Refused(reason) => return Err(Error::unsupported(given.opt.long, reason)),
         }
     }
+    cancel.filter.nodes = nodes.as_deref().map(node_names).transpose()?.unwrap_or_default();
     let signal = number.filter(|&number| number != SIGKILL as i32 || scope == SignalScope::Batch);
     cancel.signal = signal.map(|number| pb::Signal { number, scope: scope.into(), ..Default::default() });
     cancel.step_signal = number;
