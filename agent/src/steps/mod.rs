@@ -98,7 +98,7 @@ impl Ledger {
 
     fn whole_first_node(&self, id: u32, name: &str, started: i64) -> StepPlan {
         let shares = self.nodes.first().map(|node| node.step_share(vec![0], &Room::of(&node.share)));
-        StepPlan { id, name: name.into(), started, shares: Vec::from_iter(shares) }
+        StepPlan { id, name: name.into(), started, shares: Vec::from_iter(shares), origin: None }
     }
 
     pub fn place(&mut self, request: &StepRequest, now: i64) -> Result<StepPlan, Unplaced> {
@@ -134,7 +134,8 @@ impl Ledger {
         let share =
             |(portion, ranks): (&choice::Portion, Vec<u32>)| self.nodes[portion.node].step_share(ranks, &portion.room);
         let shares = portions.iter().zip(ranks).map(share).collect();
-        let plan = StepPlan { id: self.next_id, name: request.name.clone(), started: now, shares };
+        let (name, origin) = (request.name.clone(), request.origin.clone());
+        let plan = StepPlan { id: self.next_id, name, started: now, shares, origin };
         self.next_id += 1;
         portions.retain(|_| !request.overlap);
         portions.iter().for_each(|portion| self.nodes[portion.node].free.remove(&portion.room));

@@ -13,7 +13,6 @@ use muster_slurm::options::{Context, Error};
 use nix::errno::Errno;
 
 use super::{array_task, print_error, run_with_options, version};
-use crate::client::Client;
 use crate::steps;
 
 /// Slurm's exit status when nothing was sent.
@@ -39,7 +38,7 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
             return Ok(NOT_SENT.into());
         }
     };
-    let client = Client::from_env();
+    let client = super::history::connect(sbcast.clusters.as_deref())?;
     let broadcast = |job| steps::broadcast(&client, job, target.step, target.component.is_none(), &header, file);
     match array_task::job_id(&client, target).and_then(broadcast) {
         Ok(()) if sbcast.verbose => eprintln!("sbcast: copied {source} to {} on each node of {target}", header.path),

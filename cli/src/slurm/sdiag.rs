@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use muster_proto::pb::{self, query_request::Query};
 use muster_slurm::options::Error;
-use muster_slurm::options::scontrol::sdiag::{Sdiag, help, parse};
+use muster_slurm::options::sdiag::{Sdiag, help, parse};
 use muster_slurm::output::json;
 use muster_slurm::output::statistics::Report;
 

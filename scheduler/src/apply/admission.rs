@@ -132,12 +132,11 @@ fn open_partitions(
 /// Why the partition takes no job of this owner from this actor.
 fn closure(site: &Site, actor: &Actor, owner: u32, partition: &pb::PartitionConfig) -> Option<(Cause, String)> {
     let allowed = &partition.allow_groups;
-    let in_group = |group: &String| *group == actor.user.group || actor.groups.contains(group);
     if owner == 0 && partition.disable_root_jobs.unwrap_or(site.jobs.disable_root_jobs) {
         Some((Cause::RootJobsDisabled, "takes no jobs from root (DisableRootJobs)".into()))
     } else if partition.root_only && !actor.is_admin() {
         Some((Cause::AccessDenied, "is for administrators only (RootOnly)".into()))
-    } else if !allowed.is_empty() && !actor.is_admin() && !allowed.iter().any(in_group) {
+    } else if !actor.is_allowed_by(allowed) {
         Some((Cause::GroupNotAllowed, format!("is for the groups {} only", allowed.join(","))))
     } else {
         match partition.state() {

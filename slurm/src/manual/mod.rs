@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use crate::getopt::{self, Opt};
 use crate::options::{
-    sacct, sacctmgr, salloc, sattach, sbatch, sbcast, scancel, scontrol, seff, sinfo, sprio, squeue, sreport, srun,
-    sshare, sstat,
+    sacct, sacctmgr, salloc, sattach, sbatch, sbcast, scancel, scontrol, sdiag, seff, sinfo, sprio, squeue, sreport,
+    srun, sshare, sstat,
 };
 
 /// What Muster does with an option.
@@ -64,7 +64,7 @@ pub fn all() -> Vec<Manual> {
         sbcast::manual(),
         scancel::manual(),
         scontrol::manual(),
-        scontrol::sdiag::manual(),
+        sdiag::manual(),
         seff::manual(),
         sinfo::manual(),
         sprio::manual(),

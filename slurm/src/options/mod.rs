@@ -17,6 +17,7 @@ pub mod sbcast;
 pub mod scancel;
 pub mod scontrol;
 pub mod script;
+pub mod sdiag;
 pub mod seff;
 pub mod sinfo;
 pub mod sprio;

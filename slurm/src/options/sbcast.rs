@@ -11,6 +11,7 @@ const NO_LIBRARIES: &str = "sbcast copies only the file that it is given";
 
 #[derive(Clone, Copy)]
 enum Key {
+    Clusters,
     Force,
     Help,
     Job,
@@ -24,6 +25,7 @@ enum Key {
 
 #[rustfmt::skip]
 static OPTIONS: &[Opt<Key>] = &[
+    Opt::value('M', "clusters", "LIST", Key::Clusters, "act only if this cluster is named"),
     Opt::optional('C', "compress", "LIBRARY", Key::Tuning, ""),
     Opt::value(__, "exclude", "PATHS", Key::Tuning, ""),
     Opt::value('F', "fanout", "N", Key::Tuning, ""),
@@ -51,6 +53,7 @@ pub struct Sbcast {
     pub target: StepTarget,
     pub source: PathBuf,
     pub destination: PathBuf,
+    pub clusters: Option<String>,
     pub force: bool,
     pub preserve: bool,
     pub verbose: bool,
@@ -63,6 +66,7 @@ pub fn parse(args: &[OsString], context: Context) -> Result<Sbcast, Error> {
     let (mut sbcast, mut job, mut sends_libraries) = (Sbcast::default(), None, false);
     for given in context.options(OPTIONS, VARIABLES).iter().chain(&parsed.options) {
         match given.opt.action {
+            Key::Clusters => sbcast.clusters = Some(given.text().into_owned()),
             Key::Force => sbcast.force = true,
             Key::Help => sbcast.help = true,
             Key::Job => job = Some(given.text().into_owned()),

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
+use super::{Context, Error, Setter};
 use crate::getopt::{NO_SHORT as __, Opt};
 use crate::manual::Manual;
-use crate::options::{Context, Error, Setter};
 use crate::output::statistics::Order;
 
 #[derive(Debug, Default)]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use muster_proto::{pb, step};
+use muster_proto::{UNLIMITED, pb, step};
 
 use super::format::{Field, NO_LETTER};
 use super::job::{Job, gres_request, state_names};
@@ -73,9 +73,9 @@ impl Step<'_> {
         self.plan.shares.iter().map(|share| share.cpus.len()).sum()
     }
 
-    /// Only the nodes of a step know of a time limit of its own, so the job's is shown.
+    /// Its own, whatever its job's.
     pub(super) fn time_limit(&self) -> u32 {
-        self.job.time_limit()
+        self.plan.origin.as_ref().map(|origin| origin.time_limit).filter(|&limit| limit != 0).unwrap_or(UNLIMITED)
     }
 
     pub(super) fn time_used(&self) -> u32 {
@@ -118,6 +118,7 @@ impl Step<'_> {
     pub fn record(&self) -> Record {
         let (job, plan) = (&self.job, self.plan);
         let distribution = if plan.id == step::BATCH { String::new() } else { format!(" Dist={}", self.distribution()) };
+        let (host, pid) = plan.origin.as_ref().map_or(("", 0), |origin| (&origin.host, origin.pid));
         let mut record = Record::from(vec![
             format!("StepId={} UserId={} StartTime={} TimeLimit={}", self.id_text(), job.owner().uid, job.style.instant(plan.started, "Unknown"), long_duration(self.time_limit())),
             format!("State={} Partition={} NodeList={}", state_names(job.state()).0, job.partition(), self.nodes()),
@@ -125,6 +126,7 @@ impl Step<'_> {
             format!("TRES={}", self.tres()),
             "ResvPorts=(null)".to_owned(),
             format!("CPUFreqReq=Default{distribution}"),
+            format!("SrunHost:Pid={}:{pid}", or_null(host)),
         ]);
         record.add_if_set("TresPerNode", &self.gres_per_node(), "");
         record

@@ -41,7 +41,9 @@ impl Part {
 
     /// A step that made its job takes all of it, as the submit policy may have changed it.
     fn request(&self) -> StepRequest {
-        let step = self.srun.step.clone();
+        let (host, time_limit) = (crate::slurm::short_hostname(), self.srun.launch.time_limit);
+        let origin = Some(muster_proto::pb::StepOrigin { host, pid: std::process::id(), time_limit });
+        let step = StepRequest { origin, ..self.srun.step.clone() };
         if self.srun.job_id.is_some() {
             return step;
         }

@@ -43,7 +43,7 @@ impl Step {
     /// The first part's plan, with the shares of all.
     fn whole(&self) -> StepPlan {
         let shares = self.plans.iter().flat_map(|plan| &plan.shares).cloned().collect();
-        StepPlan { shares, name: self.plans[0].name.clone(), ..self.plans[0] }
+        StepPlan { shares, name: self.plans[0].name.clone(), origin: None, ..self.plans[0] }
     }
 
     /// Opens each part's files, and works out what its nodes are to be told.

@@ -2,8 +2,6 @@
 
 mod reboot;
 mod reservation;
-#[path = "../sdiag.rs"]
-pub mod sdiag;
 
 use std::ffi::OsString;
 

@@ -85,11 +85,12 @@ fn records(cluster: &Cluster) {
 
 fn steps(cluster: &Cluster) {
     assert_eq!(cluster.ok("scontrol show steps"), "No job steps in the system");
-    let job = cluster.submit("-N2 --wrap 'srun -J both sleep 600'");
+    let job = cluster.submit("-N2 --wrap 'srun -J both -t 20 sleep 600'");
     cluster.wait_for_output("squeue -s -h -o '%i %j %A %N'", &format!("{job}.0 both 2 n[1-2]\n{job}.batch batch 1 n1"));
     assert_eq!(cluster.ok("squeue -s -h -w n2 --me -o %i"), format!("{job}.0"));
     let shown = cluster.ok(&format!("scontrol -o show step {job}.0"));
     assert!(shown.contains(" NodeList=n[1-2] Nodes=2 CPUs=2 Tasks=2 Name=both "), "{shown}");
+    assert!(shown.contains(" TimeLimit=00:20:00 ") && !shown.contains("SrunHost:Pid=(null)"), "{shown}");
     cluster.fails(&format!("scontrol show step {job}.7 >&2"), &format!("Job step {job}.7 not found"));
 }
 
@@ -173,7 +174,7 @@ fn every_command(cluster: &Cluster) {
     }
     let commands = cluster.ok("cd \"$(dirname \"$(command -v squeue)\")\" && echo s*");
     assert!(commands.contains(" sdiag "), "{commands}");
-    for command in ["sstat 1", "sattach 1.0", "seff 1"] {
+    for command in ["sstat 1", "sattach 1.0", "seff 1", "sbcast -j 1 /etc/passwd copy"] {
         cluster.fails(&format!("{command} -M elsewhere"), "error: No cluster 'elsewhere' known by database.");
     }
     for command in commands.split(' ') {
