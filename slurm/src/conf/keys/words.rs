@@ -67,13 +67,15 @@ pub const SCHEDULER_PARAMETERS: Table = Table {
         needless("no_env_cache", "users' environments are never cached"),
         needless("nohold_on_prolog_fail", "a job whose prolog failed is requeued without a hold"),
         needless("no_backup_scheduling", "only the leader starts jobs"),
-        needless("disable_job_shrink disable_hetjob_steps disable_user_top", "Muster does not offer what it turns off"),
+        needless("disable_job_shrink disable_user_top", "Muster does not offer what it turns off"),
+        needless("enable_hetjob_steps", "a step may always span the components of a job"),
+        lacking("disable_hetjob_steps", "a step may span the components of a job all the same"),
         lacking("max_array_tasks", "only MaxArraySize bounds an array"),
         lacking("max_submit_line_size", "Muster's fixed size limits apply"),
-        lacking("enable_user_top", "there is no scontrol top; a user orders their own jobs with Nice"),
+        lacking("enable_user_top", "only operators may use scontrol top; a user orders their own jobs with Nice"),
         lacking(
             "allow_zero_lic assoc_limit_stop assoc_limit_continue bb_array_stage_cnt delay_boot \
-             enable_hetjob_steps enable_job_state_cache extra_constraints \
+             enable_job_state_cache extra_constraints \
              Ignore_NUMA ignore_prefer_validation ignore_constraint_validation \
              pack_serial_at_end permit_job_expansion requeue_setup_env_fail requeue_on_resume_failure \
              salloc_wait_nodes sbatch_wait_nodes spec_cores_first step_retry_count step_retry_time \
