@@ -135,6 +135,7 @@ impl Ledger {
         let (id, placement) = run.id.zip(run.placement.as_ref())?;
         if !self.decided.placed.contains_key(&id) {
             self.check_bars(id, placement, bars);
+            self.check_row(name, placement);
             self.check_only_run(name, id);
             self.decided.placed.insert(id, (now(), placement.clone()));
         }
@@ -148,6 +149,15 @@ impl Ledger {
             self.fail(Check::Barred, format!("run {id} is placed while the scheduling is paused"));
         } else if let Some(place) = places.find(|place| bars.contains(*place)) {
             self.fail(Check::Barred, format!("run {id} is placed in {place}, which takes no jobs"));
+        }
+    }
+
+    fn check_row(&mut self, name: &str, placement: &pb::Placement) {
+        let nodes: BTreeSet<_> = placement.shares.iter().map(|share| &share.node).collect();
+        let in_row =
+            self.site.nodes.iter().skip_while(|node| !nodes.contains(node)).take_while(|node| nodes.contains(node));
+        if in_row.count() < nodes.len() && self.job(name).wish.is_contiguous {
+            self.fail(Check::Barred, format!("{name} is placed on {nodes:?}, which are not in a row"));
         }
     }
 

@@ -19,6 +19,7 @@ pub struct Wish {
     pub reservation: Option<String>,
     pub nodes: u32,
     pub on_node: Option<&'static str>,
+    pub is_contiguous: bool,
     /// These three are for each node.
     pub cpus: u32,
     pub memory: u64,
@@ -58,6 +59,7 @@ impl Default for Wish {
             reservation: None,
             nodes: 1,
             on_node: None,
+            is_contiguous: false,
             cpus: 1,
             memory: 100,
             gpus: 0,
@@ -110,6 +112,7 @@ impl fmt::Display for Wish {
             self.qos.map(|qos| format!("-q {qos}")),
             self.reservation.as_ref().map(|name| format!("--reservation={name}")),
             self.on_node.map(|node| format!("-w {node}")),
+            self.is_contiguous.then(|| "--contiguous".into()),
             (*gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
             self.licenses().map(|licenses| format!("-L {licenses}")),
             self.array.map(|(size, throttle)| format!("-a 0-{}%{throttle}", size - 1)),

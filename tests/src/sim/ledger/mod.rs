@@ -75,7 +75,7 @@ pub enum Check {
     Overlap,
     /// A job's final state is what really became of it.
     Outcome,
-    /// No run is placed during a pause, or in a partition or on a node that takes no jobs.
+    /// No run is placed during a pause, in a partition or on a node that takes no jobs, or against --contiguous.
     Barred,
     /// No node goes down while most are silent, or within SlurmdTimeout of that.
     Brake,

@@ -156,6 +156,7 @@ impl Client {
             dependency: after.filter(|_| has_conditions).map(|id| format!("afterok:{id}")),
             hold: Some(wish.held && has_conditions),
             requeue: Some(wish.may_requeue),
+            contiguous: wish.is_contiguous.then_some(true),
             survives_node_loss: wish.survives_node_loss.then_some(true),
             mail_type: wish.mail_type.map(String::from),
             time_limit: Some(wish.time_limit),

@@ -103,6 +103,7 @@ impl User {
         Wish {
             partition: *Partition::ALL.choose(random).expect("there are partitions"),
             nodes: if random.random_bool(0.2) { random.random_range(2..=site.nodes.len() as u32) } else { 1 },
+            is_contiguous: random.random_bool(0.3),
             cpus: random.random_range(1..=site::CPUS),
             memory: random.random_range(100..site::MEMORY / 2),
             gpus: if random.random_bool(0.25) { random.random_range(1..=site::GPUS) } else { 0 },
@@ -161,6 +162,7 @@ impl User {
         let leader = self.with_account(leader);
         let fitted = |wish: Wish| Wish {
             array: None,
+            is_contiguous: false,
             license: wish.license.map(|_| (site::FIXED_LICENSE, 1)),
             takes_either_license: false,
             account: leader.account,
