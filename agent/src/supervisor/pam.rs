@@ -11,9 +11,9 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use muster_proto::net::direct::frame;
 use muster_proto::pb;
-use nix::libc::{RTLD_GLOBAL, RTLD_NOW, dlopen, dlsym};
 use nix::sys::prctl;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, alarm};
@@ -111,30 +111,8 @@ extern "C" fn refuse(_: c_int, _: *mut c_void, _: *mut c_void, _: *mut c_void) -
 
 static CONVERSATION: Conversation = Conversation { answer: refuse, data: 0 };
 
-/// libpam, which only the nodes of sites that use it need to have.
-#[derive(Clone, Copy)]
-struct Library(*mut c_void);
-
-impl Library {
-    fn load() -> anyhow::Result<Self> {
-        // SAFETY: it is the system's libpam. Its modules need its symbols, hence RTLD_GLOBAL.
-        let handle = unsafe { dlopen(c"libpam.so.0".as_ptr(), RTLD_NOW | RTLD_GLOBAL) };
-        ensure!(!handle.is_null(), "cannot load libpam.so.0");
-        Ok(Self(handle))
-    }
-
-    /// # Safety
-    /// `F` is the type of a pointer to that function.
-    unsafe fn get<F>(self, name: &CStr) -> anyhow::Result<F> {
-        // SAFETY: the library is never unloaded.
-        let address = unsafe { dlsym(self.0, name.as_ptr()) };
-        ensure!(!address.is_null(), "libpam lacks {name:?}");
-        // SAFETY: as the caller promises.
-        Ok(unsafe { std::mem::transmute_copy(&address) })
-    }
-}
-
 struct Transaction {
+    /// Loaded here, since only the nodes of sites that use PAM need to have it.
     library: Library,
     handle: *mut c_void,
 }
@@ -144,10 +122,11 @@ impl Transaction {
         type Start = unsafe extern "C" fn(*const c_char, *const c_char, &Conversation, &mut *mut c_void) -> c_int;
         type SetItem = unsafe extern "C" fn(*mut c_void, c_int, *const c_char) -> c_int;
         let (user, host) = (CString::new(user)?, CString::new(host)?);
-        let library = Library::load()?;
+        // SAFETY: it is the system's libpam. Its modules need its symbols, hence RTLD_GLOBAL.
+        let library = unsafe { Library::open(Some("libpam.so.0"), RTLD_NOW | RTLD_GLOBAL) }?;
         // SAFETY: the types are those of libpam's header, and it copies the strings.
         let transaction = unsafe {
-            let (start, set_item) = (library.get::<Start>(c"pam_start")?, library.get::<SetItem>(c"pam_set_item")?);
+            let (start, set_item) = (library.get::<Start>(b"pam_start")?, library.get::<SetItem>(b"pam_set_item")?);
             let mut handle = null_mut();
             let status = start(SERVICE.as_ptr(), user.as_ptr(), &CONVERSATION, &mut handle);
             ensure!(status == SUCCESS, "pam_start failed with status {status}");
@@ -176,11 +155,11 @@ impl Transaction {
         // SAFETY: the types are those of libpam's header. `pam_strerror` ignores its handle, and returns a
         // static string.
         unsafe {
-            let status = self.library.get::<Function<c_int>>(name)?(self.handle, number);
+            let status = self.library.get::<Function<c_int>>(name.to_bytes())?(self.handle, number);
             if status == SUCCESS {
                 return Ok(());
             }
-            let text = self.library.get::<Function<*const c_char>>(c"pam_strerror")?(null_mut(), status);
+            let text = self.library.get::<Function<*const c_char>>(b"pam_strerror")?(null_mut(), status);
             Err(anyhow!("{}: {}", name.to_string_lossy(), CStr::from_ptr(text).to_string_lossy()))
         }
     }
