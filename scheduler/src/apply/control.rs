@@ -37,6 +37,7 @@ impl Machine {
         }
         let found = self.state.resolve(&change.targets, |job| actor.is_stranger_to(&self.state, job))?;
         self.check_cost(&found, &action)?;
+        self.check_leaders(&found, &action)?;
         let awaited = match &mut action {
             Action::Update(update) => self.bind_update(update),
             _ => BTreeSet::new(),
@@ -46,11 +47,11 @@ impl Machine {
             self.change_part(actor, &part, &action, &awaited)
         };
         let verdicts: Vec<Verdict> = found.records.into_iter().map(change_record).collect();
-        let is_update = matches!(action, Action::Update(_));
+        let is_for_each = matches!(action, Action::Update(_) | Action::Release(_));
         let refused = |(target, records): (&pb::JobTarget, Vec<usize>)| {
             // An array's tasks are at all stages, so it is enough that the action applies to some of them. Each
-            // component is updated by itself, so none may go unmentioned.
-            let needs_all = is_update && self.state.job(JobId(target.id)).is_some_and(|job| job.is_component());
+            // component is updated or released by itself, so none may go unmentioned.
+            let needs_all = is_for_each && self.state.job(JobId(target.id)).is_some_and(|job| job.is_component());
             let rank = |verdict: &&Verdict| match verdict {
                 Err(refusal) if refusal.cause() == Cause::JobFinished => 3,
                 Err(_) if needs_all => 0,
@@ -62,6 +63,18 @@ impl Machine {
             Some(pb::JobRefusal { target: Some(target.clone()), refusal: Some(refusal) })
         };
         Ok(pb::Outcome { job_refusals: found.targets.into_iter().filter_map(refused).collect(), ..Default::default() })
+    }
+
+    /// Requeueing and mail follow a heterogeneous job's leader, so an update of them must reach it.
+    fn check_leaders(&self, found: &Resolution, action: &Action) -> Verdict {
+        let Action::Update(pb::JobUpdate { request: Some(patch), .. }) = action else { return Ok(()) };
+        if patch.requeue.is_none() && patch.mail_type.is_none() {
+            return Ok(());
+        }
+        let named: BTreeSet<JobId> = found.records.iter().map(|(id, _)| *id).collect();
+        let jobs = named.iter().filter_map(|&id| self.state.job(id));
+        jobs.filter(|job| !named.contains(&job.record.leader()))
+            .try_for_each(|job| job.require_leader("set Requeue and MailType for"))
     }
 
     fn check_cost(&self, found: &Resolution, action: &Action) -> Verdict {

@@ -58,6 +58,7 @@ impl Machine {
         self.check_room(tasks.as_ref().map_or(1, pb::TaskSet::len))?;
         let dependencies = parsed.dependency.take();
         parsed.dependency = dependencies.as_ref().and_then(lasting);
+        let awaited: Vec<u64> = dependencies.iter().flat_map(|all| &all.clauses).map(|clause| clause.job).collect();
         let held = request.hold() || request.priority == Some(0);
         let record = pb::JobRecord {
             id: self.state.cluster.next_job_id,
@@ -70,8 +71,7 @@ impl Machine {
             component,
             ..Default::default()
         };
-        if record.dependencies.iter().flat_map(|all| &all.clauses).any(|clause| clause.job >= record.leader().0.max(1))
-        {
+        if component.is_some() && awaited.iter().any(|id| record.component_ids().contains(id)) {
             return Err(Cause::CircularDependency.because("a component cannot wait for another of its own job"));
         }
         let mut spec = pb::JobSpec {

@@ -34,6 +34,8 @@ pub struct Alternative {
     pub every: Vec<Arc<Features>>,
     /// What at least so many of them must have.
     pub counted: Vec<(Arc<Features>, u32)>,
+    /// It comes from `--prefer`.
+    pub is_preferred: bool,
 }
 
 pub fn alternatives(constraint: Option<&pb::Constraint>, site: &Site) -> Result<Vec<Alternative>, pb::Refusal> {
@@ -67,10 +69,10 @@ fn is_per_node(term: &pb::Constraint) -> bool {
 fn expand(term: &pb::Constraint, site: &Site) -> Result<Vec<Alternative>, pb::Refusal> {
     if term.node_count > 0 {
         let counted = vec![(features(term, site, 0)?.into(), term.node_count)];
-        return Ok(vec![Alternative { every: Vec::new(), counted }]);
+        return Ok(vec![Alternative { counted, ..Default::default() }]);
     }
     if is_per_node(term) || term.terms.is_empty() {
-        return Ok(vec![Alternative { every: vec![features(term, site, 0)?.into()], counted: Vec::new() }]);
+        return Ok(vec![Alternative { every: vec![features(term, site, 0)?.into()], ..Default::default() }]);
     }
     let too_many =
         || Cause::InvalidFeature.because(format!("the constraint has more than {MAX_ALTERNATIVES} alternatives"));
@@ -91,7 +93,7 @@ fn expand(term: &pb::Constraint, site: &Site) -> Result<Vec<Alternative>, pb::Re
         );
     }
     let plain = plain.into_iter().map(|term| features(term, site, 0)).collect::<Result<_, _>>()?;
-    let mut product = vec![Alternative { every: vec![Features::All(plain).into()], counted: Vec::new() }];
+    let mut product = vec![Alternative { every: vec![Features::All(plain).into()], ..Default::default() }];
     for term in others {
         let choices = expand(term, site)?;
         if product.len() * choices.len() > MAX_ALTERNATIVES {
@@ -99,6 +101,7 @@ fn expand(term: &pb::Constraint, site: &Site) -> Result<Vec<Alternative>, pb::Re
         }
         product = itertools::iproduct!(&product, &choices)
             .map(|(a, b)| Alternative {
+                is_preferred: false,
                 every: [&a.every[..], &b.every[..]].concat(),
                 counted: [&a.counted[..], &b.counted[..]].concat(),
             })

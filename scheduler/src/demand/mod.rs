@@ -101,7 +101,8 @@ impl Demand {
 
         let mut alternatives = constraint::alternatives(parsed.constraint.as_ref(), site)?;
         if let Some(preferred) = parsed.preferred.as_ref().filter(|_| !request.preferred().trim().is_empty()) {
-            alternatives = [constraint::alternatives(Some(preferred), site)?, alternatives].concat();
+            let preferred = constraint::alternatives(Some(preferred), site)?.into_iter();
+            alternatives.splice(0..0, preferred.map(|each| Alternative { is_preferred: true, ..each }));
         }
         let layout = Layout::new(request);
         let mut gres = gres::needs(parsed, site)?;

@@ -74,7 +74,7 @@ pub struct Fit<'a> {
     site: &'a Site,
     demand: &'a Demand,
     pub terms: &'a Terms,
-    alternative: &'a Alternative,
+    pub alternative: &'a Alternative,
     pub goal: Goal<'a>,
     /// How many of the totals are divided among the nodes: the slots and the GRES.
     divided: usize,

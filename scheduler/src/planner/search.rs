@@ -102,9 +102,11 @@ impl<'a> Search<'a> {
                     let (fit, window, mut room) = (&fit, &window, Room::default());
                     kept.chain(others).filter_map(move |node| self.offer(fit, node, window, &mut room))
                 };
-                self.spot(&fit, &window, limit, licenses, offers)
+                Some((fit.alternative.is_preferred, self.spot(&fit, &window, limit, licenses, offers)?))
             });
-            if self.demand.counts.spread { spots.min_by_key(|spot| Reverse(spot.portions.len())) } else { spots.next() }
+            let merit = |(is_preferred, spot): &(bool, Spot)| Reverse((*is_preferred, spot.portions.len()));
+            let best = if self.demand.counts.spread { spots.min_by_key(merit) } else { spots.next() };
+            best.map(|(_, spot)| spot)
         })?;
         self.board.stretch(&mut spot, terms);
         Some(spot)

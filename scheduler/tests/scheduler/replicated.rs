@@ -252,7 +252,7 @@ proptest::proptest! {
     /// A panic in `apply` would stop every replica, and again on each restart.
     #[test]
     fn no_request_makes_apply_or_the_planner_panic(
-        numbers in proptest::collection::vec((0..26usize, proptest::sample::select(vec![0, 1, 2, 3, u64::from(u32::MAX) - 1, u64::MAX / 2, u64::MAX])), 1..6),
+        numbers in proptest::collection::vec((0..27usize, proptest::sample::select(vec![0, 1, 2, 3, u64::from(u32::MAX) - 1, u64::MAX / 2, u64::MAX])), 1..6),
     ) {
         let conf = "GresTypes=gpu\nLicenses=sim:2\nNodeName=n[1-2] CPUs=4 RealMemory=1000 Gres=gpu:2\nPartitionName=p Nodes=ALL Default=YES\n";
         let mut world = World::new(&[("slurm.conf", conf)]);
@@ -288,6 +288,7 @@ proptest::proptest! {
                 22 => request.tasks_per_core = small,
                 23 => request.contiguous = Some(true),
                 24 => request.spread = Some(true),
+                25 => request.fewest_nodes = Some(true),
                 _ => request.overcommit = Some(true),
             }
         }

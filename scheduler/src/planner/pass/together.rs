@@ -17,7 +17,7 @@ use crate::planner::queue::Entry;
 use crate::planner::search::Search;
 use crate::planner::turns::Turn;
 
-/// These bound the search: the orders that are tried for one moment, and the moments.
+/// These bound the search: the orders that are tried for one moment, and the moments beyond one for each component.
 const MOST_ORDERS: usize = 8;
 const MOST_MOMENTS: usize = 32;
 
@@ -98,7 +98,7 @@ impl<'a> Pass<'a, '_> {
             return Next::Lane;
         }
         let mut found = Err(Miss::Until(self.board.now + 1));
-        for _ in 0..MOST_MOMENTS {
+        for _ in 0..MOST_MOMENTS + members.len() {
             let Err(Miss::Until(time)) = found else { break };
             found = self.arrange(members, time);
         }
@@ -128,6 +128,10 @@ impl<'a> Pass<'a, '_> {
             let (mut spots, mut held) = (Vec::new(), Vec::new());
             let stuck = self.fill(&order, time, attempt > 0, &mut spots, &mut held);
             order.iter().zip(&held).for_each(|(member, held)| self.board.release(member.job.id(), held));
+            // Its limits may yet allow the fewest nodes of each range.
+            if stuck.is_err() && attempt == 0 {
+                continue;
+            }
             match (stuck.map_err(Miss::Limited)?, spots.len()) {
                 (_, placed) if placed == members.len() => {
                     let by_id = order.iter().zip(spots).sorted_by_key(|(member, _)| member.job.id());
