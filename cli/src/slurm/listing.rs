@@ -28,6 +28,11 @@ pub struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn ask(&self, query: Query) -> Result<pb::QueryReply, Error> {
+        self.ask_despite(None, query)
+    }
+
+    /// A refusal for the `tolerated` cause is left in the reply.
+    fn ask_despite(&self, tolerated: Option<pb::Cause>, query: Query) -> Result<pb::QueryReply, Error> {
         // Scripts match Slurm's name for the call that failed.
         let call = match query {
             Query::Jobs(_) => "slurm_load_jobs error",
@@ -41,7 +46,8 @@ impl Reader<'_> {
         };
         let failed = |text: String| Error::Plain(format!("{call}: {text}"));
         let reply = self.client.query(query, self.stale).map_err(|error| failed(error.to_string()))?;
-        reply.refusal.as_ref().map(refusal_text).map_or(Ok(reply), |text| Err(failed(text)))
+        let refusal = reply.refusal.as_ref().filter(|refusal| Some(refusal.cause()) != tolerated);
+        refusal.map(refusal_text).map_or(Ok(reply), |text| Err(failed(text)))
     }
 
     /// The configuration with its partitions, but without its nodes and switches. A partition that is closed to the
@@ -65,6 +71,11 @@ impl Reader<'_> {
     /// Those of `names` that exist, or all if there is none.
     pub fn nodes(&self, names: impl IntoIterator<Item = String>) -> Result<pb::QueryReply, Error> {
         self.ask(Query::Nodes(pb::NameList { names: names.into_iter().collect() }))
+    }
+
+    pub fn nodes_unless_private(&self, names: Vec<String>) -> Result<Option<pb::QueryReply>, Error> {
+        let reply = self.ask_despite(Some(pb::Cause::AccessDenied), Query::Nodes(pb::NameList { names }))?;
+        Ok(reply.refusal.is_none().then_some(reply))
     }
 }
 

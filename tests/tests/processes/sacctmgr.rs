@@ -6,7 +6,7 @@ use muster_tests::shell::is_root;
 const SITE: &str = "\
 ClusterName=demo
 AccountingStorageEnforce=associations,limits,qos
-PrivateData=users
+PrivateData=users,nodes
 ";
 
 #[test]
@@ -91,6 +91,8 @@ fn being_someone_else(cluster: &Cluster) {
     }
     cluster.fails_as("daemon", "sacctmgr -i add account mine", " Problem adding accounts: Access/permission denied");
     assert_eq!(cluster.run_as("daemon", "sshare -U -nP -o account,user").stdout, "physics|daemon\n");
+    cluster.fails_as("daemon", "sinfo", "nodes are private");
+    assert_eq!(cluster.run_as("daemon", "squeue -w n1").code, Some(0));
     let audited = || cluster.run_as("daemon", "sacctmgr -nP show transaction format=account | sort -u").stdout;
     assert_eq!(audited(), "");
     cluster.ok("sacctmgr -i add coordinator Account=physics Names=daemon");

@@ -93,7 +93,9 @@ fn resolve_nodes(reader: &Reader, names: &mut [String]) -> Result<(), Error> {
         return Ok(());
     }
     let configs = |reply: pb::QueryReply| reply.nodes.into_iter().filter_map(|node| node.config);
-    let known: HashSet<_> = configs(reader.nodes(names.to_vec())?).map(|config| config.name).collect();
+    // Where nodes are private, the names stand as typed.
+    let Some(named) = reader.nodes_unless_private(names.to_vec())? else { return Ok(()) };
+    let known: HashSet<_> = configs(named).map(|config| config.name).collect();
     if names.iter().all(|name| known.contains(name)) {
         return Ok(());
     }
