@@ -38,7 +38,7 @@ pub(super) const DIALECTS: [Dialect; 2] = [
     ] },
     Dialect { prefix: "#PBS", flags: &[
         ("-a", Value("begin")), ("-A", Value("account")), ("-c", Ignored), ("-C", Ignored), ("-e", Value("error")),
-        ("-h", Flag(None)), ("-I", Flag(None)), ("-j", Ignored), ("-J", Value("array")), ("-k", Ignored),
+        ("-h", Flag(Some("hold"))), ("-I", Flag(None)), ("-j", Ignored), ("-J", Value("array")), ("-k", Ignored),
         ("-l", Translated(resources)), ("-m", Translated(mail)), ("-M", Value("mail-user")), ("-N", Value("job-name")),
         ("-o", Value("output")), ("-p", Value("nice")), ("-q", Value("partition")), ("-r", Ignored), ("-S", Ignored),
         ("-t", Value("array")), ("-u", Ignored), ("-v", Translated(|list, to| to.set("export", format!("ALL,{list}")))),
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn lines_become_the_options_that_slurm_makes_of_them() {
         for (line, options) in [
-            ("#PBS -Nglued -q short -J 1-3", "--job-name=glued --partition=short --array=1-3"),
+            ("#PBS -h -Nglued -q short -J 1-3", "--hold --job-name=glued --partition=short --array=1-3"),
             ("#PBS -V -m abe -W depend=afterok:1", "--mail-type=FAIL,BEGIN,END --dependency=afterok:1"),
             ("#PBS -l nodes=2:ppn=3,walltime=1:30:00,mem=1gb", "--nodes=2 --ntasks=6 --time=1:30:00 --mem=1gb"),
             ("#PBS -l nodes=a:ppn=2+b:ppn=4", "--nodelist=a,b --ntasks=6"),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 pub(super) use super::table::sbatch::{OPTIONS, VARIABLES};
 pub use super::table::sbatch::{help, manual};
-use super::table::{Action, apply, base_name, components};
+use super::table::{Action, apply, base_name, components, turns_off};
 use super::{Context, Error, JobOptions, script};
 use crate::getopt::{Given, Parsed};
 
@@ -86,7 +86,9 @@ impl<'a> CommandLine<'a> {
         line: &[Given<Action<JobOptions>>],
     ) -> Result<JobOptions, Error> {
         let mut options = JobOptions::default();
-        weaker.into_iter().try_for_each(|given| apply(&mut options, given, false, self.context))?;
+        for given in weaker.into_iter().flatten().filter(|given| !turns_off(self.context, VARIABLES, given.opt)) {
+            apply(&mut options, std::slice::from_ref(given), false, self.context)?;
+        }
         if options.wrap.is_some() {
             options.warnings.push("--wrap has no effect in a script".into());
         }

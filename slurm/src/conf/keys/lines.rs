@@ -26,7 +26,10 @@ pub const NODE: Table = Table {
         honoured("Gres", "gives the node's GRES"),
         honoured("Feature Features", "gives what --constraint can ask for"),
         honoured("Weight", "has lighter nodes used first"),
-        honoured("State Reason", "sets the node's state when it first appears"),
+        honoured(
+            "State Reason",
+            "sets the node's state when it first appears; FUTURE holds for as long as it is written",
+        ),
         honoured("Port", "sets where the node's agent takes connections for steps"),
         lacking("BcastAddr", "sbcast uses NodeAddr"),
         lacking("CoreSpecCount=0 CpuSpecList RestrictedCoresPerGPU=0", "any job may be given any of the node's cores"),
@@ -46,7 +49,10 @@ pub const NODE_SET: Table = Table {
 
 pub const DOWN_NODES: Table = Table {
     name: "a DownNodes line",
-    rows: &[honoured("DownNodes State Reason", "sets the nodes' state when they first appear")],
+    rows: &[honoured(
+        "DownNodes State Reason",
+        "sets the nodes' state when they first appear; FUTURE holds for as long as it is written",
+    )],
 };
 
 pub const FRONTEND: Table = Table {

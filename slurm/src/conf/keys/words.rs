@@ -182,7 +182,8 @@ pub const TOPOLOGY_PARAMETERS: Table = Table {
             "Dragonfly BlockAsNodeRank SwitchAsNodeRank TopoMaxSizeUnroll",
             "nodes are chosen from a plain tree, and keep the order of slurm.conf",
         ),
-        needless("NoInAddrAny NoCtldInAddrAny", "Slurm has moved it to CommunicationParameters"),
+        needless("NoCtldInAddrAny", "a replica listens only at the address of its SlurmctldHost line"),
+        lacking("NoInAddrAny", "a node's agent listens at every address, unless it is started with --listen"),
     ],
 };
 

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 
 use itertools::Itertools;
 use muster_proto::limits;
+use muster_proto::pb::JobRequest;
 
 use crate::getopt::{self, Given, Opt, Order, Parsed};
 use crate::job_env::GROUP_SUFFIX;
@@ -94,10 +95,25 @@ impl JobOptions {
         });
         self.for_steps.extend(grouped.collect_vec());
         for other in others {
+            self.warn_of_leaders_options(&other.request);
             self.warnings.extend(other.warnings);
             self.request.components.push(other.request);
         }
         self.warnings = std::mem::take(&mut self.warnings).into_iter().unique().collect();
+    }
+
+    fn warn_of_leaders_options(&mut self, later: &JobRequest) {
+        let first = &self.request;
+        let differing = [
+            ("--requeue or --no-requeue", later.requeue != first.requeue),
+            ("--mail-type", later.mail_type.is_some() && later.mail_type != first.mail_type),
+            ("--mail-user", later.mail_user.is_some() && later.mail_user != first.mail_user),
+            ("--input", later.stdin != first.stdin),
+            ("--output", later.stdout != first.stdout),
+            ("--error", later.stderr != first.stderr),
+        ];
+        let warning = |(option, _)| format!("{option} has no effect after the first component");
+        self.warnings.extend(differing.into_iter().filter(|(_, differs)| *differs).map(warning));
     }
 }
 
@@ -120,8 +136,6 @@ impl Context<'_> {
 
 #[cfg(test)]
 mod tests {
-    use muster_proto::pb::JobRequest;
-
     use super::*;
     use crate::options::tests::{context, variables, words};
     use crate::options::{salloc, sbatch, srun};
@@ -167,6 +181,14 @@ mod tests {
         assert_eq!(submit("", "", &": ".repeat(127)).unwrap().request.components.len(), 127);
         let too_many = submit("", "", &": ".repeat(128)).unwrap_err();
         assert!(too_many.report("sbatch").contains("at most 128 components"));
+    }
+
+    #[test]
+    fn what_only_the_leader_can_have_is_warned_of_elsewhere() {
+        let warnings = |line| submit("", "", line).unwrap().warnings;
+        assert_eq!(warnings("--no-requeue --mail-type=END -o a : -n2"), [""; 0]);
+        assert_eq!(warnings("-o a : -o b"), ["--output has no effect after the first component"]);
+        assert_eq!(warnings("-n1 : --no-requeue --mail-type=END").len(), 2);
     }
 
     #[test]

@@ -118,6 +118,14 @@ fn turns_on(value: &OsStr) -> bool {
     value.eq_ignore_ascii_case("yes") || value.to_string_lossy().parse::<i64>().is_ok_and(|number| number != 0)
 }
 
+/// Whether one of these variables takes the flag back.
+pub(super) fn turns_off<T>(context: Context, names: &[(&str, &str)], opt: &Opt<T>) -> bool {
+    let is_off = |variable: &str| {
+        context.variables.iter().any(|(name, value)| name == variable && !value.is_empty() && !turns_on(value))
+    };
+    opt.value == Value::None && names.iter().any(|&(variable, long)| long == opt.long && is_off(variable))
+}
+
 impl<T> HasEffect for Action<T> {
     fn effect(&self) -> Effect {
         match *self {

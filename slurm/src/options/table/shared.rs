@@ -18,7 +18,7 @@ const IDENTITY: &str = "a job runs as the user and group that submit it";
 pub(super) fn options<T>() -> Vec<Opt<Action<T>>> {
     vec![
         Opt::value('A', "account", "NAME", set!(account, text), "charge this account"),
-        Opt::value(__, "acctg-freq", "LIST", ignored(SAMPLING), ""),
+        Opt::value(__, "acctg-freq", "LIST", ignored("only the site's JobAcctGatherFrequency counts"), ""),
         Opt::value(__, "bb", "SPEC", Action::Refused(BURST_BUFFER), ""),
         Opt::value(__, "bbf", "FILE", Action::Refused(BURST_BUFFER), ""),
         Opt::value('b', "begin", "WHEN", set!(begin, instant), "start no earlier than this"),

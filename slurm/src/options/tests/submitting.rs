@@ -203,6 +203,8 @@ fn a_variable_gives_a_flag_only_as_slurm_reads_it() {
             assert_eq!(submit("", &format!("SBATCH_REQUEUE={value}"), "").unwrap().request.requeue, requeue, "{value}");
         }
     }
+    let waits = |line| submit("#SBATCH --wait", "SBATCH_WAIT=0", line).unwrap().wait;
+    assert_eq!(["", "--wait"].map(waits), [false, true]);
     let wait = |line| submit("#SBATCH --switches=1@9", "SBATCH_WAIT4SWITCH=5", line).unwrap().request.switches_wait;
     assert_eq!([wait(""), wait("--switches=2"), wait("--switches=2@1")], [Some(300), Some(300), Some(60)]);
 }
