@@ -9,6 +9,7 @@ mod fencing;
 mod history;
 mod identity;
 mod membership;
+mod migration;
 mod nodes;
 mod overload;
 mod reconfigure;
