@@ -1,6 +1,7 @@
 """Hides what differs between two runs of Slurm itself. Both sides of a comparison are masked alike."""
 
 import re
+import time
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -24,9 +25,11 @@ class Mask:
 
 
 ANY = ""
+# Up to the end of a job without a limit. The times that cases name are later, and so are compared.
+RECENT_YEARS = "|".join(map(str, range(2020, time.gmtime().tm_year + 3)))
 MASKS = [
     # Instants.
-    Mask(ANY, r"(20[2-9]\d-\d\d-\d\dT\d\d:\d\d:\d\d)", padded=True),
+    Mask(ANY, rf"((?:{RECENT_YEARS})-\d\d-\d\dT\d\d:\d\d:\d\d)", padded=True),
     Mask(ANY, r"((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4})"),
     Mask(ANY, r"(?<![\d.])(1[7-9]\d{8})(?!\d)", padded=True),
     # How long a job has run, has left, and has aged.
@@ -97,7 +100,7 @@ def _by_job(table: list[str]) -> list[str]:
 
 def _mask_measurements(table: list[str]) -> list[str]:
     def cell(name: str, text: str) -> str:
-        return "#" if name in SAMPLED else re.sub(r"\d", "#", text) if name in TIMED else text
+        return "#" if name in SAMPLED and text else re.sub(r"\d", "#", text) if name in TIMED else text
 
     names = table[0].split("|")
     rows = (row.split("|") for row in table[1:])
