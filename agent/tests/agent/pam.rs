@@ -32,7 +32,8 @@ async fn run(site: &Site, service: &str, body: &str) -> RunDone {
     let mut node = Node(LocalHost::open(paths).unwrap());
     let launch = site.launch(body, |_, owner| (owner.uid, owner.gid, owner.name) = (NOBODY, NOBODY, "nobody".into()));
     let execution = Some(pb::ExecutionConfig { use_pam: true, ..Default::default() });
-    node.0.record(RunSpec { id: RUN, launch, execution, ..Default::default() });
+    node.0.configure(&pb::NodeSettings { execution, ..Default::default() });
+    node.0.record(RunSpec { id: RUN, launch, ..Default::default() });
     assert_eq!(node.event().await, HostEvent::Recorded(RUN));
     node.0.spawn(RUN);
     node.done().await

@@ -101,9 +101,20 @@ impl Planner {
         }
         let followers = jobs.iter().filter_map(|&id| state.job(id)).filter(|job| !job.record.is_leader());
         jobs.extend(followers.map(|job| job.record.leader()).collect::<Vec<_>>());
+        let reordered = jobs.iter().filter_map(|&id| before.job(id).zip(state.job(id)));
+        self.rank_afresh(&reordered.filter(|(old, new)| old.nice != new.nice).map(|(_, job)| job.uid).collect());
         for id in jobs {
             before.job(id).inspect(|job| self.queue.list(job, &before, false));
             state.job(id).inspect(|job| self.queue.list(job, state, true));
+        }
+    }
+
+    /// An owner who reorders their jobs is not held to the order in which those got their reservations.
+    fn rank_afresh(&mut self, owners: &BTreeSet<u32>) {
+        if !owners.is_empty() {
+            let is_theirs = |id| self.state.job(id).is_some_and(|job| owners.contains(&job.uid));
+            let theirs = Arc::make_mut(&mut self.kept).iter_mut().filter(|((id, _), _)| is_theirs(*id));
+            theirs.for_each(|(_, kept)| kept.damping = 0);
         }
     }
 
