@@ -17,7 +17,7 @@ def same_errors(rule, command, slurm, muster):
 class Masks(unittest.TestCase):
     def test_what_varies_is_hidden(self):
         for command, slurm, muster in [
-            ("scontrol show job", "StartTime=2030-01-02T03:04:05", "StartTime=2031-11-12T13:14:15"),
+            ("scontrol show job", "StartTime=2025-01-02T03:04:05", "StartTime=2026-11-12T13:14:15"),
             ("squeue", "7 R 0:16 n1", "7 R 0:03 n1"),
             ("srun true", "srun: job 31 queued", "srun: job 4 queued"),
             ("sshare", "lab 0.500000         114      0.569296", "lab 0.500000          98      0.612000"),
@@ -27,7 +27,8 @@ class Masks(unittest.TestCase):
 
     def test_the_rest_is_compared(self):
         for command, slurm, muster in [
-            ("scontrol show job", "StartTime=2030-01-02T03:04:05", "StartTime=Unknown"),
+            ("scontrol show job", "StartTime=2026-01-02T03:04:05", "StartTime=Unknown"),
+            ("scontrol show job", "Deadline=2099-01-02T03:04:05", "Deadline=2099-01-02T04:04:05"),
             ("scontrol show job", "ExitCode=0:15", "ExitCode=0:53"),
             ("squeue", "7 R  0:16", "7 R 0:16 "),
             ("squeue", "limit=30:00", "limit=20:00"),

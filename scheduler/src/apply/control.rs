@@ -216,7 +216,9 @@ impl Machine {
         let suspended = self.state.components(job).filter(|each| each.state() == JobState::Suspended);
         let suspended = suspended.map(|each| each.id()).collect_vec();
         if suspended.is_empty() {
-            return Err(Cause::JobNotSuspended.into());
+            return Err(
+                if job.state() == JobState::Pending { Cause::JobPending } else { Cause::JobNotSuspended }.into()
+            );
         }
         job.require_leader("resume")?;
         for id in suspended {

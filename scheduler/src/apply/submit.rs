@@ -49,6 +49,9 @@ impl Machine {
         component: Option<pb::Component>,
     ) -> Result<(), pb::Refusal> {
         check_request(actor, &request)?;
+        if (1..self.now()).contains(&request.deadline()) {
+            return Err(Cause::InvalidTimeLimit.because("the deadline has passed"));
+        }
         let array = parsed.array.take().filter(|array| *array != pb::ArrayRequest::default());
         if array.is_some() && component.is_some() {
             return Err(Cause::InvalidArray.because("a heterogeneous job cannot be an array"));

@@ -20,7 +20,6 @@ const PASSED: &[(&str, &str)] = &[
     ("SLURM_MEM_BIND", "mem-bind"),
     ("SLURM_NTASKS_PER_CORE", "ntasks-per-core"),
     ("SLURM_NTASKS_PER_SOCKET", "ntasks-per-socket"),
-    ("SLURM_OPEN_MODE", "open-mode"),
 ];
 
 #[derive(Debug, Default)]
@@ -90,7 +89,9 @@ impl JobOptions {
         let in_job = context.variable("SLURM_JOB_ID").is_some();
         let plane = self.distribution.map(|distribution| distribution.plane_size).filter(|&size| size > 0);
         let passed = PASSED.iter().map(|&(name, option)| (name, self.given.get(option).cloned()));
-        let passed = passed.chain([("SLURM_DIST_PLANESIZE", plane.map(|size| size.to_string()))]);
+        let open_mode = self.given.get("open-mode").map(|mode| mode.to_lowercase().chars().take(1).collect());
+        let passed = passed
+            .chain([("SLURM_DIST_PLANESIZE", plane.map(|size| size.to_string())), ("SLURM_OPEN_MODE", open_mode)]);
         self.for_steps =
             passed.filter(|(_, value)| in_job || value.is_some()).map(|(name, value)| (name.into(), value)).collect();
     }

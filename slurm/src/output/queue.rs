@@ -78,7 +78,7 @@ pub fn rows<'a>(
                 let parts = wanted.iter().map(|set| set.intersection(tasks)).collect_vec();
                 job = job.with_tasks(union(&parts));
             }
-            _ => job.folded |= job.is_pending() && job.record.runs == 0 && job.record.id == job.record.array_id,
+            _ => job.folded |= is_unsplit(&job),
         }
         let mut add = |job: Job<'a>| {
             if expand.each_partition && job.is_pending() {
@@ -115,6 +115,16 @@ pub fn settle_ties(rows: &mut [Job], filter: &pb::JobFilter) {
 
 fn union<'a>(sets: impl IntoIterator<Item = &'a pb::TaskSet>) -> pb::TaskSet {
     pb::TaskSet::from_ascending(sets.into_iter().map(pb::TaskSet::iter).kmerge().dedup())
+}
+
+/// Whether Slurm would still have it as the rest of its array. Under `aftercorr` it gives each task a record.
+fn is_unsplit(job: &Job) -> bool {
+    let record = job.record;
+    let mut clauses = record.dependencies.iter().flat_map(|all| &all.clauses);
+    job.is_pending()
+        && record.runs == 0
+        && record.id == record.array_id
+        && !clauses.any(|clause| clause.kind() == pb::DependencyKind::AfterCorresponding)
 }
 
 /// Moves the tasks that wait apart from the rest of their array into its row, if they wait for the same partitions.

@@ -254,7 +254,7 @@ fn export_picks_variables() {
 fn a_job_passes_its_own_options_to_its_steps_and_not_its_submitters() {
     let own = "SLURM_JOB_ID=1 SLURM_DISTRIBUTION=block SLURM_GPU_BIND=closest";
     let mut options = submit("#SBATCH -m plane=2 --open-mode=append", own, "").unwrap();
-    let expected = "SLURM_DISTRIBUTION=plane=2 SLURM_DIST_PLANESIZE=2 SLURM_JOB_ID=1 SLURM_OPEN_MODE=append";
+    let expected = "SLURM_DISTRIBUTION=plane=2 SLURM_DIST_PLANESIZE=2 SLURM_JOB_ID=1 SLURM_OPEN_MODE=a";
     assert_eq!(exported(&mut options, None, own), expected);
 }
 
