@@ -32,7 +32,7 @@ fn order(cluster: &Cluster) {
     cluster.ok(&format!("scontrol top {last}"));
     let nice: i32 = cluster.ok(&format!("squeue -h -j {last} -o %y")).parse().unwrap();
     assert!(nice < 0);
-    cluster.wait_for_output("squeue -h -t PD -S -p -o %i | head -1", &last.to_string());
+    cluster.wait_for_output("squeue -h -t PD -S S -o %i | head -1", &last.to_string());
     cluster.fails(&format!("scontrol top {busy}"), "Job is no longer pending execution");
     cluster.fails(&format!("scontrol wait_job {last}"), "no longer running");
     let lines = "oneliner\\nnosuch\\nerrnumstr 2017\\nshow lic sim\\nquit\\nping\\n";
