@@ -2,6 +2,8 @@
 CARGO := scripts/cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET)/release
+PRODUCT := -p muster -p muster-controller -p muster-agent
+BENCH := MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(RELEASE)
 SIMULATE := $(CARGO) run --locked --release -p muster-tests --bin simulate --
 # scripts/prepare makes these virtual environments.
 LINT_PYTHON := $(TARGET)/python/lint/bin/python
@@ -15,16 +17,17 @@ SEED ?= 1
 ROUNDS ?= 20
 FUZZ_SECONDS ?= 60
 JOBS ?= 5000000
+NODES ?= 10000
 CHAOS_OUT ?= $(TARGET)/chaos
 
-.PHONY: help build demo test test-clients compare-transcripts compare-slurm fuzz chaos replay bench-failover bench-history bench-srun docs lint
+.PHONY: help build demo test test-clients compare-transcripts compare-slurm fuzz chaos replay benchmarks bench bench-scale bench-failover bench-history bench-srun docs lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build muster, muster-controller and muster-agent in target/release
 	@scripts/prepare
-	$(CARGO) build --locked --release -p muster -p muster-controller -p muster-agent
+	$(CARGO) build --locked --release $(PRODUCT)
 
 demo: build ## Run jobs on three replicas, and kill the leader meanwhile
 	scripts/demo $(RELEASE)
@@ -62,13 +65,21 @@ replay: ## Simulate SEED=N again, and print its timeline
 	@scripts/prepare
 	$(SIMULATE) run $(SEED)
 
-bench-failover: build ## Time failovers, a preemption and a fill, each ROUNDS=N times
-	MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(CARGO) run --locked --release -p muster-tests --bin bench-failover -- \
-		--rounds $(ROUNDS)
+benchmarks:
+	@scripts/prepare
+	$(CARGO) build --locked --release $(PRODUCT) -p muster-bench
 
-bench-history: build ## Time sacct and a new replica, with JOBS=N finished jobs in history
-	MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(CARGO) run --locked --release -p muster-tests --bin bench-history -- \
-		--jobs $(JOBS)
+bench: benchmarks ## Time the same commands on Muster and on a Slurm that SLURM_LOCAL starts
+	$(BENCH)/bench-slurm '$(SLURM_LOCAL)'
+
+bench-scale: benchmarks ## Load real replicas with NODES=N simulated nodes, and 100 jobs for each
+	$(BENCH)/bench-scale --nodes $(NODES)
+
+bench-failover: benchmarks ## Time failovers, a preemption and a fill, each ROUNDS=N times
+	$(BENCH)/bench-failover --rounds $(ROUNDS)
+
+bench-history: benchmarks ## Time sacct and a new replica, with JOBS=N finished jobs in history
+	$(BENCH)/bench-history --jobs $(JOBS)
 
 bench-srun: build ## Time srun's start and its pipes
 	$(RELEASE)/muster dev run -- scripts/bench-srun

@@ -142,6 +142,8 @@ impl Client {
                 Some(whole) => {
                     // The long lists are moved, since merging copies.
                     whole.jobs.append(&mut piece.jobs);
+                    whole.brief_jobs.append(&mut piece.brief_jobs);
+                    whole.looks.append(&mut piece.looks);
                     whole.nodes.append(&mut piece.nodes);
                     whole.merge(&*piece.encode_to_vec()).expect("a message decodes its own encoding");
                 }

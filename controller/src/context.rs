@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use muster_proto::net::{describe, is_transient};
 use muster_proto::pb;
-use muster_proto::pb::peer_client::PeerClient;
 use muster_raft::Replica;
+use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;
-use tonic::transport::Channel;
 
 use crate::archive::Archive;
 use crate::calls::Calls;
@@ -53,7 +53,7 @@ pub(crate) struct Context {
 /// The way to whichever replica leads.
 enum Leader {
     Here(Arc<Term>),
-    There(PeerClient<Channel>),
+    There(String),
 }
 
 pub(crate) fn no_leader() -> Status {
@@ -90,15 +90,16 @@ impl Context {
     /// Commits a command through the leader. It may be sent more than once, so it must be safe to
     /// repeat; and after an error it may still be committed.
     pub async fn commit(&self, kind: pb::command::Kind) -> Result<pb::Proposed, Status> {
-        self.with_leader(|leader| {
-            let kind = kind.clone();
-            async move {
-                match leader {
-                    Leader::Here(term) => term.commit_for(self, &self.own.name, kind).await,
-                    Leader::There(mut peer) => {
-                        Ok(peer.propose(pb::Command { time: 0, kind: Some(kind) }).await?.into_inner())
-                    }
-                }
+        self.commit_encoded(pb::Command { time: 0, kind: Some(kind) }.encode_to_vec().into()).await
+    }
+
+    /// Likewise. A `Command` is over a kilobyte, which each future that held it would copy.
+    pub async fn commit_encoded(&self, command: Bytes) -> Result<pb::Proposed, Status> {
+        let command = &command;
+        self.with_leader(|leader| async move {
+            match leader {
+                Leader::Here(term) => term.commit_for(self, &self.own.name, command).await,
+                Leader::There(name) => self.peers.forwarder(&name)?.propose(command.clone()).await,
             }
         })
         .await
@@ -110,7 +111,7 @@ impl Context {
             async move {
                 match leader {
                     Leader::Here(term) => term.answer(question).await,
-                    Leader::There(mut peer) => Ok(peer.ask(question).await?.into_inner()),
+                    Leader::There(name) => Ok(self.peers.client(&name)?.ask(question).await?.into_inner()),
                 }
             }
         })
@@ -121,13 +122,16 @@ impl Context {
     pub async fn tell(&self, leader: &str, nodes: pb::HeardNodes) -> Result<(), Status> {
         match self.way_to(leader).await? {
             Leader::Here(term) => term.hear(&self.own.name, nodes),
-            Leader::There(mut peer) => drop(peer.heard(nodes).await?),
+            Leader::There(name) => drop(self.peers.client(&name)?.heard(nodes).await?),
         }
         Ok(())
     }
 
     /// This replica's term as leader. One that has just been elected needs a moment to begin it.
     pub async fn own_term(&self) -> Result<Arc<Term>, Status> {
+        if let Some(term) = &*self.term.borrow() {
+            return Ok(term.clone());
+        }
         let mut term = self.term.subscribe();
         let begun = async { term.wait_for(Option::is_some).await.ok()?.clone() };
         let term = tokio::select! {
@@ -142,7 +146,7 @@ impl Context {
         if leader == self.own.name {
             self.own_term().await.map(Leader::Here)
         } else {
-            self.peers.client(leader).map(Leader::There)
+            Ok(Leader::There(leader.to_owned()))
         }
     }
 

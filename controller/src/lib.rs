@@ -15,6 +15,7 @@ mod controller;
 mod daemon;
 pub mod export;
 mod feed;
+mod forwarder;
 mod http;
 mod journal;
 mod leader;

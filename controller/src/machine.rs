@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use muster_proto::decode_whole;
 use muster_proto::pb::{self, Cause, command::Kind};
+use muster_proto::{ReadError, decode_whole};
 use muster_raft::{BoxError, StateMachine, StateView};
 use muster_scheduler::{Machine, Restorer, keys};
 use prost::Message;
@@ -45,12 +45,10 @@ impl Replicated {
 }
 
 /// Fails on a field from a newer release too, which protobuf would pass over.
-pub(crate) fn decode(bytes: impl bytes::Buf) -> Result<pb::Command, String> {
-    let command = decode_whole::<pb::Command>(bytes).map_err(|error| error.to_string())?;
+pub(crate) fn decode(bytes: impl bytes::Buf) -> Result<pb::Command, ReadError> {
+    let command = decode_whole::<pb::Command>(bytes)?;
     match command.kind {
-        None | Some(Kind::User(pb::UserCommand { kind: None, .. })) => {
-            Err("this release does not know its kind".into())
-        }
+        None | Some(Kind::User(pb::UserCommand { kind: None, .. })) => Err(ReadError::Newer),
         Some(_) => Ok(command),
     }
 }

@@ -1,3 +1,7 @@
+/// Most of what `apply` allocates is freed by another thread, which is glibc's worst case.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     muster_controller::main()
 }

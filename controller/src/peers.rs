@@ -15,6 +15,8 @@ use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::Channel;
 
+use crate::forwarder::Forwarder;
+
 #[derive(Clone)]
 pub(crate) struct Dialer {
     pub network: Arc<dyn Network>,
@@ -33,17 +35,21 @@ pub(crate) fn member(replica: &pb::ControllerConfig) -> Member {
     Member { name: replica.name.clone(), address: host_port(&replica.host, replica.raft_port) }
 }
 
+fn client(channel: Channel) -> PeerClient<Channel> {
+    PeerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES)
+}
+
 pub(crate) struct Peers {
     pub dialer: Dialer,
     replica: Replica,
     /// What this replica's files list, itself included.
     listed: Vec<pb::ControllerConfig>,
-    channels: Mutex<BTreeMap<String, Channel>>,
+    connections: Mutex<BTreeMap<String, (Channel, Forwarder)>>,
 }
 
 impl Peers {
     pub fn new(dialer: Dialer, replica: Replica, listed: Vec<pb::ControllerConfig>) -> Self {
-        Self { dialer, replica, listed, channels: Mutex::default() }
+        Self { dialer, replica, listed, connections: Mutex::default() }
     }
 
     /// Raft's members, this one included; or before it has joined them, those of its files.
@@ -69,24 +75,33 @@ impl Peers {
         members.into_iter().filter(wanted).filter_map(addresses).collect()
     }
 
-    pub fn channel(&self, name: &str) -> Result<Channel, Status> {
-        if let Some(channel) = self.channels.lock().get(name) {
-            return Ok(channel.clone());
+    fn connection<T>(&self, name: &str, part: fn(&(Channel, Forwarder)) -> T) -> Result<T, Status> {
+        if let Some(connection) = self.connections.lock().get(name) {
+            return Ok(part(connection));
         }
         let replica = self.list().into_iter().find(|replica| replica.name == name);
         let replica = replica.ok_or_else(|| Status::unavailable(format!("{name} is not a replica")))?;
         let Dialer { network, identity } = &self.dialer;
         let channel = net::channel(network.clone(), identity, &host_port(&replica.host, replica.port), name);
-        Ok(self.channels.lock().entry(name.to_owned()).or_insert(channel).clone())
+        let forwarder = Forwarder::new(client(channel.clone()));
+        Ok(part(self.connections.lock().entry(name.to_owned()).or_insert((channel, forwarder))))
+    }
+
+    pub fn channel(&self, name: &str) -> Result<Channel, Status> {
+        self.connection(name, |(channel, _)| channel.clone())
+    }
+
+    pub fn forwarder(&self, name: &str) -> Result<Forwarder, Status> {
+        self.connection(name, |(_, forwarder)| forwarder.clone())
     }
 
     pub fn client(&self, name: &str) -> Result<PeerClient<Channel>, Status> {
-        Ok(PeerClient::new(self.channel(name)?).max_decoding_message_size(MESSAGE_BYTES))
+        self.channel(name).map(client)
     }
 
     /// Gives later calls a new connection. One to a host that lost power takes long to fail by itself.
     pub fn redial(&self, name: &str) {
-        self.channels.lock().remove(name);
+        self.connections.lock().remove(name);
     }
 
     pub async fn probe(&self, name: &str, patience: Duration) -> Option<pb::ProbeReply> {

@@ -1,7 +1,6 @@
-//! Muster's simulation, real-process tests and benchmarks.
+//! Muster's simulation and real-process tests.
 
-pub mod bench;
-pub mod cluster;
 pub mod rig;
-pub mod shell;
 pub mod sim;
+
+pub use muster_harness::{cluster, shell};

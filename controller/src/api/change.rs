@@ -93,9 +93,10 @@ impl Attempt<'_> {
     /// The log keeps a command whose caller has gone, so it keeps its place at the gate too.
     async fn commit(&self, command: pb::UserCommand) -> tonic::Result<pb::Outcome> {
         let (context, pass) = (self.context.clone(), self.pass.clone());
+        let command = pb::Command { time: 0, kind: Some(Kind::User(command)) }.encode_to_vec().into();
         let committed = tokio::spawn(async move {
             let _pass = pass;
-            context.commit(Kind::User(command)).await
+            context.commit_encoded(command).await
         });
         Ok(committed.await.map_err(|error| Status::unavailable(error.to_string()))??.outcome.unwrap_or_default())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use muster_proto::{JobId, pb};
-use muster_scheduler::{Actor, State, history};
+use muster_scheduler::{Actor, Looks, State, history};
 use muster_slurm::sacct::derived_exit;
 use prost::Message;
 
@@ -42,6 +42,23 @@ fn next_piece<T: Message>(items: impl Iterator<Item = T>) -> Vec<T> {
     piece
 }
 
+fn brief_piece(state: &State, ids: impl Iterator<Item = JobId>, looks: &mut Looks) -> pb::QueryReply {
+    let (mut piece, mut bytes) = (pb::QueryReply::default(), 0);
+    for job in ids.take(PIECE_ITEMS).filter_map(|id| state.job(id)) {
+        match looks.brief(state, job) {
+            Some(brief) => {
+                bytes += brief.encoded_len();
+                piece.brief_jobs.push(brief);
+            }
+            None => piece.jobs.extend(state.listed_job(job.id(), false).inspect(|view| bytes += view.encoded_len())),
+        }
+        if bytes >= PIECE_BYTES {
+            break;
+        }
+    }
+    pb::QueryReply { looks: looks.take_new(), ..piece }
+}
+
 /// `items`, in the field that `reply` puts them in.
 pub(super) fn pieces_of<T: Message + 'static>(items: Vec<T>, reply: fn(Vec<T>) -> pb::QueryReply) -> Pieces {
     let mut left = items.into_iter();
@@ -53,7 +70,10 @@ pub(super) fn pieces_of<T: Message + 'static>(items: Vec<T>, reply: fn(Vec<T>) -
 
 /// The id of a job that waits to start or to resume.
 fn waiting(job: &pb::JobView) -> Option<u64> {
-    let record = job.record.as_ref()?;
+    waiting_record(job.record.as_ref()?)
+}
+
+fn waiting_record(record: &pb::JobRecord) -> Option<u64> {
     matches!(record.state(), pb::JobState::Pending | pb::JobState::Suspended).then_some(record.id)
 }
 
@@ -88,12 +108,8 @@ impl Listing {
     pub fn jobs(self, ids: Vec<JobId>, details: bool) -> Pieces {
         let pieces = stream::unfold((self, ids.into_iter()), move |(mut this, mut ids)| async move {
             let mut jobs = next_piece(ids.by_ref().filter_map(|id| this.snapshot.state.listed_job(id, details)));
-            let question =
-                pb::LeaderQuestion { outlooks: jobs.iter().filter_map(waiting).collect(), ..Default::default() };
-            let outlooks = this.ask(question).await.outlooks;
-            for (job, outlook) in jobs.iter_mut().filter(|job| waiting(job).is_some()).zip(outlooks) {
-                this.privacy().redact_outlook(job.outlook.insert(outlook));
-            }
+            let all = jobs.iter_mut().map(|job| (&job.record, &mut job.outlook)).collect();
+            this.add_outlooks(all, false).await;
             if jobs.is_empty() {
                 return None;
             }
@@ -101,6 +117,35 @@ impl Listing {
             Some((if details { this.add_derived_exits(piece).await } else { Ok(piece) }, (this, ids)))
         });
         pieces.boxed()
+    }
+
+    pub fn brief_jobs(self, ids: Vec<JobId>) -> Pieces {
+        let pieces =
+            stream::unfold((self, ids.into_iter(), Looks::default()), |(mut this, mut ids, mut looks)| async move {
+                if ids.len() == 0 {
+                    return None;
+                }
+                let mut piece = brief_piece(&this.snapshot.state, &mut ids, &mut looks);
+                let whole = piece.jobs.iter_mut().map(|job| (&job.record, &mut job.outlook));
+                let brief = piece.brief_jobs.iter_mut().map(|job| (&job.record, &mut job.outlook));
+                let all: Vec<_> = whole.chain(brief).collect();
+                this.add_outlooks(all, true).await;
+                Some((Ok(piece), (this, ids, looks)))
+            });
+        pieces.boxed()
+    }
+
+    /// For those of the records that wait.
+    async fn add_outlooks(&mut self, jobs: Vec<(&Option<pb::JobRecord>, &mut Option<pb::Outlook>)>, brief: bool) {
+        let waiting = jobs.into_iter().filter_map(|(record, place)| Some((waiting_record(record.as_ref()?)?, place)));
+        let (outlooks, places): (_, Vec<_>) = waiting.unzip();
+        if places.is_empty() {
+            return;
+        }
+        let answer = self.ask(pb::LeaderQuestion { outlooks, brief, ..Default::default() }).await;
+        for (place, outlook) in places.into_iter().zip(answer.outlooks) {
+            self.privacy().redact_outlook(place.insert(outlook));
+        }
     }
 
     async fn add_derived_exits(&self, mut piece: pb::QueryReply) -> tonic::Result<pb::QueryReply> {

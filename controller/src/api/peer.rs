@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use muster_proto::net::Role;
 use muster_proto::pb::{self, peer_server::Peer};
 use tonic::{Request, Response, Status};
@@ -13,11 +14,17 @@ pub(super) struct PeerService(pub Arc<Context>);
 
 #[tonic::async_trait]
 impl Peer for PeerService {
-    async fn propose(&self, request: Request<pb::Command>) -> tonic::Result<Response<pb::Proposed>> {
+    async fn propose(&self, request: Request<pb::Proposals>) -> tonic::Result<Response<pb::ProposalResults>> {
         let sender = peer_with_role(&request, Role::Controller)?;
-        let kind = request.into_inner().kind;
-        let kind = kind.ok_or_else(|| Status::unimplemented("the leader's release does not know this command"))?;
-        self.0.own_term().await?.commit_for(&self.0, &sender.name, kind).await.map(Response::new)
+        let (term, commands) = (self.0.own_term().await?, request.into_inner().commands);
+        let results = join_all(commands.iter().map(|command| term.commit_for(&self.0, &sender.name, command))).await;
+        let result = |committed: tonic::Result<_>| match committed {
+            Ok(proposed) => pb::ProposalResult { proposed: Some(proposed), ..Default::default() },
+            Err(status) => {
+                pb::ProposalResult { proposed: None, code: status.code().into(), message: status.message().into() }
+            }
+        };
+        Ok(Response::new(pb::ProposalResults { results: results.into_iter().map(result).collect() }))
     }
 
     async fn heard(&self, request: Request<pb::HeardNodes>) -> tonic::Result<Response<pb::Empty>> {

@@ -134,7 +134,11 @@ async fn pieces(
             let selection = state.select_for(&actor, &filter)?;
             first.unknown_jobs = selection.unknown;
             first.cluster_name = state.site().config().cluster_name.clone();
-            rest = Some(listing(!filter.skip_outlooks).jobs(selection.jobs, filter.details));
+            let listing = listing(!filter.skip_outlooks);
+            rest = Some(match filter.brief && !filter.details {
+                true => listing.brief_jobs(selection.jobs),
+                false => listing.jobs(selection.jobs, filter.details),
+            });
         }
         Query::Nodes(named) => {
             privacy.check_nodes(&named.names)?;

@@ -1,12 +1,13 @@
 //! One term of leadership, as requests see it: it commits commands, hears of nodes, and answers
 //! what only the leader knows.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use muster_proto::pb::{self, command::Kind};
-use muster_proto::{JobId, Timestamp};
+use muster_proto::{JobId, ReadError, Timestamp};
 use muster_scheduler::Forecast;
 use parking_lot::Mutex;
 use prost::Message;
@@ -53,13 +54,19 @@ impl Term {
         (Arc::new(term), Arc::new(waiting.into()))
     }
 
-    /// Stamps a command with the time, and waits until it is committed and applied here.
+    /// Waits until a command of the leader's own is committed and applied here.
     pub(super) async fn commit(&self, context: &Context, kind: Kind) -> Result<pb::Proposed, Status> {
-        let command = Bytes::from(pb::Command { time: context.clock.now(), kind: Some(kind) }.encode_to_vec());
-        // One that encodes but does not decode, by its depth for instance, would stop every replica.
-        machine::decode(command.clone())
-            .map_err(|cause| Status::invalid_argument(format!("the change cannot be logged: {cause}")))?;
-        let committed = context.replica.propose(command).await.map_err(|error| match error {
+        let command = pb::Command { time: 0, kind: Some(kind) }.encode_to_vec().into();
+        self.commit_for(context, &context.own.name, &command).await
+    }
+
+    /// Likewise for one that the replica `sender` has prepared and encoded, without a time.
+    pub async fn commit_for(&self, context: &Context, sender: &str, command: &Bytes) -> Result<pb::Proposed, Status> {
+        self.check(sender, command)?;
+        // Joined encodings merge.
+        let time = pb::Command { time: context.clock.now(), kind: None }.encode_to_vec();
+        let stamped = [&time[..], command].concat().into();
+        let committed = context.replica.propose(stamped).await.map_err(|error| match error {
             muster_raft::Error::TooLarge { .. } => Status::invalid_argument(error.to_string()),
             _ => Status::unavailable(error.to_string()),
         })?;
@@ -67,13 +74,21 @@ impl Term {
         Ok(pb::Proposed { index: committed.index, outcome: Some(outcome) })
     }
 
-    /// Commits a command that the replica `sender` has prepared.
-    pub async fn commit_for(&self, context: &Context, sender: &str, kind: Kind) -> Result<pb::Proposed, Status> {
-        // Its heartbeat comes later, and until then the node would still be overdue.
-        if let Kind::News(pb::NodeNews { node, report: Some(_), .. }) = &kind {
-            self.liveness.lock().attached(sender, node, Instant::now());
+    /// A command that encodes but does not decode, by its depth for instance, would stop every replica.
+    fn check(&self, sender: &str, command: &Bytes) -> Result<(), Status> {
+        let unfit = |cause: &dyn Display| Status::invalid_argument(format!("the change cannot be logged: {cause}"));
+        match machine::decode(command.clone()) {
+            Err(ReadError::Malformed(cause)) => Err(unfit(&cause)),
+            Err(newer) => Err(newer.into()),
+            Ok(pb::Command { time: 0, kind }) => {
+                // Its heartbeat comes later, and until then the node would still be overdue.
+                if let Some(Kind::News(pb::NodeNews { node, report: Some(_), .. })) = kind {
+                    self.liveness.lock().attached(sender, &node, Instant::now());
+                }
+                Ok(())
+            }
+            Ok(_) => Err(unfit(&"it has a time of its own")),
         }
-        self.commit(context, kind).await
     }
 
     pub fn hear(&self, sender: &str, nodes: pb::HeardNodes) {
@@ -88,7 +103,8 @@ impl Term {
             }
         } else if !question.outlooks.is_empty() || !question.explanations.is_empty() {
             let forecast = self.forecast_at(question.index).await?;
-            answer.outlooks = question.outlooks.iter().map(|&id| forecast.outlook(JobId(id))).collect();
+            let outlook = if question.brief { Forecast::brief_outlook } else { Forecast::outlook };
+            answer.outlooks = question.outlooks.iter().map(|&id| outlook(&forecast, JobId(id))).collect();
             answer.explanations = question.explanations.iter().map(|&id| forecast.explain(JobId(id))).collect();
         }
         if let Some(command) = question.trial {

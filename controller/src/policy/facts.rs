@@ -26,5 +26,6 @@ pub fn facts(state: &State, caller: &pb::Caller, request: Option<&pb::JobRequest
         default_qos: association.map(|own| directory.default_qos_of(own.id).to_owned()).unwrap_or_default(),
         reservations: state.reservations().iter().map(|each| outline(each)).collect(),
         component: None,
+        site_revision: state.site().revision(),
     }
 }

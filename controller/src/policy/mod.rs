@@ -39,8 +39,8 @@ pub struct Verdict {
 
 pub struct Policy {
     pool: Pool,
-    /// The setup last used, and the version of the configuration that it came from.
-    latest: Mutex<(u64, Arc<pb::PolicySetup>)>,
+    /// The setup last used, and the configuration's version and the site's revision that it came from.
+    latest: Mutex<([u64; 2], Arc<pb::PolicySetup>)>,
 }
 
 impl Policy {
@@ -111,6 +111,7 @@ impl Policy {
         let Some((site, policy)) = config.site.as_ref().and_then(|site| Some((site, script_config(site)?))) else {
             return Verdict::default();
         };
+        let setup = self.setup_for(config, site, facts.site_revision);
         let question = pb::PolicyQuestion {
             setup: None,
             caller: Some(caller.clone()),
@@ -118,7 +119,7 @@ impl Policy {
             job: job.cloned(),
             facts: Some(facts),
         };
-        let answer = self.pool.ask(self.setup_for(config, site), question).await;
+        let answer = self.pool.ask(setup, question).await;
         log(&answer);
         let mut verdict = Verdict { notes: answer.notes, refusal: None };
         match (answer.failure, answer.code) {
@@ -138,14 +139,14 @@ impl Policy {
         verdict
     }
 
-    fn setup_for(&self, config: &pb::ConfigVersion, site: &pb::SiteConfig) -> Arc<pb::PolicySetup> {
-        let (version, latest) = self.latest.lock().clone();
+    fn setup_for(&self, config: &pb::ConfigVersion, site: &pb::SiteConfig, revision: u64) -> Arc<pb::PolicySetup> {
+        let (origin, latest) = self.latest.lock().clone();
         // Partitions can change within a version.
-        if version == config.version && latest.partitions == site.partitions && latest.config == site.submit_policy {
+        if origin == [config.version, revision] && latest.config == site.submit_policy {
             return latest;
         }
         let fresh = Arc::new(setup(config.files.as_ref().map_or(&[], |all| &all.files), site));
-        *self.latest.lock() = (config.version, fresh.clone());
+        *self.latest.lock() = ([config.version, revision], fresh.clone());
         fresh
     }
 }

@@ -155,7 +155,9 @@ async fn each_certificate_does_only_what_its_role_may() {
         let mut peer = PeerClient::new(cluster.channel(0, role, "c1"));
         let tick = pb::Command { time: 0, kind: Some(pb::command::Kind::Tick(pb::Empty {})) };
         let errors = [
-            peer.propose(tick).await.unwrap_err(),
+            peer.propose(pb::Proposals { commands: vec![prost::Message::encode_to_vec(&tick).into()] })
+                .await
+                .unwrap_err(),
             peer.heard(pb::HeardNodes::default()).await.unwrap_err(),
             peer.ask(pb::LeaderQuestion::default()).await.unwrap_err(),
             peer.probe(pb::Empty {}).await.unwrap_err(),

@@ -20,7 +20,7 @@ fn is_request<In: 'static>() -> bool {
         TypeId::of::<pb::ChangeRequest>(),
         TypeId::of::<pb::QueryRequest>(),
         TypeId::of::<pb::AgentMessage>(),
-        TypeId::of::<pb::Command>(),
+        TypeId::of::<pb::Proposals>(),
         TypeId::of::<pb::LeaderQuestion>(),
     ];
     requests.contains(&TypeId::of::<In>())
@@ -53,13 +53,19 @@ impl<In: Message + Default + 'static> codec::Decoder for Decoder<In> {
 
     fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         let decoded = if is_request::<In>() { decode_whole(bytes) } else { In::decode(bytes).map_err(Into::into) };
-        decoded.map(Some).map_err(|error| match error {
+        Ok(Some(decoded?))
+    }
+}
+
+impl From<ReadError> for Status {
+    fn from(error: ReadError) -> Self {
+        match error {
             ReadError::Malformed(cause) => Status::internal(cause.to_string()),
             ReadError::Newer => Status::failed_precondition(format!(
                 "the request uses something that Muster {} does not know; upgrade the replicas first, then the \
                  agents, then the commands",
                 env!("CARGO_PKG_VERSION")
             )),
-        })
+        }
     }
 }

@@ -21,7 +21,9 @@ const FAMILIES: [&str; 3] = ["log", "meta", "state"];
 
 /// Holds index and filter blocks too, so that memory does not grow with the history.
 const CACHE_BYTES: usize = 256 << 20;
-const MEMTABLE_BYTES: usize = 64 << 20;
+const MEMTABLE_BYTES: usize = 32 << 20;
+/// The log is written in order and seldom read, so it gains nothing from more.
+const LOG_MEMTABLE_BYTES: usize = 8 << 20;
 /// For each space. Writes wait while all are full, and one command can fill one.
 const MEMTABLES: i32 = 4;
 /// Bounds the replay after a crash.
@@ -74,7 +76,13 @@ impl RocksStore {
         names.extend(FAMILIES.map(String::from));
         names.sort();
         names.dedup();
-        let families = names.into_iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
+        let families = names.into_iter().map(|name| {
+            let mut options = options.clone();
+            if name == FAMILIES[Space::Log as usize] {
+                options.set_write_buffer_size(LOG_MEMTABLE_BYTES);
+            }
+            ColumnFamilyDescriptor::new(name, options)
+        });
         let db = DB::open_cf_descriptors(&options, dir, families).map_err(|error| {
             // Here it is a file that the others name.
             if error.as_ref().contains("No such file") { damaged(error) } else { failed(error) }
@@ -118,6 +126,9 @@ fn options() -> Options {
     options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(MEMTABLE_BYTES);
+    // Each write first reads its key, which is mostly a new one.
+    options.set_memtable_prefix_bloom_ratio(0.02);
+    options.set_memtable_whole_key_filtering(true);
     options.set_max_write_buffer_number(MEMTABLES);
     options.set_max_total_wal_size(WAL_BYTES);
     options.set_max_open_files(OPEN_FILES);

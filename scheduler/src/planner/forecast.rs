@@ -83,6 +83,11 @@ impl Forecast {
         outlook
     }
 
+    pub fn brief_outlook(&self, id: JobId) -> pb::Outlook {
+        let pb::Outlook { reason, priority, expected_start, breach, unavailable_nodes, .. } = self.outlook(id);
+        pb::Outlook { reason, priority, expected_start, breach, unavailable_nodes, ..Default::default() }
+    }
+
     /// Also puts in the outlook the facts behind it.
     fn reason(&self, job: &Job, outlook: &mut pb::Outlook) -> Reason {
         let (state, site) = (&self.standings.state, self.standings.state.site());

@@ -3,6 +3,7 @@
 mod accounts;
 mod assignment;
 mod brake;
+mod brief;
 mod jobs;
 mod listed;
 mod nodes;
@@ -10,6 +11,7 @@ mod select;
 mod steps;
 pub(crate) mod targets;
 
+pub use brief::Looks;
 pub use jobs::{Payload, historic_end, historic_view};
 pub use select::Selection;
 pub use steps::Steps;

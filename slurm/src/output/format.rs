@@ -12,6 +12,7 @@ use crate::hostlist;
 pub const MAX_WIDTH: usize = 4096;
 /// The letter of a field that only `-O` can name.
 pub const NO_LETTER: char = '\0';
+static BLANKS: [u8; MAX_WIDTH] = [b' '; MAX_WIDTH];
 const LONG_WIDTH: usize = 20;
 const LEAST_FITTED_WIDTH: usize = 9;
 
@@ -231,9 +232,12 @@ impl<'t, R> Layout<'t, R> {
 fn write_cell(out: &mut impl Write, text: &str, width: usize, whole: bool, right: bool) -> io::Result<()> {
     let end = if whole { None } else { text.char_indices().nth(width) };
     let text = end.map_or(text, |(end, _)| &text[..end]);
-    let padding = " ".repeat(width.saturating_sub(text.chars().count()));
-    let parts = if right { [&padding, text] } else { [text, &padding] };
-    parts.iter().try_for_each(|part| out.write_all(part.as_bytes()))
+    if width == 0 {
+        return out.write_all(text.as_bytes());
+    }
+    let padding = &BLANKS[..width.saturating_sub(text.chars().count()).min(MAX_WIDTH)];
+    let parts = if right { [padding, text.as_bytes()] } else { [text.as_bytes(), padding] };
+    parts.iter().try_for_each(|part| out.write_all(part))
 }
 
 /// The keys of `-S`, most significant first, each with whether it descends.

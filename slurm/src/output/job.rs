@@ -19,6 +19,8 @@ static BLANK: LazyLock<(pb::JobRecord, pb::JobRequest, pb::User, pb::Footprint, 
 pub struct Job<'a> {
     pub view: &'a pb::JobView,
     pub record: &'a pb::JobRecord,
+    pub name: &'a str,
+    pub(super) outlook: &'a pb::Outlook,
     pub style: &'a Style,
     /// The array tasks that this row stands for, which may be fewer than the record's.
     pub tasks: Option<Cow<'a, pb::TaskSet>>,
@@ -52,12 +54,30 @@ pub fn state_names(state: JobState) -> (&'static str, &'static str) {
 
 impl<'a> Job<'a> {
     pub fn new(view: &'a pb::JobView, style: &'a Style) -> Self {
-        let record = view.record.as_ref().unwrap_or(&BLANK.0);
+        let request = view.spec.as_ref().and_then(|spec| spec.request.as_ref());
+        Self::of_parts(view, &view.record, request.map_or("", pb::JobRequest::name), &view.outlook, style)
+    }
+
+    /// Only the fields in [`BRIEF`](super::job_fields::BRIEF) are right for it.
+    pub fn brief(job: &'a pb::BriefJob, look: &'a pb::JobView, style: &'a Style) -> Self {
+        Self::of_parts(look, &job.record, &job.name, &job.outlook, style)
+    }
+
+    fn of_parts(
+        view: &'a pb::JobView,
+        record: &'a Option<pb::JobRecord>,
+        name: &'a str,
+        outlook: &'a Option<pb::Outlook>,
+        style: &'a Style,
+    ) -> Self {
+        let record = record.as_ref().unwrap_or(&BLANK.0);
         let tasks = record.tasks.as_ref().filter(|tasks| !tasks.is_empty()).map(Cow::Borrowed);
         let folded = tasks.as_ref().is_some_and(|tasks| tasks.only().is_none());
         Self {
             view,
             record,
+            name,
+            outlook: outlook.as_ref().unwrap_or(&BLANK.4),
             style,
             tasks,
             only_partition: None,
@@ -94,7 +114,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn outlook(&self) -> &'a pb::Outlook {
-        self.view.outlook.as_ref().unwrap_or(&BLANK.4)
+        self.outlook
     }
 
     pub fn parsed(&self) -> Option<&'a pb::ParsedRequest> {
@@ -177,7 +197,8 @@ impl<'a> Job<'a> {
     }
 
     pub fn user(&self) -> String {
-        or(&self.owner().name, &self.owner().uid.to_string())
+        let pb::User { name, uid, .. } = self.owner();
+        if name.is_empty() { uid.to_string() } else { name.clone() }
     }
 
     pub fn group(&self) -> String {

@@ -8,6 +8,9 @@ use super::job::{Job, gres_request, state_names, wait_status};
 use super::text::{elapsed, or, or_else, or_null, short_duration};
 use crate::{file_pattern, hostlist};
 
+/// The letters of the fields that a brief listing has all the facts for.
+pub const BRIEF: &str = "ABCDEFKLMNPQRSTUVeijlprtu";
+
 fn time(job: &Job, at: Timestamp) -> String {
     job.style.instant(at, "N/A")
 }
@@ -79,7 +82,7 @@ pub fn fields<'a>() -> Vec<Field<Job<'a>>> {
         field('H', "Sockets", "SOCKETS_PER_NODE", |j| or_else(j.request().sockets_per_node, "*")).by(|j| count_rank(j.request().sockets_per_node)),
         field('i', "JobArrayID", "JOBID", Job::id_text).by(Job::id_rank),
         field('I', "Cores", "CORES_PER_SOCKET", |j| or_else(j.request().cores_per_socket, "*")).by(|j| count_rank(j.request().cores_per_socket)),
-        field('j', "Name", "NAME", |j| j.request().name().into()),
+        field('j', "Name", "NAME", |j| j.name.into()),
         field('J', "Threads", "THREADS_PER_CORE", |j| or_else(j.request().threads_per_core, "*")).by(|j| count_rank(j.request().threads_per_core)),
         field('k', "Comment", "COMMENT", |j| or_null(j.request().comment())),
         field('K', "ArrayTaskID", "ARRAY_TASK_ID", |j| j.task_text().unwrap_or("N/A".into())).by(|j| j.id_rank() & i128::from(u32::MAX)),

@@ -66,9 +66,10 @@ pub fn rows<'a>(
 ) -> Vec<Job<'a>> {
     let targets: HashMap<u64, Vec<_>> =
         filter.targets.iter().map(|target| (target.id, target.tasks.as_ref())).into_group_map();
-    let mut rows = Vec::with_capacity(reply.jobs.len());
-    for view in &reply.jobs {
-        let mut job = Job::new(view, style);
+    let mut rows = Vec::with_capacity(reply.jobs.len() + reply.brief_jobs.len());
+    let brief = |job: &'a pb::BriefJob| Some(Job::brief(job, reply.looks.get(job.look as usize)?, style));
+    let whole = reply.jobs.iter().map(|view| Job::new(view, style));
+    for mut job in whole.chain(reply.brief_jobs.iter().filter_map(brief)) {
         job.derived_exit = reply.derived_exits.get(&job.record.id).copied().unwrap_or_default();
         // One record stands for many tasks, of which only some may have been asked for.
         let wanted =

@@ -198,7 +198,7 @@ fn a_node_certificate_acts_neither_as_another_node_nor_as_a_replica_nor_as_root(
         assert_eq!(probe.err().map(|status| status.code()), (!is_served).then_some(Code::PermissionDenied));
         assert_eq!(holder.on_raft_port().is_ok(), is_served, "{role}");
     }
-    let proposed = n2.call(async |channel| PeerClient::new(channel).propose(pb::Command::default()).await);
+    let proposed = n2.call(async |channel| PeerClient::new(channel).propose(pb::Proposals::default()).await);
     assert_eq!(proposed.unwrap_err().code(), Code::PermissionDenied);
     let stranger = Holder::new(ca.issue(Role::Node, "n9").unwrap(), replica);
     assert_eq!(stranger.renew().unwrap_err().code(), Code::PermissionDenied);

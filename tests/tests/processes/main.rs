@@ -8,6 +8,7 @@ mod failover;
 mod fencing;
 mod history;
 mod identity;
+mod listings;
 mod membership;
 mod migration;
 mod nodes;

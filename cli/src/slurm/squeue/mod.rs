@@ -49,6 +49,8 @@ fn show_jobs(reader: &Reader, options: &Listing<Queue>) -> Result<(), Error> {
         resolve_nodes(reader, &mut filter.nodes)?;
         let needs = |role| options.json || layout.fields().chain(sort.fields()).any(|field| field.role == role);
         (filter.skip_outlooks, filter.details) = (!needs(Role::Outlook), needs(Role::Details));
+        let is_brief = layout.fields().chain(sort.fields()).all(|field| job_fields::BRIEF.contains(field.letter));
+        filter.brief = is_brief && !options.json && !options.own.expansion.each_partition;
         reply = reader.ask(Query::Jobs(filter.clone()))?;
         // As in Slurm, an unknown id is an error only when it is the only one.
         if let ([_], [unknown]) = (&filter.targets[..], &reply.unknown_jobs[..]) {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigHandler, Signal, signal};
 
-use crate::cluster::Cluster;
+use muster_harness::cluster::Cluster;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 

@@ -4,18 +4,17 @@
 mod joining;
 mod listing;
 mod past;
-mod process;
 mod queries;
 mod site;
 
 use std::time::Instant;
 
 use clap::Parser;
-use muster_tests::bench::watch::{self, Commands};
+use muster_bench::watch::{self, Commands};
 
 use self::past::Past;
-use self::process::Process;
 use self::site::FIRST;
+use muster_bench::process::Process;
 
 /// Memory is measured with this many fifths of the history.
 const FIFTHS: [u64; 3] = [1, 2, 5];

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 #[derive(Debug, PartialEq)]
 pub struct Figures {
-    median: Duration,
-    worst: Duration,
+    pub median: Duration,
+    /// The least time that 99 in 100 do not exceed.
+    pub p99: Duration,
+    pub worst: Duration,
 }
 
 impl FromIterator<Duration> for Figures {
@@ -14,7 +16,8 @@ impl FromIterator<Duration> for Figures {
         let mut times: Vec<_> = times.into_iter().collect();
         times.sort();
         let last = times.len() - 1;
-        Self { median: (times[last / 2] + times[last.div_ceil(2)]) / 2, worst: times[last] }
+        let p99 = times[(times.len() * 99).div_ceil(100) - 1];
+        Self { median: (times[last / 2] + times[last.div_ceil(2)]) / 2, p99, worst: times[last] }
     }
 }
 
@@ -41,8 +44,12 @@ impl Target {
         let Self { median, worst } = *self;
         let is_met = all.iter().all(|it| it.worst <= worst && median.is_none_or(|median| it.median <= median));
         let median = median.map(|median| format!("{median:?} / ")).unwrap_or_default();
-        format!("{median}{worst:?}: {}", if is_met { "met" } else { "MISSED" })
+        format!("{median}{worst:?}: {}", verdict(is_met))
     }
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
 }
 
 #[cfg(test)]
@@ -57,6 +64,12 @@ mod tests {
     fn the_median_is_the_middle_or_between_the_two() {
         let shown = [&[40][..], &[90, 10, 20], &[90, 10, 40, 20], &[1, 2]].map(|times| figures(times).to_string());
         assert_eq!(shown, ["40 / 40 ms", "20 / 90 ms", "30 / 90 ms", "1.50 / 2.00 ms"]);
+    }
+
+    #[test]
+    fn one_time_in_a_hundred_is_over_the_percentile() {
+        let p99 = |count| figures(&Vec::from_iter(1..=count)).p99.as_millis();
+        assert_eq!([1, 50, 100, 1000].map(p99), [1, 50, 99, 990]);
     }
 
     #[test]

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use muster_tests::cluster::Cluster;
-use muster_tests::shell::repository;
+use muster_harness::cluster::Cluster;
+use muster_harness::shell::repository;
 
-use muster_tests::bench::figures::Figures;
-use muster_tests::bench::watch::{Commands, until};
+use muster_bench::figures::Figures;
+use muster_bench::watch::{Commands, until};
 
 const SCRIPT: &str = "echo $SLURM_JOB_ID >>$SLURM_JOB_NAME.started; exec sleep 3600";
 

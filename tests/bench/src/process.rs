@@ -3,16 +3,18 @@
 use std::fmt;
 use std::time::Duration;
 
-use muster_tests::bench::watch::patiently;
-use muster_tests::cluster::Cluster;
+use crate::watch::patiently;
+use muster_harness::cluster::Cluster;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 
-/// Of a hundred in a second.
-const IDLE_TICKS: u64 = 20;
+/// In one second.
+const IDLE_CPU: Duration = Duration::from_millis(200);
 
 pub struct Process(pub u32);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kibibytes(u64);
+pub struct Kibibytes(pub u64);
 
 impl fmt::Display for Kibibytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,17 +52,18 @@ impl Process {
         self.peak_if_alive().is_none() && self.status("Threads:").is_none_or(|threads| threads <= 1)
     }
 
+    /// Of all its threads, past and present.
+    pub fn cpu_time(&self) -> Duration {
+        let clock = clock_getcpuclockid(Pid::from_raw(self.0 as i32)).expect("the process runs");
+        clock.now().expect("the process runs").into()
+    }
+
     /// So that its store has no compaction left to do.
     pub fn wait_until_idle(&self) {
-        let ticks = || -> u64 {
-            let stat = self.read("stat");
-            let fields = stat.rsplit_once(") ").expect("the process runs").1.split(' ');
-            fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
-        };
         patiently("a replica to come to rest", || {
-            let before = ticks();
+            let before = self.cpu_time();
             std::thread::sleep(Duration::from_secs(1));
-            ticks() - before < IDLE_TICKS
+            self.cpu_time() - before < IDLE_CPU
         });
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use muster_tests::bench::disk;
-use muster_tests::bench::figures::Figures;
-use muster_tests::bench::watch::{Commands, patiently};
-use muster_tests::cluster::Cluster;
+use muster_bench::disk;
+use muster_bench::figures::Figures;
+use muster_bench::watch::{Commands, patiently};
+use muster_harness::cluster::Cluster;
 
-use crate::process::Process;
+use muster_bench::process::Process;
 
 /// Between calls of `sbatch`.
 const PAUSE: Duration = Duration::from_millis(100);

@@ -2,4 +2,5 @@
 
 pub mod disk;
 pub mod figures;
+pub mod process;
 pub mod watch;

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use muster_tests::bench::figures::Figures;
-use muster_tests::bench::watch::{self, Commands};
+use muster_bench::figures::Figures;
+use muster_bench::watch::{self, Commands};
 use nix::unistd::getuid;
 
 use crate::past::{DAY, Past, Sample};

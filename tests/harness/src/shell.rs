@@ -39,7 +39,7 @@ pub struct Shell {
     dir: TempDir,
     _turn: Turn,
     /// Runs before each line.
-    pub(crate) preamble: String,
+    pub preamble: String,
 }
 
 /// Where the binaries are: `MUSTER_BIN_DIR`, or else the profile directory of the running test.
@@ -53,7 +53,7 @@ pub fn binaries() -> PathBuf {
 }
 
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
 /// Whether a test that needs root can run. Says that `what` was skipped if not.

@@ -3,15 +3,15 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use muster_bench::watch::patiently;
+use muster_harness::cluster::Cluster;
 use muster_proto::{JobId, pb};
 use muster_raft::{BoxError, Member, MemoryStore, RocksStore, StateView};
 use muster_scheduler::keys;
-use muster_tests::bench::watch::patiently;
-use muster_tests::cluster::Cluster;
 use prost::Message;
 
 use crate::past::{FIRST_ID, Model, Past};
-use crate::process::Process;
+use muster_bench::process::Process;
 
 pub const FIRST: &str = "controller-1";
 const STATE: &str = "c/state/controller-1";

@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use muster_bench::watch;
 use muster_proto::{JobId, Timestamp, pb};
 use muster_raft::Edits;
 use muster_scheduler::{history, keys};
-use muster_tests::bench::watch;
 use prost::Message;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};

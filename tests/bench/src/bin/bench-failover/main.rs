@@ -8,8 +8,8 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::Parser;
-use muster_tests::bench::figures::{Figures, Target};
-use muster_tests::bench::{disk, watch};
+use muster_bench::figures::{Figures, Target};
+use muster_bench::{disk, watch};
 
 const SCHEDULING_TARGET: Target = Target::worst(Duration::from_secs(2));
 

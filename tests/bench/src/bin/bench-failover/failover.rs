@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use muster_tests::cluster::Cluster;
+use muster_harness::cluster::Cluster;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use muster_tests::bench::disk;
-use muster_tests::bench::figures::{Figures, Target};
-use muster_tests::bench::watch::{Commands, until};
+use muster_bench::disk;
+use muster_bench::figures::{Figures, Target};
+use muster_bench::watch::{Commands, until};
 
 const SUBMITTERS: u32 = 2;
 /// Between one submitter's calls.

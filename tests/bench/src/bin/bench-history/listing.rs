@@ -4,10 +4,10 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use muster_tests::bench::watch::{self, Commands};
+use muster_bench::watch::{self, Commands};
 
 use crate::past::{DAY, Past};
-use crate::process::{Kibibytes, Process};
+use muster_bench::process::{Kibibytes, Process};
 
 const LINES_BETWEEN_LOOKS: u64 = 10_000;
 
