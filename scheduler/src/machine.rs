@@ -63,6 +63,13 @@ impl Machine {
         std::mem::take(&mut self.writes).into_iter().collect()
     }
 
+    /// For a machine that has no store.
+    pub fn discard_writes(&mut self) {
+        self.changed_jobs.clear();
+        self.changed_meters.clear();
+        self.writes.clear();
+    }
+
     /// What happened since the last call, in order.
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use muster_proto::{Timestamp, pb};
+use muster_proto::{JobId, Timestamp, pb};
 
 use crate::accounts::{Patron, Ranking};
 use crate::job::Job;
@@ -29,6 +29,29 @@ pub struct Scales {
     ranking: Ranking,
     /// By partition and then by weight, how much of each weighted TRES its nodes have.
     partition_tres: Vec<Vec<u64>>,
+}
+
+/// What a job's priority depends on, apart from its shape.
+#[derive(Clone, Copy)]
+pub struct Credentials<'a> {
+    pub patron: &'a Patron,
+    pub nice: i32,
+    pub fixed_priority: Option<u32>,
+    pub origin: JobId,
+    pub waiting_since: Option<Timestamp>,
+}
+
+impl<'a> Credentials<'a> {
+    pub fn of(job: &'a Job, state: &State) -> Self {
+        let Job { ref patron, nice, fixed_priority, .. } = *job;
+        Self {
+            patron,
+            nice,
+            fixed_priority,
+            origin: job.origin(),
+            waiting_since: waiting_since(job, &state.site().priority),
+        }
+    }
 }
 
 fn is_gres(tres: &str, name: &str, model: &str) -> bool {
@@ -142,20 +165,20 @@ impl Scales {
         ]
     }
 
-    pub fn age(&self, job: &Job, now: Timestamp) -> pb::PriorityTerm {
+    pub fn age(&self, job: Credentials, now: Timestamp) -> pb::PriorityTerm {
         let config = &self.site.priority;
-        let waited = waiting_since(job, config).map_or(0, |since| (now - since).max(0).unsigned_abs());
+        let waited = job.waiting_since.map_or(0, |since| (now - since).max(0).unsigned_abs());
         term(share(waited, config.max_age.max(1).into()), config.age_weight)
     }
 
     /// Before damping. `points` are those of [`shape_points`].
-    pub fn priority(&self, state: &State, job: &Job, points: f64, now: Timestamp) -> u32 {
+    pub fn priority(&self, state: &State, job: Credentials, points: f64, now: Timestamp) -> u32 {
         let earned = if self.site.priority.multifactor {
             points
                 + self.age(job, now).points
-                + self.patron_terms(state, &job.patron).iter().flatten().map(|term| term.points).sum::<f64>()
+                + self.patron_terms(state, job.patron).iter().flatten().map(|term| term.points).sum::<f64>()
         } else {
-            let earlier = job.origin().0.saturating_sub(self.site.jobs.first_job_id);
+            let earlier = job.origin.0.saturating_sub(self.site.jobs.first_job_id);
             FIRST_COME.saturating_sub(earlier) as f64
         };
         job.fixed_priority.unwrap_or(((earned - f64::from(job.nice)) as u32).max(1))

@@ -184,12 +184,17 @@ impl State {
         let min_job_age = self.site.jobs.min_job_age;
         let purge = self.index.finished.get_min().filter(|_| min_job_age > 0);
         let purge = purge.map(|(ended, _)| ended + i64::from(min_job_age));
+        purge.into_iter().chain(self.next_timer()).min()
+    }
+
+    /// When a tick would next do more than purge.
+    pub fn next_timer(&self) -> Option<Timestamp> {
         let reboot = self.index.reboots.get_min();
         let reboot = reboot.map(|(issued, _)| issued + i64::from(self.site.execution.reboot_timeout));
         let timer = self.index.timers.get_min().map(|(due, _)| *due);
         // A reservation's start changes nothing but the time, which says whether it is on.
         let reservations = [self.reservations.next_start(self.time()), self.reservations.first_end()];
-        [purge, reboot, timer, self.next_decay()].into_iter().chain(reservations).flatten().min()
+        [reboot, timer, self.next_decay()].into_iter().chain(reservations).flatten().min()
     }
 }
 

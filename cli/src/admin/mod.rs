@@ -9,6 +9,7 @@ mod dev;
 mod link;
 mod manual;
 mod offline;
+mod replay;
 mod status;
 mod why;
 
@@ -46,6 +47,8 @@ enum Command {
     Config(config::Args),
     /// Say why a job waits, was preempted or ended
     Why(why::Args),
+    /// Run a recorded workload under one or more configurations, on a virtual clock
+    Replay(replay::Args),
 }
 
 /// Runs `muster`; `args` starts with the program's name.
@@ -63,6 +66,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Config(args) => config::run(args),
         Command::Why(args) => why::run(args),
+        Command::Replay(args) => replay::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("muster: error: {error:#}");

@@ -5,7 +5,7 @@ mod array_task;
 mod history;
 mod jobs;
 pub(crate) mod listing;
-mod sacct;
+pub(crate) mod sacct;
 mod sacctmgr;
 pub mod salloc;
 mod sattach;

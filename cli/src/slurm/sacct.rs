@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
 use muster_proto::pb;
-use muster_slurm::options::Error;
 use muster_slurm::options::sacct::{Sacct, parse};
+use muster_slurm::options::{Context, Error};
 use muster_slurm::output::text::Style;
 use muster_slurm::sacct::Printer;
 use nix::unistd::Group;
@@ -21,6 +21,26 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
             None => list(&sacct).map(|()| ExitCode::SUCCESS),
         }
     })
+}
+
+/// What such a command would print, but with its times in UTC.
+pub fn in_utc(args: &[&str]) -> anyhow::Result<Vec<u8>> {
+    let failed = |error: Error| anyhow::anyhow!(error.report("sacct"));
+    let args: Vec<OsString> = args.iter().map(Into::into).collect();
+    let context = Context { variables: &[], now: jiff::ZonedDateTime::now };
+    let sacct = parse(&args, context, uid_of, gid_of).map_err(failed)?;
+    let (mut printer, mut out) = (None, Vec::new());
+    let keep = |piece: pb::QueryReply| {
+        if printer.is_none() {
+            let (style, site) = (Style::new(piece.now, TimeZone::UTC), piece.cluster.unwrap_or_default());
+            printer = Printer::begin(&sacct, style, &site, &mut out).ok();
+        }
+        printer.iter_mut().for_each(|printer| printer.add(&piece.runs, &mut out).expect("memory takes any write"));
+        Ok(())
+    };
+    let client = history::connect(None).map_err(failed)?;
+    history::read_runs(&client, sacct.filter.clone().unwrap_or_default(), false, keep).map_err(failed)?;
+    Ok(out)
 }
 
 fn gid_of(name: &str) -> Option<u32> {

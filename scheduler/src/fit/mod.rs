@@ -13,6 +13,7 @@ mod topology;
 use muster_proto::pb;
 
 pub use choose::{Goal, Tally};
+pub use size::Piece;
 pub use terms::Terms;
 pub use topology::Topology;
 

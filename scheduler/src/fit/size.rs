@@ -14,7 +14,44 @@ pub struct Size {
     pub memory: u64,
 }
 
+/// So much of one node.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Piece {
+    pub cpus: u64,
+    pub memory: u64,
+    pub gpus: u64,
+    pub is_whole: bool,
+}
+
+impl Piece {
+    pub fn holds(&self, other: &Self) -> bool {
+        self.cpus >= other.cpus
+            && self.memory >= other.memory
+            && self.gpus >= other.gpus
+            && self.is_whole >= other.is_whole
+    }
+}
+
 impl Fit<'_> {
+    /// No node of any kind is of use to the job with less than this.
+    pub fn least_piece(&self) -> Piece {
+        let demand = self.demand;
+        let tasks = if demand.overcommit { 1 } else { self.tasks(&self.least) };
+        let cpus = tasks.saturating_mul(demand.cpus_per_task.unwrap_or(1).into()).max(demand.min_cpus_per_node.into());
+        let gpus = demand.gres.iter().filter(|need| need.name == GPU).map(|need| {
+            need.per_node.max(need.per_slot.saturating_mul(self.least[0])).max(need.per_socket).max(need.per_job.min(1))
+        });
+        let gpus = gpus.max().unwrap_or(0);
+        let memory = self.terms.memory.filter(|_| self.site.selection.books_memory).map_or(0, |memory| {
+            memory.mebibytes.saturating_mul(match memory.per {
+                MemoryScope::Node => 1,
+                MemoryScope::Cpu => cpus,
+                MemoryScope::Gpu => gpus,
+            })
+        });
+        Piece { cpus, memory, gpus, is_whole: self.terms.whole_nodes }
+    }
+
     pub(super) fn tasks(&self, part: &Amounts) -> u64 {
         part[0].saturating_mul(self.demand.counts.tasks_per_slot.into())
     }

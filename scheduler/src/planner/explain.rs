@@ -7,8 +7,8 @@ use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::{self, Reason};
 
+use super::entry::Entry;
 use super::forecast::Forecast;
-use super::queue::Entry;
 use crate::demand::GresNeed;
 use crate::fit::{Fit, Terms};
 use crate::job::Job;
@@ -178,7 +178,8 @@ impl Forecast {
         let is_rival = |terms: &Terms| rivals.contains(&terms.partition) && terms.access.enclosure() == enclosure;
 
         let mut count = 0;
-        let ahead = standings.queue.entries().filter_map(|entry| {
+        let ahead = standings.queue.waiting.entries().filter_map(|entry| {
+            let entry = &entry;
             let shares_license = entry.shape.0.demand().licenses.iter().any(|(name, _)| wants(name));
             let (place, terms) = standings.places(entry).iter().find_map(|place| {
                 Some((place, place.routes.iter().find(|terms| shares_license || is_rival(terms))?))

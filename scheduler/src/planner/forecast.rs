@@ -8,8 +8,9 @@ use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::{self, JobState, PartitionState, Reason};
 
+use super::board::Spot;
+use super::entry::{Entry, ShapeKey};
 use super::pass::{Misfit, Progress};
-use super::queue::{Entry, ShapeKey};
 use super::search::least_time;
 use super::standing::{Standings, damped};
 use super::tenure::needed_from;
@@ -17,7 +18,7 @@ use super::timeline::Window;
 use crate::accounts::limits::Hindrance;
 use crate::fit::{Fit, Room, Terms};
 use crate::job::Job;
-use crate::priority::{self, UNDAMPED};
+use crate::priority::{self, Credentials, UNDAMPED};
 use crate::reserved::meet;
 use crate::shape::{Route, Shape};
 use crate::site::NodeIndex;
@@ -27,6 +28,7 @@ pub struct Forecast {
     pub(super) standings: Standings,
     pub(super) progress: Arc<BTreeMap<JobId, Progress>>,
     ranks: Memo<u32, BTreeMap<JobId, u64>>,
+    top_points: Memo<ShapeKey, f64>,
     missing_nodes: Memo<ShapeKey, Vec<String>>,
     reserved_nodes: Memo<ShapeKey, Option<u64>>,
     misfits: Memo<ShapeKey, Option<pb::Refusal>>,
@@ -56,7 +58,7 @@ impl Forecast {
     pub fn effort(&self) -> pb::PassEffort {
         pb::PassEffort {
             microseconds: 0,
-            queued: self.standings.queue.waiting_count() as u64,
+            queued: self.standings.queue.waiting.count() as u64,
             placed: self.progress.len() as u64,
             reserved: self.progress.values().map(|progress| progress.reserved.len() as u64).sum(),
         }
@@ -64,28 +66,43 @@ impl Forecast {
 
     /// Empty for a job that does not wait, or that came after this pass.
     pub fn outlook(&self, id: JobId) -> pb::Outlook {
-        let state = &self.standings.state;
-        let waits = |job: &&Arc<Job>| job.state() == JobState::Pending || self.standings.queue.suspended.contains(&id);
-        let Some(job) = state.job(id).filter(waits) else { return pb::Outlook::default() };
-        let mut outlook = pb::Outlook { expected_start: job.record.not_before, ..Default::default() };
-        if let Some((_, spot)) = self.progress.get(&id).and_then(|progress| progress.reserved.first()) {
-            outlook.expected_start = spot.start;
-            outlook.planned_partition = state.site().partition(spot.partition).name.clone();
-            outlook.planned_nodes = spot.nodes().map(|node| state.site().node(node).name.clone()).collect();
+        let Some(job) = self.waiting_job(id) else { return pb::Outlook::default() };
+        let (site, mut outlook) = (self.standings.state.site(), self.bare_outlook(job));
+        if let Some(spot) = self.reservation(job) {
+            outlook.planned_partition = site.partition(spot.partition).name.clone();
+            outlook.planned_nodes = spot.nodes().map(|node| site.node(node).name.clone()).collect();
         }
         if job.state() == JobState::Pending {
             outlook.priorities = self.priorities(job);
-            let highest = outlook.priorities.iter().map(|parts| parts.priority).max();
-            outlook.priority = highest.filter(|_| job.record.hold() == pb::Hold::None).unwrap_or(0);
         }
-        let reason = self.reason(job, &mut outlook);
-        outlook.set_reason(reason);
         outlook
     }
 
+    /// Only what `squeue` shows by default.
     pub fn brief_outlook(&self, id: JobId) -> pb::Outlook {
-        let pb::Outlook { reason, priority, expected_start, breach, unavailable_nodes, .. } = self.outlook(id);
+        let pb::Outlook { reason, priority, expected_start, breach, unavailable_nodes, .. } =
+            self.waiting_job(id).map(|job| self.bare_outlook(job)).unwrap_or_default();
         pb::Outlook { reason, priority, expected_start, breach, unavailable_nodes, ..Default::default() }
+    }
+
+    fn waiting_job(&self, id: JobId) -> Option<&Arc<Job>> {
+        let Standings { state, queue, .. } = &self.standings;
+        state.job(id).filter(|job| job.state() == JobState::Pending || queue.suspended.contains(&id))
+    }
+
+    fn reservation(&self, job: &Job) -> Option<&Spot> {
+        self.progress.get(&job.id())?.reserved.first().map(|(_, spot)| spot)
+    }
+
+    fn bare_outlook(&self, job: &Job) -> pb::Outlook {
+        let mut outlook = pb::Outlook {
+            expected_start: self.reservation(job).map_or(job.record.not_before, |spot| spot.start),
+            priority: if job.state() == JobState::Pending { self.priority(job) } else { 0 },
+            ..Default::default()
+        };
+        let reason = self.reason(job, &mut outlook);
+        outlook.set_reason(reason);
+        outlook
     }
 
     /// Also puts in the outlook the facts behind it.
@@ -159,7 +176,7 @@ impl Forecast {
             let is_maintenance = other.has(pb::ReservationFlag::Maint);
             return if is_maintenance { Reason::ReservedForMaintenance } else { Reason::ReservedForOthers };
         }
-        if outlook.planned_nodes.is_empty() {
+        if self.reservation(job).is_none() {
             let missing = self.missing_nodes.get(ShapeKey(shape.clone()), || self.missing_nodes(shape, &routes));
             if !missing.is_empty() {
                 outlook.unavailable_nodes = missing.to_vec();
@@ -208,7 +225,7 @@ impl Forecast {
     fn hindrance(&self, job: &Job) -> Option<Hindrance> {
         let Standings { state, queue, now, .. } = &self.standings;
         state.hindrance_everywhere(job, *now).or_else(|| {
-            let first = queue.first_in_lane(&Entry::of(state.leader(job), state)?)?.seniority.job;
+            let first = queue.waiting.first_in_lane(&Entry::of(state.leader(job), state)?)?.id();
             let has_none = |id: &JobId| self.progress.get(id).is_none_or(|progress| progress.reserved.is_empty());
             [job.id(), first]
                 .iter()
@@ -289,22 +306,41 @@ impl Forecast {
         missing.into_iter().sorted().dedup().map(|node| site.node(node).name.clone()).collect()
     }
 
+    fn damping(&self, job: &Job) -> u32 {
+        let standings = &self.standings;
+        let damps = !standings.damping_steps().is_empty();
+        let entry = damps.then(|| Entry::of(standings.state.leader(job), &standings.state)).flatten();
+        entry.filter(|entry| !standings.turns(entry).is_empty()).map_or(UNDAMPED, |entry| standings.damping(&entry, 0))
+    }
+
+    /// The highest of its `priorities`.
+    fn priority(&self, job: &Job) -> u32 {
+        let Standings { state, scales, now, .. } = &self.standings;
+        let Some(shape) = job.shape.as_ref().filter(|_| job.record.hold() == pb::Hold::None) else { return 0 };
+        let points = self.top_points.get(ShapeKey(shape.clone()), || {
+            let points = |route| priority::shape_points(&scales.shape_parts(state, shape, route));
+            shape.routes().iter().map(points).fold(f64::MIN, f64::max)
+        });
+        let undamped = scales.priority(state, Credentials::of(job, state), *points, *now);
+        damped(u64::from(undamped) * u64::from(self.damping(job)))
+    }
+
     fn priorities(&self, job: &Job) -> Vec<pb::PriorityParts> {
         let Standings { state, scales, now, .. } = &self.standings;
         let Some(shape) = &job.shape else { return Vec::new() };
         let ranks = (!self.standings.damping_steps().is_empty())
             .then(|| self.ranks.get(job.uid, || self.standings.ranks_of(job.uid).collect()));
         let rank = ranks.and_then(|ranks| ranks.get(&job.record.leader()).copied());
-        let damping = if rank.is_some() { self.standings.damping(state.leader(job), 0) } else { UNDAMPED };
+        let (damping, own) = (self.damping(job), Credentials::of(job, state));
         let parts = |route| {
             let shared = scales.shape_parts(state, shape, route);
             let [fair_share, qos, association] = scales.patron_terms(state, &job.patron);
-            let undamped = scales.priority(state, job, priority::shape_points(&shared), *now);
+            let undamped = scales.priority(state, own, priority::shape_points(&shared), *now);
             pb::PriorityParts {
                 priority: damped(u64::from(undamped) * u64::from(damping)),
                 undamped,
                 fixed: job.fixed_priority.is_some(),
-                age: state.site().priority.multifactor.then(|| scales.age(job, *now)),
+                age: state.site().priority.multifactor.then(|| scales.age(own, *now)),
                 fair_share,
                 qos,
                 association,

@@ -1,17 +1,20 @@
 //! The one planner that starts, backfills and preempts.
 //!
-//! It follows `apply`'s events to keep a [`queue`] of lanes and the [`nodes`]' timelines. A [`pass`]
+//! It follows `apply`'s events to keep the [`queue`] and the [`nodes`]' timelines. A [`pass`]
 //! takes the jobs in their [`standing`] order, and books each on a [`board`]: where a [`search`] finds
 //! room, or where [`victims`] can make some. The result is decisions for the log, and a [`Forecast`]
 //! for everything that it left waiting. docs/scheduling.md gives the rules as users see them.
 
 mod board;
+mod entry;
 mod explain;
 mod forecast;
+mod headroom;
 mod held;
 mod licenses;
 mod nodes;
 mod pass;
+mod places;
 mod precedence;
 mod prey;
 mod queue;
@@ -22,6 +25,7 @@ mod timeline;
 mod trial;
 mod turns;
 mod victims;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -53,6 +57,10 @@ pub struct Plan {
     pub decisions: pb::Decisions,
     /// When to plan again if nothing happens.
     pub wake_at: Option<Timestamp>,
+    /// The same, without the passes that could only refresh the forecast.
+    pub due_at: Option<Timestamp>,
+    /// Once its decisions are applied, another pass at the same moment would decide nothing.
+    pub is_conclusive: bool,
     pub forecast: Arc<Forecast>,
     /// The pass went through the whole queue.
     pub complete: bool,
@@ -75,7 +83,10 @@ impl Planner {
     /// `events` are all that led to `state` from the one last observed. The first needs none.
     pub fn observe(&mut self, state: &State, events: &[Event]) {
         let before = std::mem::replace(&mut self.state, state.clone());
-        if !Arc::ptr_eq(before.site(), state.site()) || events.contains(&Event::Site) {
+        let weighs_licenses =
+            state.site().priority.tres_weights.iter().any(|weight| weight.tres.starts_with("license/"));
+        let reorders = |event: &Event| *event == Event::Site || (weighs_licenses && *event == Event::Licenses);
+        if !Arc::ptr_eq(before.site(), state.site()) || events.iter().any(reorders) {
             return self.start_afresh(&before);
         }
         let mut jobs = BTreeSet::new();
@@ -95,6 +106,7 @@ impl Planner {
             self.scales = Arc::new(Scales::new(state));
         }
         if events.contains(&Event::Reservations) {
+            self.queue.waiting.find_places_again(state, &self.scales);
             let reserved =
                 [&before, state].into_iter().flat_map(|state| state.reservations().iter()).flat_map(|each| &each.nodes);
             self.changed_nodes.extend(reserved.filter_map(|node| state.site().node_index(&node.name)));
@@ -104,8 +116,8 @@ impl Planner {
         let reordered = jobs.iter().filter_map(|&id| before.job(id).zip(state.job(id)));
         self.rank_afresh(&reordered.filter(|(old, new)| old.nice != new.nice).map(|(_, job)| job.uid).collect());
         for id in jobs {
-            before.job(id).inspect(|job| self.queue.list(job, &before, false));
-            state.job(id).inspect(|job| self.queue.list(job, state, true));
+            before.job(id).inspect(|job| self.queue.list(job, &before, &self.scales, false));
+            state.job(id).inspect(|job| self.queue.list(job, state, &self.scales, true));
         }
     }
 
@@ -123,7 +135,7 @@ impl Planner {
         self.scales = Arc::new(Scales::new(state));
         self.topology = Arc::new(Topology::new(site));
         self.queue = Queue::default();
-        state.jobs().for_each(|job| self.queue.list(job, state, true));
+        state.jobs().for_each(|job| self.queue.list(job, state, &self.scales, true));
         self.nodes = Nodes::new(site);
         self.changed_nodes = site.nodes().map(|(index, _)| index).collect();
         self.progress = Arc::default();
@@ -148,15 +160,33 @@ impl Planner {
         (self.kept, self.progress) = (Arc::new(outcome.kept), Arc::new(outcome.progress));
         let idle_pass = (!self.queue.is_empty()).then_some(standings.now + SECONDS_BETWEEN_IDLE_PASSES);
         let opening = idle_pass.and(self.state.reservations().next_start(standings.now));
+        let due_at = outcome.wake_at.into_iter().chain(idle_pass.filter(|_| self.drifts())).chain(opening).min();
+        let is_in_order =
+            |it: &pb::Decision| matches!(&it.kind, Some(pb::decision::Kind::Start(run)) if !run.backfilled);
+        let only_starts = outcome.decisions.iter().all(is_in_order);
+        let site = self.state.site();
+        let is_plain = site.planner.backfill && site.priority.user_damping.is_empty() && !self.drifts();
         Plan {
+            is_conclusive: outcome.complete && (outcome.decisions.is_empty() || (only_starts && is_plain)),
+            due_at,
             decisions: pb::Decisions {
                 assumed_site_revision: self.state.site().revision(),
                 decisions: outcome.decisions,
             },
-            wake_at: outcome.wake_at.into_iter().chain(idle_pass).chain(opening).min(),
+            wake_at: due_at.into_iter().chain(idle_pass).min(),
             forecast: Arc::new(Forecast::new(standings, self.progress.clone())),
             complete: outcome.complete,
         }
+    }
+
+    /// Whether time alone can change what starts, among runs that end when they must.
+    fn drifts(&self) -> bool {
+        let site = self.state.site();
+        (site.priority.multifactor && site.priority.age_weight > 0)
+            || site.accounting.enforce_limits
+            || site.preemption.by_qos
+            || site.preemption.by_partition_tier
+            || site.partitions().any(|(_, partition)| site.over_time(&partition.name) > 0)
     }
 
     /// Jobs that the pass did not reach keep what the last one gave them.

@@ -11,7 +11,7 @@ use muster_proto::{Timestamp, pb};
 use super::tenure::Tenure;
 use super::timeline::{ALREADY, Load, Stay, Timeline, Window, set_aside};
 use crate::demand::GPU;
-use crate::fit::{Room, Terms};
+use crate::fit::{Piece, Room, Terms};
 use crate::occupancy::{Booking, Occupancy};
 use crate::reserved::{Access, Hold, Holds};
 use crate::site::{NodeIndex, PartitionIndex, Site};
@@ -93,6 +93,11 @@ impl NodeLoad {
     }
 }
 
+pub fn free_gpus(node: &pb::NodeConfig, occupancy: &Occupancy) -> u64 {
+    let gpus = node.gres.iter().enumerate().filter(|(_, gres)| gres.name == GPU);
+    gpus.map(|(at, _)| occupancy.free_gres(node, at)).fold(0, u64::saturating_add)
+}
+
 /// Sorts nodes: by weight, and then the fullest first, so that whole nodes and GPUs stay free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Preference {
@@ -104,12 +109,24 @@ pub struct Preference {
 
 impl Preference {
     pub fn new(node: &pb::NodeConfig, occupancy: &Occupancy) -> Self {
-        let gpus = node.gres.iter().enumerate().filter(|(_, gres)| gres.name == GPU);
         Self {
             weight: node.weight,
-            free_gpus: gpus.map(|(at, _)| occupancy.free_gres(node, at)).fold(0, u64::saturating_add),
+            free_gpus: free_gpus(node, occupancy),
             idle: occupancy.is_empty(),
             free_cpus: occupancy.free_cpus(node, 1),
+        }
+    }
+
+    /// If such a node is too full for the piece, where the next that might not be would stand.
+    fn next_with_room(self, piece: Piece, terms: &Terms) -> Option<Self> {
+        let cpus = if terms.ways > 1 { 0 } else { u32::try_from(piece.cpus).unwrap_or(u32::MAX) };
+        if terms.least_loaded {
+            // No node has this key, and those of the next weight follow it.
+            (u32::MAX - self.free_cpus < cpus).then_some(Self { idle: true, ..self })
+        } else if self.free_gpus < piece.gpus {
+            Some(Self { weight: self.weight, free_gpus: piece.gpus, ..Self::default() })
+        } else {
+            (self.free_cpus < cpus).then_some(Self { free_cpus: cpus, ..self })
         }
     }
 
@@ -128,6 +145,7 @@ struct Line {
     timeline: Timeline<NodeLoad>,
     /// None unless it is available and has a CPU to spare or to share.
     preference: Option<Preference>,
+    next_change: Option<Timestamp>,
 }
 
 #[derive(Clone, Default)]
@@ -135,6 +153,8 @@ pub struct Nodes {
     site: Arc<Site>,
     lines: Vec<Arc<Line>>,
     open: Vec<OrdSet<(Preference, NodeIndex)>>,
+    /// By partition, when each node's load next changes.
+    changes: Vec<OrdSet<(Timestamp, NodeIndex)>>,
     /// When each node's first stay ends. Should its run outlast that, the node is read again.
     expiries: OrdSet<(Timestamp, NodeIndex)>,
 }
@@ -142,11 +162,17 @@ pub struct Nodes {
 impl Nodes {
     /// With no node available until it has been read.
     pub fn new(site: &Arc<Site>) -> Self {
-        let unread = Arc::new(Line { available: false, timeline: Timeline::new(Vec::new()), preference: None });
+        let unread = Arc::new(Line {
+            available: false,
+            timeline: Timeline::new(Vec::new()),
+            preference: None,
+            next_change: None,
+        });
         Self {
             site: site.clone(),
             lines: vec![unread; site.nodes().len()],
             open: vec![OrdSet::new(); site.partitions().len()],
+            changes: vec![OrdSet::new(); site.partitions().len()],
             expiries: OrdSet::new(),
         }
     }
@@ -168,7 +194,7 @@ impl Nodes {
         }
         self.expiries.extend(timeline.next_change(ALREADY).map(|expiry| (expiry, index)));
         let line = &mut self.lines[index.0 as usize];
-        *line = Arc::new(Line { available: state.is_available(&node.name), timeline, preference: line.preference });
+        *line = Arc::new(Line { available: state.is_available(&node.name), timeline, ..**line });
         self.sort(index, now);
     }
 
@@ -191,6 +217,15 @@ impl Nodes {
 
     fn sort(&mut self, index: NodeIndex, now: Timestamp) {
         let (node, line) = (self.site.node(index), &mut self.lines[index.0 as usize]);
+        let (before, after) = (line.next_change, line.timeline.next_change(now).filter(|_| line.available));
+        if before != after {
+            Arc::make_mut(line).next_change = after;
+            for partition in self.site.partitions_of(index) {
+                let changes = &mut self.changes[partition.0 as usize];
+                before.map(|time| changes.remove(&(time, index)));
+                changes.extend(after.map(|time| (time, index)));
+            }
+        }
         let occupancy = &line.timeline.at(now).occupancy;
         let is_open = line.available && (occupancy.free_cpus(node, 1) > 0 || occupancy.shares_cpus());
         let (before, after) = (line.preference, is_open.then(|| Preference::new(node, occupancy)));
@@ -221,6 +256,24 @@ impl Nodes {
 
     pub fn open(&self, partition: PartitionIndex) -> impl Iterator<Item = NodeIndex> + '_ {
         self.open[partition.0 as usize].iter().map(|&(_, node)| node)
+    }
+
+    /// The same, but for some that could not give the piece.
+    pub fn open_to<'a>(&'a self, terms: &'a Terms, piece: Piece) -> impl Iterator<Item = NodeIndex> + 'a {
+        let open = &self.open[terms.partition.0 as usize];
+        let mut rest = open.range::<_, (Preference, NodeIndex)>(..);
+        std::iter::from_fn(move || {
+            loop {
+                let &(preference, node) = rest.next()?;
+                let Some(next) = preference.next_with_room(piece, terms) else { return Some(node) };
+                rest = open.range((next, NodeIndex(0))..);
+            }
+        })
+    }
+
+    /// The available nodes whose load will change, each with when it first does, in that order.
+    pub fn first_changes(&self, partition: PartitionIndex) -> impl Iterator<Item = (Timestamp, NodeIndex)> + '_ {
+        self.changes[partition.0 as usize].iter().copied()
     }
 
     /// Sets `room` to what is free throughout the window. False if such a job can have nothing.

@@ -12,7 +12,7 @@ use super::nodes::Preference;
 use super::tenure::needed_from;
 use super::timeline::Window;
 use crate::demand::Demand;
-use crate::fit::{Fit, Goal, Offer, Room, Tally, Terms, Topology};
+use crate::fit::{Fit, Offer, Room, Tally, Terms, Topology};
 use crate::occupancy::Occupancy;
 use crate::site::NodeIndex;
 
@@ -70,13 +70,6 @@ impl<'a> Search<'a> {
             && reservations.lets_onto(self.demand.reservation, &config.name)
     }
 
-    /// The nodes that the job could be given, whatever is on them.
-    pub fn candidates<'b>(&'b self, fit: &'b Fit) -> impl Iterator<Item = NodeIndex> + 'b {
-        let Goal { required, max_nodes, .. } = fit.goal;
-        let nodes = if required.len() >= max_nodes { required } else { self.board.site.nodes_of(fit.terms.partition) };
-        nodes.iter().copied().filter(|&node| self.may_use(fit, node))
-    }
-
     pub fn offer(&self, fit: &Fit, node: NodeIndex, window: &Window, room: &mut Room) -> Option<Offer> {
         let has_room = self.board.nodes.room(node, window, fit.terms, self.uid, room);
         (has_room && self.may_use(fit, node)).then(|| fit.offer(node, room))?
@@ -98,7 +91,7 @@ impl<'a> Search<'a> {
                 let offers = || {
                     let kept =
                         self.kept.iter().copied().filter(|&node| site.partitions_of(node).contains(&terms.partition));
-                    let others = self.open(terms).filter(|node| !self.keeps(*node));
+                    let others = self.open(&fit).filter(|node| !self.keeps(*node));
                     let (fit, window, mut room) = (&fit, &window, Room::default());
                     kept.chain(others).filter_map(move |node| self.offer(fit, node, window, &mut room))
                 };
@@ -112,14 +105,14 @@ impl<'a> Search<'a> {
         Some(spot)
     }
 
-    /// The nodes with a CPU to spare, best first. A job that may leave its reservation still prefers that.
-    fn open(&self, terms: &Terms) -> impl Iterator<Item = NodeIndex> + use<'a> {
-        let (board, own, partition) = (self.board, self.demand.reservation, terms.partition);
+    /// The nodes that may have room now, best first. A job that may leave its reservation still prefers that.
+    fn open<'b>(&'b self, fit: &'b Fit) -> impl Iterator<Item = NodeIndex> + 'b {
+        let (board, own, terms, piece) = (self.board, self.demand.reservation, fit.terms, fit.least_piece());
         let roams = own != terms.access.enclosure();
         let is_own =
             move |node: &NodeIndex| roams && board.state.reservations().has_node(own, &board.site.node(*node).name);
-        let first = roams.then(|| board.nodes.open(partition).filter(is_own)).into_iter().flatten();
-        first.chain(board.nodes.open(partition).filter(move |node| !is_own(node)))
+        let first = roams.then(|| board.nodes.open_to(terms, piece).filter(is_own)).into_iter().flatten();
+        first.chain(board.nodes.open_to(terms, piece).filter(move |node| !is_own(node)))
     }
 
     fn keeps(&self, node: NodeIndex) -> bool {
@@ -182,7 +175,14 @@ impl<'a> Search<'a> {
     /// can only shrink, so the tally errs on the hopeful side, and is corrected when it says yes.
     fn sweep(&self, fit: &Fit, from: Timestamp, starts: Window) -> Option<Spot> {
         let goal = fit.goal;
-        let mut changes: BinaryHeap<_> = self.candidates(fit).map(|node| Reverse((from, node))).collect();
+        let names_all = goal.required.len() >= goal.max_nodes;
+        let mut changes: BinaryHeap<_> =
+            goal.required.iter().filter(|_| names_all).map(|&node| Reverse((from, node))).collect();
+        // A node that is too full now joins `changes` when its load first changes, so most are never looked at.
+        let nodes = &self.board.nodes;
+        let mut open = (!names_all).then(|| nodes.open_to(fit.terms, fit.least_piece()));
+        let unseen = nodes.first_changes(fit.terms.partition).take_while(|_| !names_all);
+        let mut unseen = unseen.filter(|&(_, node)| self.may_use(fit, node)).peekable();
         // Each with the time since which the node has had one.
         let mut offers = BTreeMap::<NodeIndex, (Offer, Timestamp)>::new();
         let (mut tally, mut room, mut time) = (Tally::default(), Room::default(), from);
@@ -200,6 +200,8 @@ impl<'a> Search<'a> {
                     offers.insert(node, (offer, before.map_or(time, |(_, since)| since)));
                 }
             };
+            open.take().into_iter().flatten().for_each(|node| revise(node, &mut offers, &mut tally));
+            changes.extend(unseen.peeking_take_while(|(due, _)| *due <= time).map(Reverse));
             while let Some(&Reverse((_, node))) = changes.peek().filter(|Reverse((due, _))| *due <= time) {
                 changes.pop();
                 revise(node, &mut offers, &mut tally);
@@ -214,7 +216,8 @@ impl<'a> Search<'a> {
                 }
             }
             let relents = [self.choosy_until, starts.start].into_iter().filter(|&until| until > time);
-            time = changes.peek().map(|Reverse((due, _))| *due).into_iter().chain(relents).min()?;
+            let due = changes.peek().map(|Reverse(change)| change).into_iter().chain(unseen.peek());
+            time = due.map(|(due, _)| *due).chain(relents).min()?;
         }
         None
     }

@@ -1,30 +1,22 @@
 //! Where jobs stand in the queue at one moment: a reservation, tier, then damped priority, then seniority.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use muster_proto::pb::{self, PartitionState};
-use muster_proto::{JobId, Timestamp};
+use muster_proto::{JobId, Timestamp, pb};
 
+use super::entry::{Entry, Seniority};
+use super::places::Place;
 use super::precedence::{Floors, Lead};
-use super::queue::{Entry, Queue, Seniority, ShapeKey};
-use crate::fit::Terms;
+use super::queue::Queue;
+use super::waiting::Kind;
 use crate::job::Job;
-use crate::priority::{self, Scales, UNDAMPED};
-use crate::shape::Shape;
+use crate::priority::{self, Credentials, Scales, UNDAMPED};
 use crate::site::NodeIndex;
 use crate::state::State;
-
-/// Those of a job's partitions in which it has the same tier and priority. It has a turn for each place.
-#[derive(Debug)]
-pub struct Place {
-    pub tier: u32,
-    points: f64,
-    pub routes: Vec<Terms>,
-}
 
 /// A job, or one task of an array's record.
 pub type TaskId = (JobId, Option<u32>);
@@ -67,9 +59,8 @@ pub struct Standings {
     pub scales: Arc<Scales>,
     pub now: Timestamp,
     kept: Arc<BTreeMap<TaskId, Kept>>,
-    places: BTreeMap<ShapeKey, Arc<[Place]>>,
-    /// The first entry of each lane, by owner.
-    lanes: Vec<Entry>,
+    /// The first entry of each track, by owner.
+    heads: Vec<Entry>,
     /// By owner, the jobs that keep a better factor than the last, with that of their first task.
     spared: BTreeMap<(u32, JobId), u32>,
     /// Of the jobs that have a better factor than the last.
@@ -85,20 +76,15 @@ impl Standings {
         kept: Arc<BTreeMap<TaskId, Kept>>,
         now: Timestamp,
     ) -> Self {
-        let lanes = queue.lanes().cloned().collect_vec();
-        let mut this = Self { state, queue, scales, now, kept, ..Self::default() };
-        for Entry { shape, .. } in lanes.iter().flat_map(Entry::with_others) {
-            if !this.places.contains_key(shape) {
-                this.places.insert(shape.clone(), this.find_places(&shape.0));
-            }
-        }
-        this.lanes = lanes;
+        let heads = queue.waiting.heads().collect();
+        let mut this = Self { state, queue, scales, now, kept, heads, ..Self::default() };
         let last = priority::damping(this.damping_steps(), u64::MAX);
         let spared = this.kept.iter().rev().filter(|(_, kept)| kept.damping > last);
         this.spared =
             spared.filter_map(|((id, _), kept)| Some(((this.state.job(*id)?.uid, *id), kept.damping))).collect();
         let special = priority::last_special_rank(this.damping_steps());
-        let owners = this.lanes.iter().map(|lane| lane.uid).dedup().filter(|_| special > 0);
+        let owners = this.heads.iter().map(|head| head.party.uid).dedup();
+        let owners = owners.filter(|&uid| special > 0 && this.queue.started_by(uid) < special);
         this.ranks = owners.flat_map(|uid| this.ranks_of(uid).take_while(|&(_, rank)| rank <= special)).collect();
         if this.state.site().preemption.by_qos {
             this.floors = this.find_floors();
@@ -108,11 +94,21 @@ impl Standings {
 
     fn find_floors(&self) -> Floors {
         let spared = self.spared().filter_map(|id| Entry::of(self.state.job(id)?, &self.state)).collect_vec();
-        let could_start = |entry: &&Entry| {
+        let could_start = |entry: &Entry| {
             let (state, job) = (&self.state, self.job(entry));
             state.is_reservation_open(job, self.now) && state.hindrance_everywhere(job, self.now).is_none()
         };
-        let waiting = self.lanes.iter().chain(&spared).filter(could_start).filter_map(|entry| {
+        let (free, held): (Vec<_>, Vec<_>) = self.heads.iter().partition(|head| could_start(head));
+        // What holds the first job of a track need not hold those of other shapes.
+        let held: BTreeSet<_> = held.into_iter().filter_map(|head| self.queue.waiting.track(head)).collect();
+        let lanes = self
+            .queue
+            .waiting
+            .kinds()
+            .filter(|_| !held.is_empty())
+            .flat_map(|kind: &Kind| kind.lanes().filter(|lane| held.contains(&kind.track(&lane.party))));
+        let others = lanes.chain(spared).filter(could_start).collect_vec();
+        let waiting = free.into_iter().chain(&others).filter_map(|entry| {
             Some((&*self.job(entry).patron.qos, self.position(entry, self.places(entry).first()?, 0).lead()))
         });
         let suspended = self.queue.suspended.iter().filter_map(|&id| self.state.job(id));
@@ -132,58 +128,34 @@ impl Standings {
         &self.state.site().priority.user_damping
     }
 
-    fn find_places(&self, shape: &Shape) -> Arc<[Place]> {
-        let mut places = Vec::<Place>::new();
-        for route in shape.routes().iter().filter(|route| route.obstacle.is_none()) {
-            let partition = self.state.site().partition(route.terms.partition);
-            if !matches!(partition.state(), PartitionState::Up | PartitionState::Drain) {
-                continue;
-            }
-            let (tier, points) =
-                (partition.priority_tier, priority::shape_points(&self.scales.shape_parts(&self.state, shape, route)));
-            let terms = self.state.reservations().adapt(route.terms, shape.demand().reservation);
-            match places.iter_mut().find(|place| (place.tier, place.points) == (tier, points)) {
-                Some(place) => place.routes.push(terms),
-                None => places.push(Place { tier, points, routes: vec![terms] }),
-            }
-        }
-        places.sort_by(|a, b| b.tier.cmp(&a.tier).then(b.points.total_cmp(&a.points)));
-        places.into()
-    }
-
     /// Best first. None while all of its partitions are closed to it.
     pub fn places(&self, entry: &Entry) -> &[Place] {
-        self.places.get(&entry.shape).map_or(&[], |places| places)
+        self.queue.waiting.kind(&entry.shape).map_or(&[], |kind| &kind.places)
     }
 
     /// The places at which it has a turn. A heterogeneous job has one turn, for all the places of all its components.
     pub fn turns(&self, entry: &Entry) -> Range<usize> {
-        match entry.others {
+        match entry.party.others {
             None => 0..self.places(entry).len(),
             Some(_) => 0..usize::from(entry.with_others().all(|each| !self.places(each).is_empty())),
         }
     }
 
-    pub fn lanes(&self) -> &[Entry] {
-        &self.lanes
+    pub fn heads(&self) -> &[Entry] {
+        &self.heads
     }
 
     pub fn job(&self, entry: &Entry) -> &Arc<Job> {
-        self.state.job(entry.seniority.job).expect("the queue follows the state")
+        self.state.job(entry.id()).expect("the queue follows the state")
     }
 
     /// The user's waiting jobs in order, each with the rank of its first task. Those that a reservation
     /// has spared come first, or each new job could take the first rank and keep it.
     pub fn ranks_of(&self, uid: u32) -> impl Iterator<Item = (JobId, u64)> + '_ {
-        let own = &self.lanes[self.lanes.partition_point(|lane| lane.uid < uid)..];
         let undamped = |entry: &Entry| Some(self.position_with(entry, self.places(entry).first()?, UNDAMPED));
-        let head = move |entry| Some(Reverse((undamped(entry)?, entry)));
-        let mut heads: BinaryHeap<_> = own.iter().take_while(|lane| lane.uid == uid).filter_map(head).collect();
-        let in_order = std::iter::from_fn(move || {
-            let Reverse((_, entry)) = heads.pop()?;
-            heads.extend(self.queue.next_in_lane(entry).and_then(head));
-            Some(self.job(entry))
-        });
+        let tracks = self.queue.waiting.tracks_of(uid);
+        let in_order = tracks.map(|track| track.map_while(move |entry| Some((undamped(&entry)?, entry.id())))).kmerge();
+        let in_order = in_order.filter_map(|(_, id)| self.state.job(id));
         let spared = self.spared.range((uid, JobId::MIN)..=(uid, JobId::MAX)).filter_map(|((_, id), &damping)| {
             let job = self.state.job(*id)?;
             Some(((Reverse(damping), undamped(&Entry::of(job, &self.state)?)?), job))
@@ -203,36 +175,35 @@ impl Standings {
     }
 
     /// `nth` counts the record's tasks from 0.
-    pub fn kept(&self, job: &Job, nth: u64) -> Option<&Kept> {
-        self.kept.range((job.id(), None)..=(job.id(), Some(u32::MAX))).next()?;
-        self.kept.get(&task_id(job, nth))
+    pub fn kept(&self, id: JobId, nth: u64) -> Option<&Kept> {
+        self.kept.range((id, None)..=(id, Some(u32::MAX))).next()?;
+        self.kept.get(&task_id(self.state.job(id)?, nth))
     }
 
     /// In millionths.
-    pub fn damping(&self, job: &Job, nth: u64) -> u32 {
-        let is_exempt =
-            || self.state.directory().qos(&job.patron.qos).is_some_and(|qos| qos.has(pb::QosFlag::NoDamping));
-        if job.fixed_priority.is_some() || self.damping_steps().is_empty() || is_exempt() {
+    pub fn damping(&self, entry: &Entry, nth: u64) -> u32 {
+        let qos = || self.state.directory().qos(&entry.party.patron.qos);
+        let is_exempt = || qos().is_some_and(|qos| qos.has(pb::QosFlag::NoDamping));
+        if entry.party.fixed_priority.is_some() || self.damping_steps().is_empty() || is_exempt() {
             return UNDAMPED;
         }
-        let rank = self.ranks.get(&job.id()).map_or(u64::MAX, |rank| rank + nth);
-        priority::damping(self.damping_steps(), rank).max(self.kept(job, nth).map_or(0, |kept| kept.damping))
+        let rank = self.ranks.get(&entry.id()).map_or(u64::MAX, |rank| rank + nth);
+        priority::damping(self.damping_steps(), rank).max(self.kept(entry.id(), nth).map_or(0, |kept| kept.damping))
     }
 
     pub fn position(&self, entry: &Entry, place: &Place, nth: u64) -> Position {
-        let job = self.job(entry);
-        let own = self.position_with(entry, place, self.damping(job, nth));
-        if job.is_component() {
+        let own = self.position_with(entry, place, self.damping(entry, nth));
+        if entry.party.others.is_some() {
             // It preempts nobody, and so is lifted over nobody.
             return own;
         }
-        Position { lead: Reverse(self.floors.lift(&job.patron.qos, own.lead())), ..own }
+        Position { lead: Reverse(self.floors.lift(&entry.party.patron.qos, own.lead())), ..own }
     }
 
     /// A heterogeneous job stands at the last place of any component, so that none is carried past jobs that are ahead
     /// of it.
     fn position_with(&self, entry: &Entry, place: &Place, damping: u32) -> Position {
-        let position = |job: &Job, own: &Entry, place: &Place| {
+        let position = |job: Credentials, own: &Entry, place: &Place| {
             let priority =
                 u64::from(self.scales.priority(&self.state, job, place.points, self.now)) * u64::from(damping);
             Position {
@@ -242,12 +213,15 @@ impl Standings {
                 seniority: entry.seniority,
             }
         };
-        let job = self.job(entry);
-        let own = position(job, entry, place);
-        if entry.others.is_none() {
+        let own = position(entry.credentials(), entry, place);
+        if entry.party.others.is_none() {
             return own;
         }
-        let all = self.state.components(job).zip(entry.with_others());
+        let all = self
+            .state
+            .components(self.job(entry))
+            .map(|job| Credentials::of(job, &self.state))
+            .zip(entry.with_others());
         all.filter_map(|(job, each)| Some(position(job, each, self.places(each).last()?))).fold(own, Ord::max)
     }
 }

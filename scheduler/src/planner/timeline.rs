@@ -161,6 +161,13 @@ impl<L: Load> Timeline<L> {
         self.views().flat_map(move |steps| steps.during(&rising))
     }
 
+    /// Up to the last that may be a rise, which is taken to last for ever; each with its end. Claims are left out.
+    pub fn loads_from(&self, time: Timestamp) -> impl Iterator<Item = (&L, Timestamp)> {
+        let steps = &self.without_claims;
+        let rising = &steps.0[steps.position(time)..=steps.position(time.max(self.last_arrival))];
+        rising.iter().map(|(_, load)| load).zip(rising[1..].iter().map(|(from, _)| *from).chain([Timestamp::MAX]))
+    }
+
     /// The moments of the window at which the load may be at its highest.
     pub fn arrivals(&self, window: &Window) -> impl Iterator<Item = Timestamp> + use<L> {
         let starts = self.stays.iter().map(|stay| stay.window.start).filter(|start| window.contains(start));

@@ -1,6 +1,7 @@
 //! One walk down the queue. Each job in turn starts if that delays nobody ahead of it, or else preempts
 //! if it may, or else reserves its earliest start.
 
+mod chances;
 mod limits;
 mod quota;
 mod start;
@@ -20,11 +21,12 @@ use self::quota::{Quota, Ticket};
 use self::start::Attempt;
 pub use self::together::Misfit;
 use super::board::{Board, Spot};
+use super::entry::ShapeKey;
 use super::held::Fate;
+use super::places::Place;
 use super::prey::Quarry;
-use super::queue::ShapeKey;
 use super::search::{Search, least_time};
-use super::standing::{Kept, Place, Standings, TaskId, task_id};
+use super::standing::{Kept, Standings, TaskId, task_id};
 use super::tenure::needed_from;
 use super::turns::{Turn, Turns};
 use crate::accounts::limits::Hindrance;
@@ -124,6 +126,7 @@ pub struct Pass<'a, 'p> {
     leeway: Leeway,
     /// Partitions with a node that a job waits for, each with that job's enclosure.
     contested: BTreeSet<(PartitionIndex, u64)>,
+    last_reserved: Option<TaskId>,
     shares: usize,
     preemptions: usize,
     outcome: Outcome,
@@ -150,6 +153,7 @@ impl<'a, 'p> Pass<'a, 'p> {
             exhausted: BTreeSet::new(),
             array_starts: BTreeMap::new(),
             contested: BTreeSet::new(),
+            last_reserved: None,
             shares: 0,
             preemptions: 0,
             outcome: Outcome::default(),
@@ -168,7 +172,7 @@ impl<'a, 'p> Pass<'a, 'p> {
 
         let mut turns = Turns::new(self.standings, self.subject);
         for taken in 1.. {
-            let turn = turns.pop();
+            let turn = turns.pop(|| self.shapes_with_a_chance());
             let lead = turn.as_ref().map(|turn| turn.position.lead()).unwrap_or_default();
             for (_, job) in suspended.peeking_take_while(|((own, _), _)| *own >= lead) {
                 let fate = (!self.quarry.was_taken(job.id())).then(|| self.board.resume(job)).flatten();
@@ -184,12 +188,16 @@ impl<'a, 'p> Pass<'a, 'p> {
                     turns.push(turn.entry, turn.place, self.nth(job, turn.place));
                 }
                 Next::Task | Next::Job => turns.push_next(&turn),
-                Next::Lane => {}
+                Next::Lane => turns.close_lane(&turn),
             }
             let is_full = self.shares >= SHARES_PER_PASS || self.preemptions >= PREEMPTIONS_PER_PASS;
             if is_full || (taken % TURNS_BEFORE_YIELDING == 0 && has_news()) {
                 break;
             }
+        }
+        // Nothing was fitted around the last reservation, so it is free to move to nodes that are busy until its start.
+        if let Some(last) = self.last_reserved.filter(|_| self.outcome.complete) {
+            self.outcome.kept.entry(last).and_modify(|kept| kept.nodes.clear());
         }
         self.wake_at(self.quarry.next_exemption_ends);
         (self.outcome, self.board)
@@ -317,23 +325,27 @@ impl<'a, 'p> Pass<'a, 'p> {
             topology: self.topology,
             demand,
             uid: job.uid,
-            qos: &turn.entry.patron.qos,
+            qos: &turn.entry.party.patron.qos,
             kept: self
                 .standings
-                .kept(job, self.nth(job, turn.place))
-                .map_or(&self.leeway.preferred, |kept| &kept.nodes),
+                .kept(job.id(), self.nth(job, turn.place))
+                .map(|kept| &kept.nodes)
+                .filter(|nodes| !nodes.is_empty())
+                .unwrap_or(&self.leeway.preferred),
             choosy_until: demand.switches.map_or(0, |(_, wait)| job.record.eligible + i64::from(wait)),
             declined: Cell::new(false),
         }
     }
 
+    /// Whether nobody ahead waits for those nodes, or has the licenses.
+    fn is_first(&self, search: &Search, terms: &Terms) -> bool {
+        !self.contested.contains(&(terms.partition, terms.access.enclosure()))
+            && search.licenses(&needed_from(self.board.now, least_time(search.demand, terms))).is_some()
+    }
+
     fn note_if_first(&mut self, turn: &Turn, job: &Job) {
         let search = self.search(turn, job);
-        let is_free = |terms: &Terms| {
-            !self.contested.contains(&(terms.partition, terms.access.enclosure()))
-                && search.licenses(&needed_from(self.board.now, least_time(search.demand, terms))).is_some()
-        };
-        if self.leeway.routes.iter().any(is_free) {
+        if self.leeway.routes.iter().any(|terms| self.is_first(&search, terms)) {
             self.progress(job).is_first = true;
         }
     }
@@ -350,8 +362,9 @@ impl<'a, 'p> Pass<'a, 'p> {
             usable.for_each(|&node| self.board.nodes.close(node, now));
         }
         let nth = self.nth(job, turn.place);
-        let kept = Kept { damping: self.standings.damping(job, nth), nodes: spot.nodes().collect() };
+        let kept = Kept { damping: self.standings.damping(&turn.entry, nth), nodes: spot.nodes().collect() };
         self.outcome.kept.insert(task_id(job, nth), kept);
+        self.last_reserved = Some(task_id(job, nth));
         self.allowances.count(job, &spot, false);
         self.board.book(job.id(), &spot);
         self.contest(&spot);

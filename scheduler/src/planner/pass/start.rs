@@ -5,8 +5,8 @@ use muster_proto::pb::{self, decision};
 use super::Pass;
 use crate::job::Job;
 use crate::planner::board::Spot;
+use crate::planner::places::Place;
 use crate::planner::prey::{Hunter, Prey};
-use crate::planner::standing::Place;
 use crate::planner::turns::Turn;
 use crate::planner::victims;
 

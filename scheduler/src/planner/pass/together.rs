@@ -13,7 +13,7 @@ use crate::accounts::limits::Hindrance;
 use crate::fit::Terms;
 use crate::job::Job;
 use crate::planner::board::Spot;
-use crate::planner::queue::Entry;
+use crate::planner::entry::Entry;
 use crate::planner::search::Search;
 use crate::planner::turns::Turn;
 

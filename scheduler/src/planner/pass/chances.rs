@@ -1,0 +1,64 @@
+//! Which shapes a pass can still do something for, whoever their jobs belong to.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use super::Pass;
+use crate::fit::Terms;
+use crate::planner::entry::ShapeKey;
+use crate::planner::headroom::Headroom;
+use crate::planner::places::Place;
+use crate::planner::search::{Search, least_time};
+use crate::planner::tenure::needed_from;
+use crate::planner::waiting::Kind;
+
+impl<'a> Pass<'a, '_> {
+    /// It errs towards too many. A shape that is left out stays so, since a pass only uses things up.
+    pub(super) fn shapes_with_a_chance(&mut self) -> Vec<&'a Kind> {
+        let (mut headroom, unsettled) = (Headroom::default(), std::cell::OnceCell::new());
+        let kinds = self.standings.queue.waiting.kinds().filter(|kind| {
+            kind.has_components()
+                || (kind.places.len() > 1 && unsettled.get_or_init(|| self.unsettled_shapes()).contains(&kind.shape))
+                || self.has_chance(kind, &mut headroom)
+        });
+        kinds.collect()
+    }
+
+    fn has_chance(&mut self, kind: &Kind, headroom: &mut Headroom) -> bool {
+        let demand = kind.shape.0.demand();
+        self.board.read_licenses(&demand.licenses);
+        let search = Search {
+            board: &self.board,
+            topology: self.topology,
+            demand,
+            uid: u32::MAX,
+            qos: "",
+            kept: &[],
+            choosy_until: 0,
+            declined: Cell::new(false),
+        };
+        let lacks_licenses = search.licenses(&(self.board.now..self.board.now + 1)).is_none();
+        kind.places.iter().any(|Place { tier, routes, .. }| {
+            self.standings.queue.may_have_prey_for(*tier)
+                || self.quotas[usize::from(demand.reservation != 0)].ticket(routes, lacks_licenses).is_some()
+                || routes.iter().any(|terms| self.is_first(&search, terms) || self.may_fit(&search, terms, headroom))
+        })
+    }
+
+    /// The shapes of the jobs that have got something at one place, or are owed it at another.
+    fn unsettled_shapes(&self) -> BTreeSet<ShapeKey> {
+        let jobs = self.outcome.progress.keys().chain(self.hindsight.places.keys());
+        jobs.filter_map(|&id| self.board.state.job(id)?.shape.clone()).map(ShapeKey).collect()
+    }
+
+    fn may_fit(&self, search: &Search, terms: &Terms, headroom: &mut Headroom) -> bool {
+        let now = self.board.now;
+        let Some(limit) = search.limit_at(now, least_time(search.demand, terms)) else { return false };
+        let until = needed_from(now, limit).end;
+        search.fits(terms).any(|fit| headroom.could_hold(&self.board, terms, fit.least_piece(), until))
+            // A search that gives up, or that is for the wrong owner, proves nothing.
+            && (self.standings.queue.has_exclusive_users()
+                || search.fits(terms).any(|fit| !fit.goal.is_simple())
+                || search.now(terms).is_some())
+    }
+}
