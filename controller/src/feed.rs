@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use muster_proto::JobId;
-use muster_scheduler::{Event, State};
+use muster_scheduler::{Event, JobEvent, State};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -64,7 +64,10 @@ impl Feed {
             let mut backlog = backlog.lock();
             backlog.snapshot = snapshot.clone();
             backlog.replaced |= events.is_none();
-            backlog.events.extend_from_slice(events.unwrap_or_default());
+            // A purge changes nothing for the planner, and would only wake it.
+            let news =
+                events.unwrap_or_default().iter().filter(|event| !matches!(event, Event::Job(_, JobEvent::Purged)));
+            backlog.events.extend(news.cloned());
         }
         self.latest.send_replace(snapshot);
         let watched = self.watched_jobs.lock();
@@ -132,6 +135,11 @@ impl Subscription {
     pub fn has_news(&self) -> bool {
         let backlog = self.backlog.lock();
         backlog.replaced || !backlog.events.is_empty()
+    }
+
+    pub fn has_only_submissions(&self) -> bool {
+        let backlog = self.backlog.lock();
+        !backlog.replaced && backlog.events.iter().all(|event| matches!(event, Event::Job(_, JobEvent::Submitted)))
     }
 
     /// Waits for an entry after the last `take`, even one without events.

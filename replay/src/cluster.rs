@@ -118,7 +118,7 @@ impl Cluster {
             return false;
         }
         self.planner.observe(self.machine.state(), &std::mem::take(&mut self.unobserved));
-        let plan = self.planner.plan(self.now, &mut || false);
+        let plan = self.planner.decide(self.now);
         self.wake_at = plan.due_at.map(|due| due.max(self.now + 1));
         let (decisions, is_conclusive) = (plan.decisions, plan.is_conclusive);
         if !decisions.decisions.is_empty() {

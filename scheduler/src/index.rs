@@ -72,13 +72,34 @@ fn set<T: Ord + Clone>(set: &mut OrdSet<T>, entry: T, present: bool) {
     }
 }
 
+fn name_key(job: &Job) -> (Arc<str>, u32, Stage, JobId) {
+    (job.name.clone(), job.uid, Stage::of(job), job.id())
+}
+
 impl Indexes {
     pub fn add(&mut self, job: &Job) {
+        set(&mut self.by_user, (job.uid, job.id()), true);
+        self.by_name.insert(name_key(job));
         self.list(job, true);
     }
 
     pub fn remove(&mut self, job: &Job) {
+        set(&mut self.by_user, (job.uid, job.id()), false);
+        self.by_name.remove(&name_key(job));
         self.list(job, false);
+    }
+
+    /// Follows an edit, which cannot change the job's owner or id.
+    pub fn edit(&mut self, job: &mut Job, edit: impl FnOnce(&mut Job)) {
+        let before = name_key(job);
+        self.list(job, false);
+        edit(job);
+        self.list(job, true);
+        let after = name_key(job);
+        if before != after {
+            self.by_name.remove(&before);
+            self.by_name.insert(after);
+        }
     }
 
     fn list(&mut self, job: &Job, present: bool) {
@@ -86,8 +107,6 @@ impl Indexes {
         let count = |counter: &mut u64, amount: u64| {
             *counter = if present { counter.wrapping_add(amount) } else { counter.wrapping_sub(amount) };
         };
-        set(&mut self.by_user, (job.uid, id), present);
-        set(&mut self.by_name, (job.name.clone(), job.uid, stage, id), present);
         if let Some(due) = job.due() {
             set(&mut self.timers, (due, id), present);
         }

@@ -36,6 +36,7 @@ pub struct Machine {
     /// Encoded only when the writes are taken, once however often they changed.
     pub(crate) changed_jobs: BTreeSet<JobId>,
     pub(crate) changed_meters: BTreeSet<Holder>,
+    pub(crate) restaked_later: Option<JobId>,
     pub(crate) stored_cluster: pb::ClusterRecord,
     pub(crate) events: Vec<Event>,
 }
@@ -84,13 +85,13 @@ impl Machine {
     }
 
     /// Adds the job under the next id.
-    pub(crate) fn insert_job(&mut self, mut job: Job) -> JobId {
+    pub(crate) fn insert_job(&mut self, mut job: Job, spec: &pb::JobSpec) -> JobId {
         job.record.id = self.state.cluster.next_job_id;
         self.state.cluster.next_job_id += 1;
         let id = job.id();
         refresh_eligibility(&mut job.record, self.now());
         self.state.index.add(&job);
-        self.blobs.hold(&job.spec());
+        self.blobs.hold(spec);
         self.dependents.watch(&job);
         self.state.jobs.insert(id, Arc::new(job));
         self.restake(id, None);
@@ -102,15 +103,15 @@ impl Machine {
         let now = self.now();
         let stake = self.state.job(id).and_then(|job| self.state.counted_stake(job));
         let Some(job) = self.state.jobs.get_mut(&id) else { return };
-        self.state.index.remove(job);
         let job = Arc::make_mut(job);
-        edit(job);
-        job.record.revision = job.record.revision.wrapping_add(1);
-        refresh_eligibility(&mut job.record, now);
-        if job.state() == pb::JobState::Completing {
-            job.record.run.iter_mut().filter(|run| run.stopped == 0).for_each(|run| run.stopped = now);
-        }
-        self.state.index.add(job);
+        self.state.index.edit(job, |job| {
+            edit(job);
+            job.record.revision = job.record.revision.wrapping_add(1);
+            refresh_eligibility(&mut job.record, now);
+            if job.state() == pb::JobState::Completing {
+                job.record.run.iter_mut().filter(|run| run.stopped == 0).for_each(|run| run.stopped = now);
+            }
+        });
         let shares = job.placement().into_iter().flat_map(|placement| &placement.shares);
         let nodes = shares.filter(|share| !share.done).map(|share| Event::Node(share.node.as_str().into()));
         self.events.extend(nodes);
@@ -125,12 +126,7 @@ impl Machine {
     /// For what no node needs to hear of. `edit_run` would tell all of a wide job's nodes about each of the others.
     pub(crate) fn edit_run_quietly(&mut self, id: JobId, edit: impl FnOnce(&mut pb::Run)) {
         let Some(job) = self.state.jobs.get_mut(&id) else { return };
-        self.state.index.remove(job);
-        let job = Arc::make_mut(job);
-        if let Some(run) = job.record.run.as_deref_mut() {
-            edit(run);
-        }
-        self.state.index.add(job);
+        self.state.index.edit(Arc::make_mut(job), |job| job.record.run.as_deref_mut().map_or((), edit));
         self.job_changed(id, JobEvent::Changed);
     }
 
@@ -185,7 +181,7 @@ impl Machine {
         let mut part = Job::clone(&job);
         part.record.tasks = Some(tasks.clone());
         self.edit_job(id, JobEvent::Changed, |job| job.record.tasks = Some(rest));
-        self.insert_job(part)
+        self.insert_job(part, &job.spec())
     }
 }
 

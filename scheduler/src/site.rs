@@ -8,11 +8,11 @@ use std::sync::Arc;
 use muster_proto::{Seconds, pb};
 
 /// A node's place in the configuration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeIndex(pub u32);
 
 /// A partition's place in the configuration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionIndex(pub u32);
 
 #[derive(Debug, Default)]
@@ -23,6 +23,7 @@ pub struct Site {
     partition_indexes: BTreeMap<String, PartitionIndex>,
     partition_nodes: Vec<Vec<NodeIndex>>,
     node_partitions: Vec<Vec<PartitionIndex>>,
+    makes: Vec<u32>,
     features: BTreeSet<String>,
     licenses: BTreeMap<String, u64>,
     // The sections that `version` holds as options, so that readers need not unwrap them.
@@ -57,6 +58,7 @@ impl Site {
             node_indexes,
             partition_nodes,
             node_partitions,
+            makes: makes(&config.nodes),
             features: config.nodes.iter().flat_map(|n| n.features.iter().cloned()).collect(),
             licenses: config.licenses.iter().map(|l| (l.name.clone(), l.count)).collect(),
             selection: config.selection.unwrap_or_default(),
@@ -91,6 +93,11 @@ impl Site {
 
     pub fn node(&self, index: NodeIndex) -> &pb::NodeConfig {
         &self.config().nodes[index.0 as usize]
+    }
+
+    /// Nodes of one make have the same CPUs, memory, GRES and features.
+    pub fn make(&self, index: NodeIndex) -> u32 {
+        self.makes[index.0 as usize]
     }
 
     pub fn node_index(&self, name: &str) -> Option<NodeIndex> {
@@ -158,6 +165,16 @@ impl Site {
             None => self.preemption.mode(),
         }
     }
+}
+
+fn makes(nodes: &[pb::NodeConfig]) -> Vec<u32> {
+    let mut known = BTreeMap::new();
+    let make = |node: &pb::NodeConfig| {
+        let (name, address, hostname, port) = Default::default();
+        let (anonymous, next) = (pb::NodeConfig { name, address, hostname, port, ..node.clone() }, known.len() as u32);
+        *known.entry(prost::Message::encode_to_vec(&anonymous)).or_insert(next)
+    };
+    nodes.iter().map(make).collect()
 }
 
 /// The memory that jobs may book on a node.

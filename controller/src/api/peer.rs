@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use muster_proto::net::Role;
 use muster_proto::pb::{self, peer_server::Peer};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::{peer_with_role, status};
 use crate::context::Context;

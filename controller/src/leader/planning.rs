@@ -1,12 +1,12 @@
 //! Drives the planner: observe, plan, commit the decisions, and again. A change starts a pass at
-//! once; timers are only for what the plan itself foresees.
+//! once, or after a short rest; timers are only for what the plan itself foresees.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::pb::{PassEffort, command::Kind};
 use muster_scheduler::Planner;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::term::{Term, Trials};
 use crate::context::Context;
@@ -14,6 +14,13 @@ use crate::feed::Subscription;
 
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+/// After a pass that decided nothing, submissions alone wait for so many times its length. So a flood of them into a
+/// full cluster is not slowed by one vain pass after another.
+const REST: u32 = 4;
+const LONGEST_REST: Duration = Duration::from_millis(200);
+/// Timers are no finer.
+const SHORTEST_REST: Duration = Duration::from_millis(2);
 
 struct Planning {
     context: Arc<Context>,
@@ -37,7 +44,8 @@ pub(super) async fn run(context: Arc<Context>, term: Arc<Term>, trials: Trials) 
         }
         let (now, began) = (context.clock.now(), Instant::now());
         let plan = this.planner.plan(now, &mut || this.changes.has_news());
-        let effort = PassEffort { microseconds: began.elapsed().as_micros() as u64, ..plan.forecast.effort() };
+        let took = began.elapsed();
+        let effort = PassEffort { microseconds: took.as_micros() as u64, ..plan.forecast.effort() };
         this.term.tally.lock().count_pass(now, effort);
         if plan.complete {
             this.term.whole_forecast.send_replace(Some((this.index, plan.forecast.clone())));
@@ -64,11 +72,12 @@ pub(super) async fn run(context: Arc<Context>, term: Arc<Term>, trials: Trials) 
 
         // Lets the task be dropped even if there is always news.
         tokio::task::yield_now().await;
-        let wake_at = plan.wake_at.map(|time| time.max(now + 1));
+        let (wake_at, rested) = (plan.wake_at, Instant::now() + (REST * took).min(LONGEST_REST));
+        let wake_at = wake_at.map(|time| time.max(now + 1));
         loop {
             tokio::select! {
                 biased;
-                () = this.news() => break,
+                () = this.reason_to_plan(rested) => break,
                 () = context.clock.reached(wake_at) => break,
                 Some((command, reply)) = trials.recv() => {
                     reply.send(this.planner.trial(context.clock.now(), command)).ok();
@@ -87,6 +96,13 @@ impl Planning {
         self.planner.observe(&backlog.snapshot.state, &backlog.events);
         self.term.tally.lock().count_jobs(self.context.clock.now(), &backlog.snapshot.state, &backlog.events);
         self.index = backlog.snapshot.index;
+    }
+
+    async fn reason_to_plan(&mut self, rested: Instant) {
+        self.news().await;
+        while Instant::now() + SHORTEST_REST < rested && self.changes.has_only_submissions() {
+            timeout_at(rested, self.changes.advanced()).await.ok();
+        }
     }
 
     /// Waits until there are events. An entry without any leaves the forecast true.

@@ -55,7 +55,7 @@ impl Term {
     }
 
     /// Waits until a command of the leader's own is committed and applied here.
-    pub(super) async fn commit(&self, context: &Context, kind: Kind) -> Result<pb::Proposed, Status> {
+    pub async fn commit(&self, context: &Context, kind: Kind) -> Result<pb::Proposed, Status> {
         let command = pb::Command { time: 0, kind: Some(kind) }.encode_to_vec().into();
         self.commit_for(context, &context.own.name, &command).await
     }

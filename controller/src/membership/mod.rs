@@ -33,6 +33,6 @@ async fn publish(context: &Context) {
     };
     if !is_known {
         let members = Kind::Members(pb::Members { controllers, feature_level });
-        term.commit_for(context, &context.own.name, members).await.ok();
+        term.commit(context, members).await.ok();
     }
 }

@@ -112,7 +112,8 @@ impl Directory {
     }
 
     pub fn qos(&self, name: &str) -> Option<&pb::Qos> {
-        self.qos.get(name).map(Arc::as_ref)
+        // Most partitions have none.
+        (!name.is_empty()).then(|| self.qos.get(name))?.map(Arc::as_ref)
     }
 
     pub fn association(&self, id: u64) -> Option<&pb::Association> {
@@ -142,12 +143,18 @@ impl Directory {
         if user.is_empty() {
             return self.association(*self.account_ids.get(account).filter(|_| partition.is_empty())?);
         }
-        self.associations_of(user).find(|each| each.account == account && each.partition == partition)
+        let is_there = |own: &str| if partition.is_empty() { own.is_empty() } else { own == partition };
+        self.associations_of(user).find(|each| each.account == account && is_there(&each.partition))
     }
 
     /// The association, and those above it up to root's.
     pub fn chain(&self, id: u64) -> impl Iterator<Item = &pb::Association> + Clone {
-        std::iter::successors(self.association(id), |each| self.find(above(each), "", "")).take(Self::DEEPEST)
+        let parent = |each: &&pb::Association| match above(each) {
+            "" => None,
+            ROOT_ACCOUNT => self.association(Self::ROOT),
+            account => self.find(account, "", ""),
+        };
+        std::iter::successors(self.association(id), parent).take(Self::DEEPEST)
     }
 
     pub fn priority_of(&self, id: u64) -> u32 {
@@ -165,6 +172,17 @@ impl Directory {
             each.removed_qos.iter().for_each(|name| _ = names.remove(name.as_str()));
         }
         names
+    }
+
+    /// Whether [`qos_of`](Self::qos_of) has it.
+    pub fn allows_qos(&self, id: u64, qos: &str) -> bool {
+        let has = |names: &[String]| names.iter().any(|name| name == qos);
+        let verdict = |each: &pb::Association| match (has(&each.removed_qos), has(&each.added_qos)) {
+            (true, _) => Some(false),
+            (_, true) => Some(true),
+            _ => each.qos.as_ref().map(|own| has(&own.names)),
+        };
+        self.chain(id).find_map(verdict).unwrap_or(false)
     }
 
     /// The QOS of its jobs that name none.

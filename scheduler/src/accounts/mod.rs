@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use self::directory::Directory;
 pub use self::fair_tree::Ranking;
 pub(crate) use self::meter::{Amounts, Meter, decay_factor};
-pub(crate) use self::stake::{Holder, Stake};
+pub(crate) use self::stake::{Holder, Stake, limits_each};
 pub(crate) use self::tally::{Tallies, Tally};
 
 /// What a job runs under.

@@ -84,6 +84,11 @@ impl Holding {
     }
 }
 
+/// Whether it limits each user or account. Only then are they counted.
+pub fn limits_each(qos: &pb::Qos) -> bool {
+    qos.limits.iter().any(|limit| !limit.kind().is_group())
+}
+
 pub(super) fn bounded(limit: Seconds) -> Seconds {
     if limit == UNLIMITED { YEAR } else { limit }
 }
@@ -121,12 +126,11 @@ impl State {
     fn holders<'a>(&self, job: &Job, partitions: impl IntoIterator<Item = &'a pb::PartitionConfig>) -> Vec<Holder> {
         let chain = self.directory.chain(job.patron.association);
         let mut holders = chain.clone().map(|association| Holder::Association(association.id)).collect_vec();
-        let account: Arc<str> = chain.take(1).map(|own| own.account.as_str()).next().unwrap_or_default().into();
+        let account = || chain.clone().next().map_or("", |own| &own.account).into();
         let of_partitions = partitions.into_iter().filter(|p| !p.qos.is_empty()).map(|p| p.qos.as_str().into());
         for qos in of_partitions.chain([job.patron.qos.clone()]).sorted().dedup() {
-            if self.site.accounting.enforce_limits {
-                holders
-                    .extend([Holder::QosUser(qos.clone(), job.uid), Holder::QosAccount(qos.clone(), account.clone())]);
+            if self.site.accounting.enforce_limits && self.directory.qos(&qos).is_some_and(limits_each) {
+                holders.extend([Holder::QosUser(qos.clone(), job.uid), Holder::QosAccount(qos.clone(), account())]);
             }
             holders.push(Holder::Qos(qos));
         }

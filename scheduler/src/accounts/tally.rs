@@ -16,8 +16,14 @@ type Key = (JobId, u64);
 pub struct Tally {
     pub submitted: u64,
     runs: OrdMap<Key, Arc<Stake>>,
+    /// Apart, so that a submission does not copy it.
+    sums: Arc<Sums>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Sums {
     tres: BTreeMap<String, u128>,
-    pub rate: Amounts,
+    rate: Amounts,
 }
 
 impl Tally {
@@ -27,7 +33,11 @@ impl Tally {
 
     /// A node counts once for each run that it has.
     pub fn held(&self, tres: &str) -> u128 {
-        self.tres.get(tres).copied().unwrap_or(0)
+        self.sums.tres.get(tres).copied().unwrap_or(0)
+    }
+
+    pub fn rate(&self) -> &Amounts {
+        &self.sums.rate
     }
 
     pub fn holdings(&self) -> impl Iterator<Item = &Holding> {
@@ -94,16 +104,22 @@ impl Tallies {
             note(&mut self.counted);
         }
         for holder in &stake.holders {
-            let tally = Arc::make_mut(self.tallies.entry(holder.clone()).or_default());
+            let tally = match self.tallies.get_mut(holder) {
+                Some(known) => Arc::make_mut(known),
+                None => Arc::make_mut(self.tallies.entry(holder.clone()).or_default()),
+            };
             tally.submitted = count(tally.submitted.into(), stake.submitted.into()) as u64;
             if let Some(holding) = &stake.holding {
                 note(&mut tally.runs);
-                tally.rate.combine(&holding.rate, count);
+                let Sums { tres, rate } = Arc::make_mut(&mut tally.sums);
+                rate.combine(&holding.rate, count);
                 for (name, &amount) in &holding.tres {
-                    let sum = tally.tres.entry(name.clone()).or_default();
-                    *sum = count(*sum, amount.into());
+                    match tres.get_mut(name) {
+                        Some(sum) => *sum = count(*sum, amount.into()),
+                        None => drop(tres.insert(name.clone(), count(0, amount.into()))),
+                    }
                 }
-                tally.tres.retain(|_, sum| *sum > 0);
+                tres.retain(|_, sum| *sum > 0);
             }
             if tally.submitted == 0 && tally.runs.is_empty() {
                 self.tallies.remove(holder);

@@ -50,7 +50,7 @@ impl Machine {
             &spec.parsed.as_ref().and_then(|parsed| parsed.licenses.clone()).unwrap_or_default(),
         )?;
 
-        if site.accounting.enforce_limits {
+        if site.accounting.enforce_limits && state.has_limits(spec, &shape) {
             let mut job = Job::new(pb::JobRecord::default(), spec, Some(shape.clone()));
             let is_flexible = shape.demand().time_limit.is_none() || shape.demand().time_min.is_some();
             let shortens = |cap: &u32| is_flexible && shape.routes().iter().any(|route| route.terms.time_limit > *cap);

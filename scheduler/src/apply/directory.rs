@@ -7,7 +7,7 @@ use imbl::ordmap::DiffItem;
 use itertools::Itertools;
 use muster_proto::pb::{self, accounting_record::Kind};
 
-use crate::accounts::{Directory, Holder, Meter};
+use crate::accounts::{Directory, Holder, Meter, limits_each};
 use crate::event::Event;
 use crate::keys;
 use crate::machine::{Machine, put};
@@ -46,7 +46,9 @@ impl Machine {
         });
         let moved = moved.collect_vec();
         let is_qos_news = |change: &(Option<Kind>, Option<Kind>)| match change {
-            (Some(Kind::Qos(old)), Some(Kind::Qos(new))) => old.usage_factor != new.usage_factor,
+            (Some(Kind::Qos(old)), Some(Kind::Qos(new))) => {
+                old.usage_factor != new.usage_factor || limits_each(old) != limits_each(new)
+            }
             // Jobs may name a QOS that does not exist, unless that is enforced.
             (None, Some(Kind::Qos(qos))) => self.state.tallies.of(&Holder::Qos(qos.name.as_str().into())).is_some(),
             _ => false,

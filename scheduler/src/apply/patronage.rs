@@ -96,8 +96,9 @@ impl State {
         if self.directory.qos(qos).is_none() {
             return Err(Cause::InvalidQos.because(format!("there is no QOS {qos}")));
         }
-        match association.map(|association| (association, self.directory.qos_of(association.id))) {
-            Some((pb::Association { user, account, .. }, allowed)) if !allowed.contains(qos) => {
+        match association {
+            Some(pb::Association { id, user, account, .. }) if !self.directory.allows_qos(*id, qos) => {
+                let allowed = self.directory.qos_of(*id);
                 let allowed = if allowed.is_empty() { "none".into() } else { allowed.iter().join(",") };
                 Err(Cause::InvalidQos
                     .because(format!("{user} may not use QOS {qos} in account {account}, only {allowed}")))
@@ -159,8 +160,8 @@ impl State {
     pub(super) fn waivers(&self, actor: &Actor, spec: &pb::JobSpec, prior: Option<&Job>) -> pb::Allowance {
         let qos = spec.request.as_ref().and_then(|request| self.directory.qos(request.qos()));
         let has = |flag| qos.is_some_and(|qos| qos.has(flag));
-        let is_foreign = spec.association != 0
-            && qos.is_some_and(|qos| !self.directory.qos_of(spec.association).contains(qos.name.as_str()));
+        let is_foreign =
+            spec.association != 0 && qos.is_some_and(|qos| !self.directory.allows_qos(spec.association, &qos.name));
         let had_leave = prior.is_some_and(|job| job.spec().allowance.is_some_and(|old| old.waives_qos_list));
         pb::Allowance {
             waives_qos_list: is_foreign && (actor.is_operator() || had_leave),
@@ -169,6 +170,14 @@ impl State {
             waives_max_nodes: has(QosFlag::PartitionMaxNodes),
             waives_min_nodes: has(QosFlag::PartitionMinNodes),
         }
+    }
+
+    /// Whether its associations or any of its QOS set a limit.
+    pub(super) fn has_limits(&self, spec: &pb::JobSpec, shape: &Shape) -> bool {
+        let of_partitions = shape.routes().iter().map(|route| self.site.partition(route.terms.partition).qos.as_str());
+        let mut qos = of_partitions.chain(spec.request.as_ref().map(pb::JobRequest::qos));
+        qos.any(|name| self.directory.qos(name).is_some_and(|qos| !qos.limits.is_empty()))
+            || self.directory.chain(spec.association).any(|each| !each.limits.is_empty())
     }
 
     /// The longest that its limits would let it run, in the most generous of its partitions.

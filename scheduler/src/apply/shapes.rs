@@ -15,7 +15,7 @@ const FEWEST_WORTH_SWEEPING: usize = 1024;
 /// For one `Site`; start afresh with the next.
 #[derive(Debug, Default)]
 pub(crate) struct Shapes {
-    known: BTreeMap<Demand, Arc<Shape>>,
+    known: BTreeMap<(u64, Demand), Arc<Shape>>,
     sweep_at: usize,
 }
 
@@ -26,7 +26,8 @@ impl Shapes {
             self.known.retain(|_, shape| Arc::strong_count(shape) > 1);
             self.sweep_at = (2 * self.known.len()).max(FEWEST_WORTH_SWEEPING);
         }
-        let shape = self.known.entry(demand).or_insert_with_key(|demand| Arc::new(Shape::new(demand.clone(), site)));
+        let shape = self.known.entry((demand.fingerprint(), demand));
+        let shape = shape.or_insert_with_key(|(_, demand)| Arc::new(Shape::new(demand.clone(), site)));
         Ok(shape.clone())
     }
 }

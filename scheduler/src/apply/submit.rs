@@ -90,7 +90,7 @@ impl Machine {
         if let (Some(array), Some(tasks)) = (array, &record.tasks) {
             self.put_array(array_record(record.array_id, tasks, array.throttle));
         }
-        self.insert_job(Job::new(record, &spec, Some(shape)));
+        self.insert_job(Job::new(record, &spec, Some(shape)), &spec);
         Ok(())
     }
 

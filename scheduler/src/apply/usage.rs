@@ -39,7 +39,7 @@ impl State {
         let Some(mut meter) = self.meters.get(holder).map(|meter| Meter::clone(meter)) else {
             return Amounts::default();
         };
-        self.tallies.of(holder).inspect(|tally| meter.run(&tally.rate, now));
+        self.tallies.of(holder).inspect(|tally| meter.run(tally.rate(), now));
         meter.used
     }
 
@@ -77,6 +77,9 @@ impl State {
 impl Machine {
     /// Follows each change to a job. `before` is what it was counted as.
     pub(crate) fn restake(&mut self, id: JobId, before: Option<Arc<Stake>>) {
+        if self.restaked_later == Some(id) {
+            return;
+        }
         let after = self.state.job(id).and_then(|job| self.state.stake(job)).map(Arc::new);
         if before == after {
             return;
@@ -90,6 +93,15 @@ impl Machine {
         }
     }
 
+    /// Counts several edits of one job as one. `edits` must not read the tallies or the meters.
+    pub(super) fn restake_once(&mut self, id: JobId, edits: impl FnOnce(&mut Self)) {
+        let before = self.state.job(id).and_then(|job| self.state.counted_stake(job));
+        self.restaked_later = Some(id);
+        edits(self);
+        self.restaked_later = None;
+        self.restake(id, before);
+    }
+
     /// Brings the meter up to date first.
     pub(super) fn edit_meter(&mut self, holder: &Holder, edit: impl FnOnce(&mut Meter)) {
         let (now, state) = (self.now(), &mut self.state);
@@ -101,7 +113,7 @@ impl Machine {
         }
         let unused = || Arc::new(Meter { charged_until: now, ..Meter::default() });
         let meter = Arc::make_mut(state.meters.entry(holder.clone()).or_insert_with(unused));
-        meter.run(state.tallies.of(holder).map_or(&Amounts::default(), |tally| &tally.rate), now);
+        meter.run(state.tallies.of(holder).map_or(&Amounts::default(), |tally| tally.rate()), now);
         edit(meter);
         self.changed_meters.insert(holder.clone());
     }
@@ -119,7 +131,7 @@ impl Machine {
 
     pub(super) fn recount(&mut self) {
         self.state.tallies = self.state.recounted();
-        let running = self.state.tallies.iter().filter(|(_, tally)| !tally.rate.is_zero());
+        let running = self.state.tallies.iter().filter(|(_, tally)| !tally.rate().is_zero());
         for holder in running.map(|(holder, _)| holder.clone()).collect_vec() {
             self.edit_meter(&holder, |_| {});
         }
@@ -167,7 +179,7 @@ impl Machine {
                 }
                 meter.ranked = meter.used.raw;
             });
-            let is_idle = self.state.tallies.of(holder).is_none_or(|tally| tally.rate.is_zero());
+            let is_idle = self.state.tallies.of(holder).is_none_or(|tally| tally.rate().is_zero());
             if is_idle && self.state.usage(holder, self.now()).is_zero() {
                 self.drop_meter(holder);
             }

@@ -11,7 +11,7 @@ use crate::site::Site;
 const MAX_ALTERNATIVES: usize = 1024;
 
 /// A condition on one node's features.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Features {
     Has(String),
     All(Vec<Features>),
@@ -28,7 +28,7 @@ impl Features {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Alternative {
     /// What each of the job's nodes must have. Shared, since brackets repeat it in each alternative.
     pub every: Vec<Arc<Features>>,

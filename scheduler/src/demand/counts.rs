@@ -7,7 +7,7 @@ use super::positive;
 use crate::site::Site;
 
 /// Tasks are laid out in slots. A slot is one task, or with `--ntasks-per-gpu` the tasks of one GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Counts {
     pub min_nodes: u32,
     pub max_nodes: u32,

@@ -9,7 +9,7 @@ pub const GPU: &str = "gpu";
 const MAX_KINDS: usize = 64;
 
 /// A node gives the most that any of the counts implies. A count of 0 was not asked for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GresNeed {
     pub name: String,
     /// Empty for any.

@@ -4,7 +4,7 @@ use muster_proto::pb;
 
 use super::positive;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Layout {
     /// The fewest that a node may have; 0 for any.
     pub sockets: u32,

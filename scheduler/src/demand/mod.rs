@@ -8,6 +8,7 @@ mod gres;
 mod layout;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use muster_proto::pb::{self, Cause};
 use muster_proto::{Seconds, Timestamp, UNLIMITED};
@@ -23,7 +24,7 @@ use crate::site::{NodeIndex, PartitionIndex, Site};
 /// and each feature that it counts.
 pub const MAX_TOTALS: usize = 8;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Demand {
     pub time_limit: Option<Seconds>,
     pub time_min: Option<Seconds>,
@@ -59,7 +60,7 @@ pub struct Demand {
     pub allowance: pb::Allowance,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Memory {
     /// 0 is all of each node's.
     pub mebibytes: u64,
@@ -158,6 +159,12 @@ impl Demand {
             return Err(Cause::InvalidGres.because("memory per GPU needs a request for GPUs"));
         }
         Ok(demand)
+    }
+
+    /// Tells most demands apart sooner than comparing them does. It may differ between builds, so no outcome may depend
+    /// on its order.
+    pub fn fingerprint(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(self)
     }
 
     pub fn wants_gpus(&self) -> bool {

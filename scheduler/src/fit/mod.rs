@@ -54,10 +54,36 @@ impl Room {
         self.gres.extend(node.gres.iter().map(|gres| gres.count));
     }
 
+    /// `==` on empty vectors calls `memcmp` with dangling pointers, which costs some CPUs a hundred nanoseconds.
+    fn is_same(&self, other: &Self) -> bool {
+        (self.cpus, self.memory, self.gres.len()) == (other.cpus, other.memory, other.gres.len())
+            && self.gres.iter().zip(&other.gres).all(|(a, b)| a == b)
+    }
+
     pub fn holds(&self, booking: &Booking) -> bool {
         booking.cpus <= self.cpus
             && booking.memory <= self.memory
             && booking.gres.iter().all(|&(at, count)| self.gres.get(at).is_some_and(|&free| count <= free))
+    }
+}
+
+/// Makes the offers for one [`Fit`]. Nodes that follow one another are mostly alike, so it remembers the last.
+#[derive(Default)]
+pub struct Bidder {
+    /// Of the node to ask about next.
+    pub room: Room,
+    last_room: Room,
+    last: Option<(u32, Option<Amounts>)>,
+}
+
+impl Bidder {
+    pub fn offer(&mut self, fit: &Fit, node: NodeIndex) -> Option<Offer> {
+        let make = fit.site.make(node);
+        if self.last.is_none_or(|(last, _)| last != make) || !self.room.is_same(&self.last_room) {
+            self.last = Some((make, fit.offer(node, &self.room).map(|offer| offer.amounts)));
+            std::mem::swap(&mut self.room, &mut self.last_room);
+        }
+        Some(Offer { node, amounts: self.last?.1? })
     }
 }
 

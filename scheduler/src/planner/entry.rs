@@ -14,11 +14,20 @@ use crate::state::State;
 
 /// Compares by what is asked for.
 #[derive(Clone, Debug)]
-pub struct ShapeKey(pub Arc<Shape>);
+pub struct ShapeKey(pub Arc<Shape>, u64);
+
+impl ShapeKey {
+    pub fn of(shape: &Arc<Shape>) -> Self {
+        Self(shape.clone(), shape.fingerprint())
+    }
+}
 
 impl Ord for ShapeKey {
     fn cmp(&self, other: &Self) -> Ordering {
-        if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.0.demand().cmp(other.0.demand()) }
+        if Arc::ptr_eq(&self.0, &other.0) {
+            return Ordering::Equal;
+        }
+        self.1.cmp(&other.1).then_with(|| self.0.demand().cmp(other.0.demand()))
     }
 }
 
@@ -100,7 +109,7 @@ impl Entry {
         let Job { uid, nice, fixed_priority, .. } = *job;
         Some(Self {
             party: Arc::new(Party { uid, nice, fixed_priority, patron: job.patron.clone(), others: None }),
-            shape: ShapeKey(shape.clone()),
+            shape: ShapeKey::of(shape),
             seniority: Seniority {
                 since: waiting_since(job, &state.site().priority).unwrap_or(0),
                 origin: job.origin(),

@@ -159,7 +159,7 @@ impl Forecast {
             return reason;
         }
         if job.reservation != 0 {
-            let misfit = self.misfits.get(ShapeKey(shape.clone()), || state.check_reserved_nodes(shape).err());
+            let misfit = self.misfits.get(ShapeKey::of(shape), || state.check_reserved_nodes(shape).err());
             if let Some(refusal) = &*misfit {
                 outlook.obstacles.clone_from(&refusal.details);
                 return Reason::BadConstraints;
@@ -169,15 +169,14 @@ impl Forecast {
             outlook.expected_start = state.reservations().get(job.reservation).map_or(0, |own| own.start);
             return Reason::Reservation;
         }
-        let in_the_way =
-            self.reserved_nodes.get(ShapeKey(shape.clone()), || self.reservation_in_the_way(shape, &routes));
+        let in_the_way = self.reserved_nodes.get(ShapeKey::of(shape), || self.reservation_in_the_way(shape, &routes));
         if let Some(other) = in_the_way.and_then(|id| state.reservations().get(id)) {
             outlook.obstacles = vec![format!("it would run into reservation {}", other.name)];
             let is_maintenance = other.has(pb::ReservationFlag::Maint);
             return if is_maintenance { Reason::ReservedForMaintenance } else { Reason::ReservedForOthers };
         }
         if self.reservation(job).is_none() {
-            let missing = self.missing_nodes.get(ShapeKey(shape.clone()), || self.missing_nodes(shape, &routes));
+            let missing = self.missing_nodes.get(ShapeKey::of(shape), || self.missing_nodes(shape, &routes));
             if !missing.is_empty() {
                 outlook.unavailable_nodes = missing.to_vec();
                 return Reason::NodesUnavailable;
@@ -317,7 +316,7 @@ impl Forecast {
     fn priority(&self, job: &Job) -> u32 {
         let Standings { state, scales, now, .. } = &self.standings;
         let Some(shape) = job.shape.as_ref().filter(|_| job.record.hold() == pb::Hold::None) else { return 0 };
-        let points = self.top_points.get(ShapeKey(shape.clone()), || {
+        let points = self.top_points.get(ShapeKey::of(shape), || {
             let points = |route| priority::shape_points(&scales.shape_parts(state, shape, route));
             shape.routes().iter().map(points).fold(f64::MIN, f64::max)
         });

@@ -13,6 +13,7 @@ mod headroom;
 mod held;
 mod licenses;
 mod nodes;
+mod offers;
 mod pass;
 mod places;
 mod precedence;
@@ -35,7 +36,7 @@ use muster_proto::{JobId, Timestamp, pb};
 use self::board::Board;
 pub use self::forecast::Forecast;
 use self::nodes::Nodes;
-use self::pass::{Hindsight, Outcome, Pass, Progress};
+use self::pass::{Haste, Hindsight, Outcome, Pass, Progress};
 use self::queue::Queue;
 use self::standing::{Kept, Standings, TaskId};
 use crate::event::Event;
@@ -147,13 +148,26 @@ impl Planner {
 
     /// A long pass asks `has_news` now and then, and may stop early if so.
     pub fn plan(&mut self, now: Timestamp, has_news: &mut dyn FnMut() -> bool) -> Plan {
+        if self.passes_cut_short < MOST_PASSES_CUT_SHORT {
+            self.plan_with(now, Haste::WithDecisions, has_news)
+        } else {
+            self.plan_with(now, Haste::Never, &mut || false)
+        }
+    }
+
+    /// For a caller that wants no forecast. Damping depends on who holds reservations, so with it they are all made.
+    pub fn decide(&mut self, now: Timestamp) -> Plan {
+        let damps = !self.state.site().priority.user_damping.is_empty();
+        self.plan_with(now, if damps { Haste::WithDecisions } else { Haste::Always }, &mut || false)
+    }
+
+    fn plan_with(&mut self, now: Timestamp, haste: Haste, has_news: &mut dyn FnMut() -> bool) -> Plan {
         let standings = self.standings(now);
-        let may_yield = self.passes_cut_short < MOST_PASSES_CUT_SHORT;
         let mut outcome = match self.state.pause() {
             Some(_) => Outcome { complete: true, ..Outcome::default() },
-            None => self.pass(&standings, None, &mut || may_yield && has_news()).0,
+            None => self.pass(&standings, None, haste, has_news).0,
         };
-        self.passes_cut_short = if outcome.complete { 0 } else { self.passes_cut_short + 1 };
+        self.passes_cut_short = if outcome.complete { 0 } else { self.passes_cut_short.saturating_add(1) };
         if !outcome.complete {
             self.carry_over(&mut outcome);
         }
@@ -167,7 +181,8 @@ impl Planner {
         let site = self.state.site();
         let is_plain = site.planner.backfill && site.priority.user_damping.is_empty() && !self.drifts();
         Plan {
-            is_conclusive: outcome.complete && (outcome.decisions.is_empty() || (only_starts && is_plain)),
+            is_conclusive: (outcome.complete || outcome.is_hasty)
+                && (outcome.decisions.is_empty() || (only_starts && is_plain)),
             due_at,
             decisions: pb::Decisions {
                 assumed_site_revision: self.state.site().revision(),
@@ -215,13 +230,15 @@ impl Planner {
         &self,
         standings: &'a Standings,
         subject: Option<JobId>,
+        haste: Haste,
         has_news: &mut dyn FnMut() -> bool,
     ) -> (Outcome, Board<'a>) {
         let (mut hindsight, mut round) = (Hindsight::default(), 1);
         loop {
             hindsight.is_final = round == MOST_ROUNDS;
             let board = Board::new(&standings.state, self.nodes.clone(), standings.now);
-            let (outcome, board) = Pass::new(standings, &self.topology, board, subject, &hindsight).run(has_news);
+            let (outcome, board) =
+                Pass::new(standings, &self.topology, board, subject, &hindsight).run(haste, has_news);
             if hindsight.is_final || outcome.hindsight == Hindsight::default() {
                 return (outcome, board);
             }

@@ -2,17 +2,18 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 
 use itertools::Itertools;
 use muster_proto::{Seconds, Timestamp, UNLIMITED};
 
 use super::board::{Board, LicenseCounts, Spot};
 use super::nodes::Preference;
+use super::offers::Offers;
 use super::tenure::needed_from;
 use super::timeline::Window;
 use crate::demand::Demand;
-use crate::fit::{Fit, Offer, Room, Tally, Terms, Topology};
+use crate::fit::{Bidder, Fit, Offer, Room, Tally, Terms, Topology};
 use crate::occupancy::Occupancy;
 use crate::site::NodeIndex;
 
@@ -70,9 +71,9 @@ impl<'a> Search<'a> {
             && reservations.lets_onto(self.demand.reservation, &config.name)
     }
 
-    pub fn offer(&self, fit: &Fit, node: NodeIndex, window: &Window, room: &mut Room) -> Option<Offer> {
-        let has_room = self.board.nodes.room(node, window, fit.terms, self.uid, room);
-        (has_room && self.may_use(fit, node)).then(|| fit.offer(node, room))?
+    pub fn offer(&self, fit: &Fit, node: NodeIndex, window: &Window, bidder: &mut Bidder) -> Option<Offer> {
+        let has_room = self.board.nodes.room(node, window, fit.terms, self.uid, &mut bidder.room);
+        (has_room && self.may_use(fit, node)).then(|| bidder.offer(fit, node))?
     }
 
     pub fn licenses(&self, window: &Window) -> Option<&'a LicenseCounts> {
@@ -92,8 +93,8 @@ impl<'a> Search<'a> {
                     let kept =
                         self.kept.iter().copied().filter(|&node| site.partitions_of(node).contains(&terms.partition));
                     let others = self.open(&fit).filter(|node| !self.keeps(*node));
-                    let (fit, window, mut room) = (&fit, &window, Room::default());
-                    kept.chain(others).filter_map(move |node| self.offer(fit, node, window, &mut room))
+                    let (fit, window, mut bidder) = (&fit, &window, Bidder::default());
+                    kept.chain(others).filter_map(move |node| self.offer(fit, node, window, &mut bidder))
                 };
                 Some((fit.alternative.is_preferred, self.spot(&fit, &window, limit, licenses, offers)?))
             });
@@ -128,8 +129,8 @@ impl<'a> Search<'a> {
         licenses: &LicenseCounts,
         offers: impl Fn() -> I,
     ) -> Option<Spot> {
-        let mut room = Room::default();
-        let mut chosen = fit.goal.choose(|node| self.offer(fit, node, window, &mut room), offers())?;
+        let (mut room, mut bidder) = (Room::default(), Bidder::default());
+        let mut chosen = fit.goal.choose(|node| self.offer(fit, node, window, &mut bidder), offers())?;
         let span = |chosen: &[Offer]| self.topology.span(chosen.iter().map(|offer| offer.node));
         if span(&chosen) > 1 {
             let closer = self.topology.choose(&fit.goal, &offers().collect_vec());
@@ -183,9 +184,8 @@ impl<'a> Search<'a> {
         let mut open = (!names_all).then(|| nodes.open_to(fit.terms, fit.least_piece()));
         let unseen = nodes.first_changes(fit.terms.partition).take_while(|_| !names_all);
         let mut unseen = unseen.filter(|&(_, node)| self.may_use(fit, node)).peekable();
-        // Each with the time since which the node has had one.
-        let mut offers = BTreeMap::<NodeIndex, (Offer, Timestamp)>::new();
-        let (mut tally, mut room, mut time) = (Tally::default(), Room::default(), from);
+        let mut offers = Offers::new(self.board.site);
+        let (mut tally, mut bidder, mut time) = (Tally::default(), Bidder::default(), from);
         while time < starts.end {
             let limit = self.limit_at(time, least_time(self.demand, fit.terms))?;
             let window = needed_from(time, limit);
@@ -193,11 +193,12 @@ impl<'a> Search<'a> {
                 time = self.board.next_license_change(&self.demand.licenses, time)?;
                 continue;
             };
-            let mut revise = |node, offers: &mut BTreeMap<_, (Offer, Timestamp)>, tally: &mut Tally| {
-                let before = offers.remove(&node).inspect(|(offer, _)| tally.remove(&goal, &offer.amounts));
-                if let Some(offer) = self.offer(fit, node, &window, &mut room) {
-                    tally.add(&goal, &offer.amounts, 1);
-                    offers.insert(node, (offer, before.map_or(time, |(_, since)| since)));
+            let mut revise = |node, offers: &mut Offers, tally: &mut Tally| {
+                let offer = self.offer(fit, node, &window, &mut bidder);
+                let before = offers.replace(node, offer, time);
+                if before != offer {
+                    before.inspect(|offer| tally.remove(&goal, &offer.amounts));
+                    offer.inspect(|offer| tally.add(&goal, &offer.amounts, 1));
                 }
             };
             open.take().into_iter().flatten().for_each(|node| revise(node, &mut offers, &mut tally));
@@ -208,8 +209,9 @@ impl<'a> Search<'a> {
                 changes.extend(self.board.nodes.timeline(node).next_change(time).map(|due| Reverse((due, node))));
             }
             let is_hopeful = time >= starts.start && tally.reaches(&goal);
-            if is_hopeful && fit.goal.required.iter().all(|node| offers.contains_key(node)) {
-                offers.keys().copied().collect_vec().into_iter().for_each(|node| revise(node, &mut offers, &mut tally));
+            if is_hopeful && fit.goal.required.iter().all(|node| offers.has(*node)) {
+                let nodes = offers.iter().map(|(offer, _)| offer.node).collect_vec();
+                nodes.into_iter().for_each(|node| revise(node, &mut offers, &mut tally));
                 let ranked = self.rank_for_later(&offers, time);
                 if let Some(spot) = self.spot(fit, &window, limit, licenses, || ranked.iter().copied()) {
                     return Some(spot);
@@ -223,12 +225,12 @@ impl<'a> Search<'a> {
     }
 
     /// Nodes that are busy until then anyway come first, which leaves idle ones to other jobs.
-    fn rank_for_later(&self, offers: &BTreeMap<NodeIndex, (Offer, Timestamp)>, time: Timestamp) -> Vec<Offer> {
-        let mut ranked = offers.values().collect_vec();
+    fn rank_for_later(&self, offers: &Offers, time: Timestamp) -> Vec<Offer> {
+        let mut ranked = offers.iter().collect_vec();
         ranked.sort_by_cached_key(|(offer, since)| {
             let node = self.board.site.node(offer.node);
             let occupancy: &Occupancy = &self.board.nodes.timeline(offer.node).at(time).occupancy;
-            (!self.keeps(offer.node), node.weight, Reverse(*since), Preference::new(node, occupancy))
+            (!self.keeps(offer.node), node.weight, Reverse(*since), Preference::new(node, occupancy), offer.node)
         });
         ranked.into_iter().map(|(offer, _)| *offer).collect()
     }

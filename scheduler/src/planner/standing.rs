@@ -59,8 +59,6 @@ pub struct Standings {
     pub scales: Arc<Scales>,
     pub now: Timestamp,
     kept: Arc<BTreeMap<TaskId, Kept>>,
-    /// The first entry of each track, by owner.
-    heads: Vec<Entry>,
     /// By owner, the jobs that keep a better factor than the last, with that of their first task.
     spared: BTreeMap<(u32, JobId), u32>,
     /// Of the jobs that have a better factor than the last.
@@ -76,15 +74,14 @@ impl Standings {
         kept: Arc<BTreeMap<TaskId, Kept>>,
         now: Timestamp,
     ) -> Self {
-        let heads = queue.waiting.heads().collect();
-        let mut this = Self { state, queue, scales, now, kept, heads, ..Self::default() };
+        let mut this = Self { state, queue, scales, now, kept, ..Self::default() };
         let last = priority::damping(this.damping_steps(), u64::MAX);
         let spared = this.kept.iter().rev().filter(|(_, kept)| kept.damping > last);
         this.spared =
             spared.filter_map(|((id, _), kept)| Some(((this.state.job(*id)?.uid, *id), kept.damping))).collect();
         let special = priority::last_special_rank(this.damping_steps());
-        let owners = this.heads.iter().map(|head| head.party.uid).dedup();
-        let owners = owners.filter(|&uid| special > 0 && this.queue.started_by(uid) < special);
+        let owners = this.queue.waiting.owners().take_while(|_| special > 0);
+        let owners = owners.filter(|&uid| this.queue.started_by(uid) < special);
         this.ranks = owners.flat_map(|uid| this.ranks_of(uid).take_while(|&(_, rank)| rank <= special)).collect();
         if this.state.site().preemption.by_qos {
             this.floors = this.find_floors();
@@ -98,9 +95,9 @@ impl Standings {
             let (state, job) = (&self.state, self.job(entry));
             state.is_reservation_open(job, self.now) && state.hindrance_everywhere(job, self.now).is_none()
         };
-        let (free, held): (Vec<_>, Vec<_>) = self.heads.iter().partition(|head| could_start(head));
+        let (free, held): (Vec<_>, Vec<_>) = self.queue.waiting.heads().partition(could_start);
         // What holds the first job of a track need not hold those of other shapes.
-        let held: BTreeSet<_> = held.into_iter().filter_map(|head| self.queue.waiting.track(head)).collect();
+        let held: BTreeSet<_> = held.iter().filter_map(|head| self.queue.waiting.track(head)).collect();
         let lanes = self
             .queue
             .waiting
@@ -108,7 +105,7 @@ impl Standings {
             .filter(|_| !held.is_empty())
             .flat_map(|kind: &Kind| kind.lanes().filter(|lane| held.contains(&kind.track(&lane.party))));
         let others = lanes.chain(spared).filter(could_start).collect_vec();
-        let waiting = free.into_iter().chain(&others).filter_map(|entry| {
+        let waiting = free.iter().chain(&others).filter_map(|entry| {
             Some((&*self.job(entry).patron.qos, self.position(entry, self.places(entry).first()?, 0).lead()))
         });
         let suspended = self.queue.suspended.iter().filter_map(|&id| self.state.job(id));
@@ -139,10 +136,6 @@ impl Standings {
             None => 0..self.places(entry).len(),
             Some(_) => 0..usize::from(entry.with_others().all(|each| !self.places(each).is_empty())),
         }
-    }
-
-    pub fn heads(&self) -> &[Entry] {
-        &self.heads
     }
 
     pub fn job(&self, entry: &Entry) -> &Arc<Job> {

@@ -7,7 +7,7 @@ use muster_proto::{JobId, Timestamp};
 
 use super::Planner;
 use super::board::Board;
-use super::pass::Outcome;
+use super::pass::{Haste, Outcome};
 use super::search::Search;
 use crate::demand::Demand;
 use crate::event::{Event, JobEvent};
@@ -23,7 +23,7 @@ impl Planner {
         let mut planner = self.clone();
         planner.observe(&state, &[Event::Job(id, JobEvent::Submitted)]);
         let standings = planner.standings(now);
-        let (outcome, mut board) = planner.pass(&standings, Some(id), &mut || false);
+        let (outcome, mut board) = planner.pass(&standings, Some(id), Haste::Never, &mut || false);
         let trial =
             |start, placement| pb::Trial { job_id: id.0, start, placement: Some(placement), victims: Vec::new() };
 

@@ -59,10 +59,12 @@ impl<'a> Turns<'a> {
             wasted: 0,
             patience: standings.queue.waiting.kinds().len() / SHAPES_PER_TURN,
         };
-        let firsts = standings.heads().iter().filter_map(|head| this.unless_apart(Some(head.clone())));
-        let mut heads = Vec::with_capacity(standings.heads().len());
+        let firsts = standings.queue.waiting.heads().filter_map(|head| this.unless_apart(Some(head)));
+        let mut heads = Vec::new();
         for entry in firsts.chain(alone) {
-            heads.extend(standings.turns(&entry).map(|place| this.turn(entry.clone(), place, 0)));
+            let places = standings.turns(&entry);
+            let copies = std::iter::repeat_n(entry, places.len());
+            heads.extend(copies.zip(places).map(|(entry, place)| this.turn(entry, place, 0)));
         }
         this.heads = heads.into();
         this

@@ -18,7 +18,7 @@ use super::prey::{Hunter, Prey, Quarry, can_be_kept_waiting};
 use super::search::{Search, least_time};
 use super::tenure::needed_from;
 use super::timeline::{Kind, Load, Window};
-use crate::fit::{Fit, Goal, Offer, Room, Tally, Terms};
+use crate::fit::{Bidder, Fit, Goal, Offer, Room, Tally, Terms};
 use crate::site::NodeIndex;
 
 type Victims = BTreeMap<JobId, Prey>;
@@ -146,7 +146,8 @@ impl<'a> Way<'a> {
             }
         }
         let others = search.board.nodes.open(partition).filter(|node| !ground.contains_key(node));
-        offers.extend(others.filter_map(|node| search.offer(fit, node, &self.window, &mut room)));
+        let mut bidder = Bidder::default();
+        offers.extend(others.filter_map(|node| search.offer(fit, node, &self.window, &mut bidder)));
         offers
     }
 

@@ -9,6 +9,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use itertools::Itertools;
 
 use super::entry::{Entry, Party, Seniority, ShapeKey};
 use super::places::{self, Place};
@@ -162,9 +163,13 @@ impl Waiting {
         self.tracks.iter().flat_map(|(track, members)| members.iter().map(|member| track.entry(member)))
     }
 
-    /// The first entry of each track, by owner.
+    /// The first entry of each track.
     pub fn heads(&self) -> impl Iterator<Item = Entry> + '_ {
         self.tracks.iter().filter_map(|(track, members)| Some(track.entry(members.get_min().map(|(a, b)| (a, b))?)))
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = u32> + '_ {
+        self.tracks.keys().map(|track| track.0.uid).dedup()
     }
 
     /// The entries of each of that owner's tracks.

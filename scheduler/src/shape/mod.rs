@@ -18,6 +18,7 @@ use crate::site::Site;
 #[derive(Debug)]
 pub struct Shape {
     demand: Demand,
+    fingerprint: u64,
     routes: Vec<Route>,
 }
 
@@ -45,11 +46,16 @@ impl Shape {
                     nodes: nodes.unwrap_or(demand.counts.min_nodes),
                 }
             };
-        Self { routes: demand.partitions.iter().map(route).collect(), demand }
+        Self { routes: demand.partitions.iter().map(route).collect(), fingerprint: demand.fingerprint(), demand }
     }
 
     pub fn demand(&self) -> &Demand {
         &self.demand
+    }
+
+    /// The demand's.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
     }
 
     /// In the configuration's order; at least one.

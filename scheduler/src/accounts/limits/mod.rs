@@ -88,7 +88,7 @@ impl State {
             return Some(Hindrance::Barred(Reason::InvalidQos, format!("there is no QOS {qos}")));
         }
         let has_leave = job.shape.as_ref().is_some_and(|shape| shape.demand().allowance.waives_qos_list);
-        let lacks_qos = |own: &pb::Association| !self.directory.qos_of(own.id).contains(&**qos);
+        let lacks_qos = |own: &pb::Association| !self.directory.allows_qos(own.id, qos);
         if config.enforce_qos && !has_leave && association.is_some_and(lacks_qos) {
             return Some(Hindrance::Barred(Reason::InvalidQos, format!("its association does not have QOS {qos}")));
         }

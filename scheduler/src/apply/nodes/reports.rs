@@ -1,9 +1,12 @@
 //! What a node says of its runs.
 
+use std::sync::Arc;
+
 use muster_proto::pb::{self, EndCause, run_report::Kind};
 
 use super::service::drain_for_fault;
 use crate::apply::text::clip;
+use crate::job::Job;
 use crate::machine::Machine;
 
 impl Machine {
@@ -15,10 +18,20 @@ impl Machine {
         match report.kind {
             Some(Kind::Done(mut done)) => {
                 done.detail = clip(&done.detail);
+                let exited = share == 0 && done.cause() == EndCause::Exited;
                 fault(&done).into_iter().for_each(|reason| self.blame(node, &reason));
                 self.store_steps(run, share, node, std::mem::take(&mut done.steps));
-                self.end_on_node(id, share, node, done);
-                self.free_share(id, share, node);
+                let leave = |this: &mut Self| {
+                    this.end_on_node(id, share, node, done);
+                    this.free_share(id, share, node);
+                };
+                // A requeue looks at the limits. A job that ends by itself passes through three states at once.
+                let is_plain = |job: &Arc<Job>| job.record.ending.is_none() && !job.is_component();
+                if exited && self.state.job(id).is_some_and(is_plain) {
+                    self.restake_once(id, leave)
+                } else {
+                    leave(self)
+                }
             }
             Some(Kind::Suspended(sequence)) => self.confirm_suspension(id, share, sequence),
             Some(Kind::Ready(_)) => self.pass_node_prolog(id, share),

@@ -63,6 +63,8 @@ pub struct Outcome {
     pub wake_at: Option<Timestamp>,
     /// Whether it reached the end of the queue.
     pub complete: bool,
+    /// It stopped in haste, having decided all that a complete pass would.
+    pub is_hasty: bool,
     /// What it has learnt that would make it go differently.
     pub hindsight: Hindsight,
 }
@@ -100,7 +102,18 @@ struct Peers {
     is_choosy: bool,
 }
 
+/// Whether a pass stops once it has nothing more to decide, before the reservations that are only for the forecast.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Haste {
+    Never,
+    /// They need not wait, and the pass that follows them makes the rest.
+    WithDecisions,
+    Always,
+}
+
 enum Next {
+    /// Nobody can start any more.
+    Nobody,
     /// The record's next task, if it has one.
     Task,
     Job,
@@ -126,6 +139,9 @@ pub struct Pass<'a, 'p> {
     leeway: Leeway,
     /// Partitions with a node that a job waits for, each with that job's enclosure.
     contested: BTreeSet<(PartitionIndex, u64)>,
+    haste: Haste,
+    /// How many decisions there were when it last asked whether there can be more, and how many jobs had had a turn.
+    last_asked: Option<(usize, usize)>,
     last_reserved: Option<TaskId>,
     shares: usize,
     preemptions: usize,
@@ -153,6 +169,8 @@ impl<'a, 'p> Pass<'a, 'p> {
             exhausted: BTreeSet::new(),
             array_starts: BTreeMap::new(),
             contested: BTreeSet::new(),
+            haste: Haste::Never,
+            last_asked: None,
             last_reserved: None,
             shares: 0,
             preemptions: 0,
@@ -160,7 +178,8 @@ impl<'a, 'p> Pass<'a, 'p> {
         }
     }
 
-    pub fn run(mut self, has_news: &mut dyn FnMut() -> bool) -> (Outcome, Board<'a>) {
+    pub fn run(mut self, haste: Haste, has_news: &mut dyn FnMut() -> bool) -> (Outcome, Board<'a>) {
+        self.haste = haste;
         let Standings { state, queue, .. } = self.standings;
         for job in queue.claimants.iter().filter_map(|&id| state.job(id)) {
             let fate = job.record.claim.as_ref().map(|claim| self.board.settle_claim(job, claim));
@@ -189,6 +208,10 @@ impl<'a, 'p> Pass<'a, 'p> {
                 }
                 Next::Task | Next::Job => turns.push_next(&turn),
                 Next::Lane => turns.close_lane(&turn),
+                Next::Nobody => {
+                    self.outcome.is_hasty = true;
+                    break;
+                }
             }
             let is_full = self.shares >= SHARES_PER_PASS || self.preemptions >= PREEMPTIONS_PER_PASS;
             if is_full || (taken % TURNS_BEFORE_YIELDING == 0 && has_news()) {
@@ -278,12 +301,15 @@ impl<'a, 'p> Pass<'a, 'p> {
             Attempt::Failed if self.leeway.routes == self.place(turn).routes => drop(self.exhausted.insert(peers)),
             Attempt::Failed | Attempt::Imminent | Attempt::HeldOff => {}
         }
+        let ticket = self.ticket(turn, job);
+        if ticket.is_some() && self.has_decided_all() {
+            return Next::Nobody;
+        }
         self.note_if_first(turn, job);
         let chosen_place = self.hindsight.places.get(&job.id());
         if chosen_place.is_some_and(|&chosen| chosen != turn.place) {
             return Next::Job;
         }
-        let ticket = self.ticket(turn, job);
         let is_owed = attempt == Attempt::Imminent || chosen_place.is_some() || self.subject == Some(job.id());
         let starts = self.board.now + 1..Timestamp::MAX;
         let earliest =
@@ -296,6 +322,17 @@ impl<'a, 'p> Pass<'a, 'p> {
             None if is_choosy => Next::Job,
             None => Next::Lane,
         }
+    }
+
+    /// Asking is dear, so it is done again only after more decisions, and when the pass has got twice as far.
+    fn has_decided_all(&mut self) -> bool {
+        let (decisions, reached) = (self.outcome.decisions.len(), self.outcome.progress.len());
+        let is_hurried = self.haste == Haste::Always || (self.haste == Haste::WithDecisions && decisions > 0);
+        if !is_hurried || self.last_asked.is_some_and(|(then, got)| decisions == then || reached < 2 * got) {
+            return false;
+        }
+        self.last_asked = Some((decisions, reached));
+        !self.may_decide_more()
     }
 
     /// Notes it if what the job would get there is more than its limits allow.
