@@ -1,5 +1,6 @@
 //! Keeps one stream open to some replica, and moves to another when it fails.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
@@ -12,11 +13,12 @@ use muster_proto::net::{self, Identity, Network, ReplicaAddress, Replicas, Seen}
 use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::link_client::LinkClient;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeSettings, NodeView};
+use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeSettings, NodeView, RunId, RunOrder};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
@@ -46,12 +48,13 @@ pub fn heartbeat_interval(settings: &NodeSettings) -> Duration {
 }
 
 /// A heartbeat interval is at most a quarter of SlurmdTimeout, and this leaves half of one to attach
-/// elsewhere.
+/// elsewhere. A crowd pings less often, and so is slower to take a busy replica for a frozen one.
 fn tolerated_silence(settings: &NodeSettings) -> Duration {
-    match settings.heartbeat_ms {
+    let alone = match settings.heartbeat_ms {
         0 => LONGEST_SILENCE,
         _ => (heartbeat_interval(settings) / 2).clamp(SHORTEST_SILENCE, LONGEST_SILENCE),
-    }
+    };
+    alone + 2 * Duration::from_secs(settings.crowd_seconds.into())
 }
 
 pub enum LinkEvent {
@@ -82,7 +85,7 @@ impl Outbox {
 
     /// What a broken stream loses is sent again on the next.
     pub fn send(&self, kind: Kind) {
-        let _ = self.messages.send(AgentMessage { kind: Some(kind) });
+        let _ = self.messages.send(AgentMessage { kind: Some(kind), launched: Vec::new() });
     }
 }
 
@@ -94,6 +97,9 @@ pub struct Link {
     random: StdRng,
     heartbeat: Duration,
     silence: Duration,
+    crowd: Duration,
+    /// The listed runs whose launches the agent has been given.
+    launched: BTreeSet<RunId>,
     has_settings: bool,
     patience: Duration,
     /// The start of the current outage.
@@ -110,6 +116,8 @@ impl Link {
             random: StdRng::seed_from_u64(seed),
             heartbeat: DEFAULT_HEARTBEAT,
             silence: LONGEST_SILENCE,
+            crowd: Duration::ZERO,
+            launched: BTreeSet::new(),
             has_settings: false,
             patience: ASSIGNMENT_PATIENCE,
             last_heard: Instant::now(),
@@ -124,12 +132,17 @@ impl Link {
             replicas.sort();
             turn += 1;
             if let Some(replica) = replicas.get(turn % replicas.len().max(1)) {
+                let heard_before = self.last_heard;
                 let ended = self.attach(replica, &events).await;
                 events.send(LinkEvent::Closed).await.ok();
                 if let Err(error) = ended {
                     self.complain(replica, &error);
                     if error.downcast_ref::<Failed>().is_some_and(|failed| failed.0.code() == Code::NotFound) {
+                        self.launched.clear();
                         events.send(LinkEvent::Removed).await.ok();
+                    }
+                    if self.last_heard != heard_before && !self.crowd.is_zero() {
+                        sleep(self.random.random_range(Duration::ZERO..self.crowd)).await;
                     }
                 }
             }
@@ -153,9 +166,12 @@ impl Link {
     /// Ends well when the agent leaves, or when the settings call for other pings, which take a new connection.
     async fn attach(&mut self, replica: &ReplicaAddress, events: &mpsc::Sender<LinkEvent>) -> anyhow::Result<()> {
         let (silence, seen) = (self.silence, self.replicas.seen());
-        let channel = timeout(CONNECT_TIMEOUT, self.dial(replica)).await.context("no answer")??;
+        let channel = timeout(CONNECT_TIMEOUT + self.crowd, self.dial(replica)).await.context("no answer")??;
         let (outbox, outgoing, mut dropped) = Outbox::new();
-        let first = timeout(self.patience, async {
+        let mut launched: Vec<_> = self.launched.iter().copied().collect();
+        let outgoing = UnboundedReceiverStream::new(outgoing)
+            .map(move |message| AgentMessage { launched: std::mem::take(&mut launched), ..message });
+        let first = timeout(self.patience + self.crowd, async {
             // A report made without the list of device files would miss none, and so put the node in service.
             if !self.has_settings
                 && let Some(node) = look_up(channel.clone(), seen, &self.identity.peer().name).await.map_err(Failed)?
@@ -164,7 +180,7 @@ impl Link {
             }
             events.send(LinkEvent::Opened(outbox)).await?;
             let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
-            let reply = client.attach(seen.stamp(Request::new(UnboundedReceiverStream::new(outgoing)))).await;
+            let reply = client.attach(seen.stamp(Request::new(outgoing))).await;
             let mut stream = reply.map_err(Failed)?.into_inner();
             anyhow::Ok((next(&mut stream).await?, stream))
         });
@@ -182,6 +198,9 @@ impl Link {
             if let Some(settings) = &assignment.settings {
                 self.follow(settings);
             }
+            let is_launched =
+                |order: &&RunOrder| order.launch.is_some() || order.id.is_some_and(|id| self.launched.contains(&id));
+            self.launched = assignment.runs.iter().filter(is_launched).filter_map(|order| order.id).collect();
             events.send(LinkEvent::Assigned(Box::new(assignment))).await?;
             if self.silence != silence {
                 self.last_heard = Instant::now();
@@ -212,6 +231,7 @@ impl Link {
     fn follow(&mut self, settings: &NodeSettings) {
         self.heartbeat = heartbeat_interval(settings);
         self.silence = tolerated_silence(settings);
+        self.crowd = Duration::from_secs(settings.crowd_seconds.into());
         self.has_settings = true;
         if !settings.controllers.is_empty() {
             self.replicas.replace(settings.controllers.iter().map(ReplicaAddress::from));

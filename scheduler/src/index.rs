@@ -77,6 +77,19 @@ fn name_key(job: &Job) -> (Arc<str>, u32, Stage, JobId) {
 }
 
 impl Indexes {
+    pub fn of<'a>(jobs: impl Iterator<Item = &'a Job>) -> Self {
+        let (mut this, mut by_user) = (Self::default(), Vec::new());
+        for job in jobs {
+            by_user.push((job.uid, job.id()));
+            this.by_name.insert(name_key(job));
+            this.list(job, true);
+            this.add_shares(job);
+        }
+        // In order, each insertion finds its way in the cache.
+        by_user.sort_unstable();
+        Self { by_user: by_user.into_iter().collect(), ..this }
+    }
+
     pub fn add(&mut self, job: &Job) {
         set(&mut self.by_user, (job.uid, job.id()), true);
         self.by_name.insert(name_key(job));

@@ -1,7 +1,7 @@
 //! A job in memory: its record, its encoded specification, and the little of that which
 //! scheduling reads often.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use muster_proto::{JobId, NORMAL_QOS, Seconds, Timestamp, UNLIMITED, pb};
@@ -39,15 +39,28 @@ pub struct Job {
 
 impl Job {
     pub(crate) fn new(record: pb::JobRecord, spec: &pb::JobSpec, shape: Option<Arc<Shape>>) -> Self {
+        Self::with_encoding(record, spec, spec.encode_to_vec().into(), shape)
+    }
+
+    pub(crate) fn with_encoding(
+        record: pb::JobRecord,
+        spec: &pb::JobSpec,
+        encoded_spec: Bytes,
+        shape: Option<Arc<Shape>>,
+    ) -> Self {
+        static NORMAL: LazyLock<Arc<str>> = LazyLock::new(|| NORMAL_QOS.into());
         let unset = pb::JobRequest::default();
         let request = spec.request.as_ref().unwrap_or(&unset);
         let limit = request.time_min.or(request.time_limit);
         Self {
             record,
-            encoded_spec: spec.encode_to_vec().into(),
+            encoded_spec,
             uid: spec.owner.as_ref().map_or(0, |owner| owner.uid),
             name: request.name().into(),
-            patron: Patron { association: spec.association, qos: request.qos.as_deref().unwrap_or(NORMAL_QOS).into() },
+            patron: Patron {
+                association: spec.association,
+                qos: request.qos.as_deref().filter(|&qos| qos != NORMAL_QOS).map_or_else(|| NORMAL.clone(), Into::into),
+            },
             reservation: spec.reservation,
             nice: request.nice(),
             fixed_priority: request.priority.filter(|&priority| priority != 0),

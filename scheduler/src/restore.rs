@@ -86,9 +86,11 @@ impl Restorer {
         machine.stored_cluster = machine.state.cluster;
         for stored in self.jobs {
             let stored = pb::StoredJob::decode(stored)?;
-            let spec = pb::JobSpec::decode(stored.spec)?;
+            let spec = pb::JobSpec::decode(stored.spec.clone())?;
             let shape = machine.shapes.of(&spec, &machine.state.site).ok();
-            let job = Job::new(stored.record.unwrap_or_default(), &spec, shape);
+            // A copy, so that the record around it is freed.
+            let encoded = Bytes::copy_from_slice(&stored.spec);
+            let job = Job::with_encoding(stored.record.unwrap_or_default(), &spec, encoded, shape);
             machine.blobs.hold(&spec);
             machine.dependents.watch(&job);
             machine.state.jobs.insert(job.id(), Arc::new(job));
@@ -102,11 +104,7 @@ impl Restorer {
 
 impl State {
     fn rebuilt_indexes(&self) -> Indexes {
-        let mut index = Indexes::default();
-        for job in self.jobs() {
-            index.add(job);
-            index.add_shares(job);
-        }
+        let mut index = Indexes::of(self.jobs().map(Arc::as_ref));
         self.nodes().for_each(|node| index.list_node(node, true));
         index
     }

@@ -147,6 +147,28 @@ impl Site {
         self.licenses.get(name).copied()
     }
 
+    /// Whether every job has the same shape under both.
+    pub(crate) fn shapes_alike(&self, other: &Self) -> bool {
+        // Only the planner and admission look at a partition's state.
+        fn essence(site: &Site) -> impl PartialEq + '_ {
+            let pb::SiteConfig { nodes, partitions, licenses, gres_types, switches, .. } = site.config();
+            let stateless = |partition: &pb::PartitionConfig| pb::PartitionConfig { state: 0, ..partition.clone() };
+            let partitions: Vec<_> = partitions.iter().map(stateless).collect();
+            (nodes, partitions, licenses, gres_types, switches, site.selection, site.jobs, site.planner.max_switch_wait)
+        }
+        essence(self) == essence(other)
+    }
+
+    /// Whether it has all the other's nodes and partitions, and reads requests as that does. Then jobs that had one
+    /// shape have one again.
+    pub(crate) fn extends(&self, other: &Self) -> bool {
+        other.nodes().all(|(_, node)| self.node_index(&node.name).is_some())
+            && other.partitions().all(|(_, partition)| self.partition_index(&partition.name).is_some())
+            && self.planner.max_switch_wait == other.planner.max_switch_wait
+            && (&self.features, &self.config().gres_types) == (&other.features, &other.config().gres_types)
+            && other.licenses.keys().all(|name| self.licenses.contains_key(name))
+    }
+
     /// How long a run in this partition may go on past its time limit.
     pub fn over_time(&self, partition: &str) -> Seconds {
         let own = self.partition_named(partition).and_then(|partition| partition.over_time_limit);

@@ -13,7 +13,7 @@ use prost::Message;
 use super::Pieces;
 use super::privacy::Privacy;
 use crate::archive::unreadable;
-use crate::blocking::off_thread;
+use crate::blocking::{in_bulk, off_thread};
 use crate::context::Context;
 use crate::feed::Snapshot;
 
@@ -107,7 +107,9 @@ impl Listing {
 
     pub fn jobs(self, ids: Vec<JobId>, details: bool) -> Pieces {
         let pieces = stream::unfold((self, ids.into_iter()), move |(mut this, mut ids)| async move {
-            let mut jobs = next_piece(ids.by_ref().filter_map(|id| this.snapshot.state.listed_job(id, details)));
+            let state = &this.snapshot.state;
+            let mut jobs =
+                in_bulk(ids.len(), || next_piece(ids.by_ref().filter_map(|id| state.listed_job(id, details)))).await;
             let all = jobs.iter_mut().map(|job| (&job.record, &mut job.outlook)).collect();
             this.add_outlooks(all, false).await;
             if jobs.is_empty() {
@@ -125,7 +127,7 @@ impl Listing {
                 if ids.len() == 0 {
                     return None;
                 }
-                let mut piece = brief_piece(&this.snapshot.state, &mut ids, &mut looks);
+                let mut piece = in_bulk(ids.len(), || brief_piece(&this.snapshot.state, &mut ids, &mut looks)).await;
                 let whole = piece.jobs.iter_mut().map(|job| (&job.record, &mut job.outlook));
                 let brief = piece.brief_jobs.iter_mut().map(|job| (&job.record, &mut job.outlook));
                 let all: Vec<_> = whole.chain(brief).collect();

@@ -23,7 +23,7 @@ use super::prepare::Preparation;
 use super::privacy::Privacy;
 use super::{Pieces, allocation, history, statistics, status, transactions};
 use crate::archive::unreadable;
-use crate::blocking::stream_of;
+use crate::blocking::{FEW_JOBS, in_bulk, stream_of};
 use crate::context::Context;
 use crate::feed::Snapshot;
 
@@ -131,7 +131,8 @@ async fn pieces(
             });
         }
         Query::Jobs(filter) => {
-            let selection = state.select_for(&actor, &filter)?;
+            let size = state.candidates(&filter, FEW_JOBS + 1);
+            let selection = in_bulk(size, || state.select_for(&actor, &filter)).await?;
             first.unknown_jobs = selection.unknown;
             first.cluster_name = state.site().config().cluster_name.clone();
             let listing = listing(!filter.skip_outlooks);

@@ -17,6 +17,7 @@ use tonic::Status;
 
 use super::liveness::Liveness;
 use super::tally::Tally;
+use crate::blocking::in_bulk;
 use crate::context::Context;
 use crate::machine;
 
@@ -104,8 +105,12 @@ impl Term {
         } else if !question.outlooks.is_empty() || !question.explanations.is_empty() {
             let forecast = self.forecast_at(question.index).await?;
             let outlook = if question.brief { Forecast::brief_outlook } else { Forecast::outlook };
-            answer.outlooks = question.outlooks.iter().map(|&id| outlook(&forecast, JobId(id))).collect();
-            answer.explanations = question.explanations.iter().map(|&id| forecast.explain(JobId(id))).collect();
+            let ids = question.outlooks.iter();
+            answer.outlooks = in_bulk(ids.len(), || ids.map(|&id| outlook(&forecast, JobId(id))).collect()).await;
+            // Each looks at the whole queue.
+            let (ids, size) =
+                (question.explanations.iter(), question.explanations.len() * forecast.effort().queued as usize);
+            answer.explanations = in_bulk(size, || ids.map(|&id| forecast.explain(JobId(id))).collect()).await;
         }
         if let Some(command) = question.trial {
             self.forecast_at(question.index).await?;

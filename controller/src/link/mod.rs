@@ -53,7 +53,7 @@ impl Link for LinkService {
         lineage::check(&context.feed.latest().state, &request)?;
         let mut uplink = request.into_inner();
         let first = timeout(FIRST_MESSAGE_TIMEOUT, uplink.message()).await.unwrap_or(Ok(None))?;
-        let Some(Kind::Report(report)) = first.and_then(|message| message.kind) else {
+        let Some(pb::AgentMessage { kind: Some(Kind::Report(report)), launched }) = first else {
             return Err(Status::invalid_argument("an agent's first message must be its report"));
         };
         // Checked here, or a stray agent's every attempt would be a log entry.
@@ -71,12 +71,18 @@ impl Link for LinkService {
 
         let seat = context.hub.seat(node.into());
         let (downlink, assignments) = mpsc::channel(1);
-        tokio::spawn(serve(context, seat, uplink, downlink));
+        tokio::spawn(serve(context, seat, Orders::new(launched), uplink, downlink));
         Ok(Response::new(ReceiverStream::new(assignments)))
     }
 }
 
-async fn serve(context: Arc<Context>, seat: Seat, uplink: Streaming<pb::AgentMessage>, downlink: Downlink) {
+async fn serve(
+    context: Arc<Context>,
+    seat: Seat,
+    orders: Orders,
+    uplink: Streaming<pb::AgentMessage>,
+    downlink: Downlink,
+) {
     tracing::debug!(node = &*seat.node, "an agent attached");
     let (news, queued) = mpsc::channel(QUEUED_NEWS);
     let ended = tokio::select! {
@@ -87,7 +93,7 @@ async fn serve(context: Arc<Context>, seat: Seat, uplink: Streaming<pb::AgentMes
         () = downlink.closed() => Ok(()),
         ended = listen(&seat, uplink, news) => ended,
         ended = commit_news(&context, queued) => ended,
-        ended = assign(&context, &seat, &downlink) => ended,
+        ended = assign(&context, &seat, orders, &downlink) => ended,
     };
     tracing::debug!(node = &*seat.node, cause = ended.as_ref().err().map(describe), "an agent detached");
     drop(seat);
@@ -142,8 +148,7 @@ async fn commit_news(context: &Context, mut queued: mpsc::Receiver<pb::NodeNews>
 }
 
 /// Builds an assignment only when the agent can take one, so a slow agent skips to the latest.
-async fn assign(context: &Context, seat: &Seat, downlink: &Downlink) -> tonic::Result<()> {
-    let mut orders = Orders::default();
+async fn assign(context: &Context, seat: &Seat, mut orders: Orders, downlink: &Downlink) -> tonic::Result<()> {
     while let Ok(room) = downlink.reserve().await {
         // Read first, so that the set of runs is no older than the confirmation.
         let confirmed_ms = seat.signals.confirmed_ms.load(Ordering::SeqCst);

@@ -12,7 +12,6 @@ use crate::context::Context;
 /// Launches stop joining a message at this size, and follow in another of the same version.
 const LAUNCH_BYTES: usize = 8 << 20;
 
-#[derive(Default)]
 pub(super) struct Orders {
     settings: Option<pb::NodeSettings>,
     launched: BTreeSet<pb::RunId>,
@@ -21,6 +20,11 @@ pub(super) struct Orders {
 }
 
 impl Orders {
+    /// The agent has the launches of these runs.
+    pub fn new(launched: Vec<pb::RunId>) -> Self {
+        Self { settings: None, launched: launched.into_iter().collect(), incomplete: false }
+    }
+
     pub fn next(&mut self, context: &Context, node: &str) -> Result<pb::Assignment, Status> {
         let snapshot = context.feed.latest();
         let state = &snapshot.state;

@@ -21,13 +21,13 @@ impl Stream {
     pub async fn open(channel: Channel) -> tonic::Result<Self> {
         let (up, messages) = mpsc::unbounded_channel();
         let report = pb::NodeReport { incarnation: "first".into(), cpus: 16, memory: 1000, ..Default::default() };
-        up.send(pb::AgentMessage { kind: Some(Kind::Report(report)) }).unwrap();
+        up.send(pb::AgentMessage { kind: Some(Kind::Report(report)), launched: Vec::new() }).unwrap();
         let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
         Ok(Self { up, down: client.attach(UnboundedReceiverStream::new(messages)).await?.into_inner() })
     }
 
     pub fn send(&self, kind: Kind) {
-        self.up.send(pb::AgentMessage { kind: Some(kind) }).unwrap();
+        self.up.send(pb::AgentMessage { kind: Some(kind), launched: Vec::new() }).unwrap();
     }
 
     pub fn report(&self, run: Option<pb::RunId>, kind: pb::run_report::Kind) {

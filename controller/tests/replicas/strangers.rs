@@ -53,7 +53,8 @@ async fn an_old_majority_takes_nothing_from_an_agent_that_has_seen_the_restored_
 
     agent.replace(["c0", "c1", "c2"].map(address));
     let listing = pb::QueryRequest { caller: caller(ROOT), stale: true, query: Some(Query::Jobs(Default::default())) };
-    let report = pb::AgentMessage { kind: Some(pb::agent_message::Kind::Report(Default::default())) };
+    let report =
+        pb::AgentMessage { kind: Some(pb::agent_message::Kind::Report(Default::default())), launched: Vec::new() };
     let mut link = LinkClient::new(old.channel(0, Role::Node, "n1"));
     for refused in [
         agent.change(submit(3)).await.err(),

@@ -20,7 +20,7 @@ use crate::failure::Failure;
 const FAMILIES: [&str; 3] = ["log", "meta", "state"];
 
 /// Holds index and filter blocks too, so that memory does not grow with the history.
-const CACHE_BYTES: usize = 256 << 20;
+const CACHE_BYTES: usize = 96 << 20;
 const MEMTABLE_BYTES: usize = 32 << 20;
 /// The log is written in order and seldom read, so it gains nothing from more.
 const LOG_MEMTABLE_BYTES: usize = 8 << 20;

@@ -9,12 +9,13 @@ use muster_proto::JobId;
 use muster_proto::pb::{self, Cause, EndCause, JobState};
 
 use super::nodes::{judge_fitness, new_node};
-use super::shapes::Shapes;
+use super::shapes::{Shapes, Successors};
 use crate::actor::Actor;
 use crate::event::{Event, JobEvent};
 use crate::job::Job;
 use crate::keys;
 use crate::machine::{Machine, put};
+use crate::shape::Shape;
 use crate::site::Site;
 use crate::state::State;
 
@@ -73,6 +74,15 @@ impl State {
         };
         let mut uprooted = Vec::new();
         let mut shapes = Shapes::default();
+        if next.extends(&self.site) {
+            let mut successors = Successors::default();
+            let can_run = |shape: &Option<Arc<Shape>>| shape.as_ref().is_some_and(|shape| shape.can_ever_run());
+            let jobs = (!next.shapes_alike(&self.site)).then(|| self.jobs()).into_iter().flatten();
+            let waiting = jobs.filter(|job| job.state() == JobState::Pending && can_run(&job.shape));
+            let stranded = waiting.filter(|job| !can_run(&successors.of(job, &mut shapes, next)));
+            effect.stranded_jobs = stranded.map(|job| job.id().0).collect();
+            return (effect, uprooted);
+        }
         for job in self.jobs().filter(|job| !job.state().is_finished()) {
             let removed = job.shares().iter().positions(|share| !share.done && next.node_index(&share.node).is_none());
             let removed = removed.collect_vec();
@@ -206,26 +216,46 @@ impl Machine {
         let record = pb::SiteRecord { revision: site.revision(), config: Some(site.version().clone()) };
         put(&mut self.writes, keys::SITE.to_vec(), &record);
         self.settle_meters();
-        self.state.site = site.clone();
+        let old = std::mem::replace(&mut self.state.site, site.clone());
+        // With a million jobs, looking at each stops the cluster for seconds.
+        if !site.shapes_alike(&old)
+            || site.accounting != old.accounting
+            || site.priority.bills_largest != old.priority.bills_largest
+        {
+            self.reshape(&site, site.extends(&old));
+            self.recount();
+        }
+        self.events.push(Event::Site);
+    }
+
+    fn reshape(&mut self, site: &Site, only_extends: bool) {
         self.shapes = Shapes::default();
-        for old in self.state.jobs.clone().values() {
+        let mut successors = Successors::default();
+        let ids = self.state.jobs.keys().copied().collect_vec();
+        for id in ids {
+            let Some(old) = self.job(id) else { continue };
+            let may_be_adopted = old.patron.association == 0 && self.state.uses_accounts();
+            if only_extends && old.shape.is_some() && old.claimed().is_none() && !may_be_adopted {
+                let shape = successors.of(&old, &mut self.shapes, site);
+                drop(old);
+                self.state.jobs.get_mut(&id).into_iter().for_each(|job| Arc::make_mut(job).shape.clone_from(&shape));
+                continue;
+            }
             let mut spec = old.spec();
-            prune(&mut spec, &site);
+            prune(&mut spec, site);
             if spec.association == 0 && old.state() == JobState::Pending {
                 self.state.adopt(&mut spec);
             }
-            let mut new = Job::new(old.record.clone(), &spec, self.shapes.of(&spec, &site).ok());
-            let loses_claim = old.claimed().is_some_and(|placement| gres::lacks_any(&site, placement));
+            let mut new = Job::new(old.record.clone(), &spec, self.shapes.of(&spec, site).ok());
+            let loses_claim = old.claimed().is_some_and(|placement| gres::lacks_any(site, placement));
             new.record.claim.take_if(|_| loses_claim);
             if loses_claim || new.encoded_spec != old.encoded_spec || new.due() != old.due() {
                 // Its old shape points into the old site.
-                self.state.jobs.insert(old.id(), Arc::new(Job { shape: None, ..Job::clone(old) }));
+                self.state.jobs.insert(old.id(), Arc::new(Job { shape: None, ..Job::clone(&old) }));
                 self.edit_job(old.id(), JobEvent::Changed, |job| *job = new);
             } else {
                 self.state.jobs.insert(old.id(), Arc::new(new));
             }
         }
-        self.recount();
-        self.events.push(Event::Site);
     }
 }

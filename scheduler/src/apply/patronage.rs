@@ -22,7 +22,7 @@ fn policy_refusal(breach: &pb::Breach) -> pb::Refusal {
 
 impl State {
     /// Until a site adds an account or enforces them, not even root's jobs have one.
-    fn uses_accounts(&self) -> bool {
+    pub(super) fn uses_accounts(&self) -> bool {
         self.cluster.associations > 0 || self.site.accounting.enforce_associations
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use muster_proto::{limits, pb};
 use prost::Message;
 
@@ -36,7 +35,7 @@ pub(super) fn key(uid: u32, request_id: &[u8]) -> Option<Key> {
 #[derive(Debug, Default)]
 pub(crate) struct Requests {
     /// Encoded, since most are a job id and nothing else.
-    outcomes: BTreeMap<Key, Bytes>,
+    outcomes: BTreeMap<Key, Box<[u8]>>,
     expiries: BTreeSet<(i64, Key)>,
     long_bytes: usize,
 }
@@ -80,7 +79,7 @@ impl State {
 
 impl Requests {
     pub(super) fn outcome(&self, key: &Key) -> Option<pb::Outcome> {
-        pb::Outcome::decode(self.outcomes.get(key)?.clone()).ok()
+        pb::Outcome::decode(&self.outcomes.get(key)?[..]).ok()
     }
 
     pub(super) fn remember(&mut self, key: Key, outcome: &pb::Outcome, clock: i64, writes: &mut Writes) {
@@ -94,7 +93,7 @@ impl Requests {
     pub(crate) fn restore(&mut self, key: Key, record: pb::RequestRecord) {
         self.expiries.insert((record.expires, key));
         self.long_bytes += long_bytes(&record.outcome);
-        self.outcomes.insert(key, record.outcome);
+        self.outcomes.insert(key, record.outcome[..].into());
     }
 
     pub(super) fn expire(&mut self, clock: i64, writes: &mut Writes) {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use muster_proto::pb;
 
 use crate::demand::Demand;
-use crate::shape::Shape;
+use crate::job::Job;
+use crate::shape::{Shape, ShapeKey};
 use crate::site::Site;
 
 const FEWEST_WORTH_SWEEPING: usize = 1024;
@@ -17,6 +18,20 @@ const FEWEST_WORTH_SWEEPING: usize = 1024;
 pub(crate) struct Shapes {
     known: BTreeMap<(u64, Demand), Arc<Shape>>,
     sweep_at: usize,
+}
+
+/// Finds jobs' shapes under a site that [extends](Site::extends) theirs, reading one job of each.
+#[derive(Default)]
+pub(super) struct Successors(BTreeMap<ShapeKey, Option<Arc<Shape>>>);
+
+impl Successors {
+    pub(super) fn of(&mut self, job: &Job, shapes: &mut Shapes, site: &Site) -> Option<Arc<Shape>> {
+        let mut find = || shapes.of(&job.spec(), site).ok();
+        match &job.shape {
+            Some(old) => self.0.entry(ShapeKey::of(old)).or_insert_with(find).clone(),
+            None => find(),
+        }
+    }
 }
 
 impl Shapes {

@@ -1,6 +1,6 @@
 //! Keeping the tallies and the meters in step with the jobs, and what each `PriorityCalcPeriod` does to usage.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -50,8 +50,20 @@ impl State {
 
     pub(crate) fn recounted(&self) -> Tallies {
         let mut tallies = Tallies::default();
-        for job in self.jobs() {
-            self.stake(job).into_iter().for_each(|stake| tallies.list((job.id(), 0), &Arc::new(stake), true));
+        let mut list = |job: &Job, stake| tallies.list((job.id(), 0), &Arc::new(stake), true);
+        // Jobs that only wait are many, and those of one owner, patron and partition count alike.
+        let mut waiting = BTreeMap::<_, (&Job, u64)>::new();
+        for job in self.jobs().filter(|job| job.patron.association != 0) {
+            match job.shape.as_ref().map(|shape| shape.routes()) {
+                Some([route]) if job.state() == pb::JobState::Pending && job.claimed().is_none() => {
+                    let alike = (job.uid, job.patron.association, route.terms.partition, &job.patron.qos);
+                    waiting.entry(alike).or_insert((job, 0)).1 += job.task_count();
+                }
+                _ => self.stake(job).into_iter().for_each(|stake| list(job, stake)),
+            }
+        }
+        for (job, submitted) in waiting.into_values() {
+            self.stake(job).into_iter().for_each(|stake| list(job, Stake { submitted, ..stake }));
         }
         tallies
     }

@@ -9,7 +9,7 @@ use muster_proto::JobId;
 use muster_proto::pb::{self, JobState, PartitionState, Reason};
 
 use super::board::Spot;
-use super::entry::{Entry, ShapeKey};
+use super::entry::Entry;
 use super::pass::{Misfit, Progress};
 use super::search::least_time;
 use super::standing::{Standings, damped};
@@ -20,13 +20,14 @@ use crate::fit::{Fit, Room, Terms};
 use crate::job::Job;
 use crate::priority::{self, Credentials, UNDAMPED};
 use crate::reserved::meet;
-use crate::shape::{Route, Shape};
+use crate::shape::{Route, Shape, ShapeKey};
 use crate::site::NodeIndex;
 
 #[derive(Default)]
 pub struct Forecast {
     pub(super) standings: Standings,
     pub(super) progress: Arc<BTreeMap<JobId, Progress>>,
+    has_hindrances: bool,
     ranks: Memo<u32, BTreeMap<JobId, u64>>,
     top_points: Memo<ShapeKey, f64>,
     missing_nodes: Memo<ShapeKey, Vec<String>>,
@@ -51,7 +52,8 @@ impl<K: Ord, V> Memo<K, V> {
 
 impl Forecast {
     pub(super) fn new(standings: Standings, progress: Arc<BTreeMap<JobId, Progress>>) -> Self {
-        Self { standings, progress, ..Self::default() }
+        let has_hindrances = progress.values().any(|progress| progress.hindrance.is_some());
+        Self { standings, progress, has_hindrances, ..Self::default() }
     }
 
     /// Without its time, which the planner cannot know.
@@ -224,6 +226,7 @@ impl Forecast {
     fn hindrance(&self, job: &Job) -> Option<Hindrance> {
         let Standings { state, queue, now, .. } = &self.standings;
         state.hindrance_everywhere(job, *now).or_else(|| {
+            self.has_hindrances.then_some(())?;
             let first = queue.waiting.first_in_lane(&Entry::of(state.leader(job), state)?)?.id();
             let has_none = |id: &JobId| self.progress.get(id).is_none_or(|progress| progress.reserved.is_empty());
             [job.id(), first]

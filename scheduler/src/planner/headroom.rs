@@ -21,8 +21,8 @@ impl Gap {
     }
 }
 
-/// The terms that a node's room depends on.
-type Viewpoint = (PartitionIndex, Access, u32);
+/// The terms that a node's room depends on, and the CPUs and GPUs without which a node is passed over.
+type Viewpoint = (PartitionIndex, Access, u32, u64, u64);
 
 /// It stays true for as long as jobs are only added to the board.
 #[derive(Default)]
@@ -30,9 +30,11 @@ pub struct Headroom(Vec<(Viewpoint, Vec<Gap>)>);
 
 impl Headroom {
     pub fn could_hold(&mut self, board: &Board, terms: &Terms, piece: Piece, until: Timestamp) -> bool {
-        let viewpoint = (terms.partition, terms.access, terms.ways);
+        // Most open nodes have only scraps. These coarse classes skip them, and are still shared by many shapes.
+        let least = Piece { cpus: 1 << piece.cpus.max(1).ilog2(), gpus: piece.gpus.min(1), ..Piece::default() };
+        let viewpoint = (terms.partition, terms.access, terms.ways, least.cpus, least.gpus);
         let at = self.0.iter().position(|(known, _)| *known == viewpoint).unwrap_or_else(|| {
-            self.0.push((viewpoint, largest_gaps(board, terms)));
+            self.0.push((viewpoint, largest_gaps(board, terms, least)));
             self.0.len() - 1
         });
         self.0[at].1.iter().any(|gap| gap.holds(&Gap { piece, until }))
@@ -40,9 +42,9 @@ impl Headroom {
 }
 
 /// None of them holds another.
-fn largest_gaps(board: &Board, terms: &Terms) -> Vec<Gap> {
+fn largest_gaps(board: &Board, terms: &Terms, least: Piece) -> Vec<Gap> {
     let mut gaps = Vec::<Gap>::new();
-    for index in board.nodes.open(terms.partition) {
+    for index in board.nodes.open_to(terms, least) {
         let node: &pb::NodeConfig = board.site.node(index);
         let mut piece = Piece { cpus: node.cpus.into(), memory: u64::MAX, gpus: u64::MAX, is_whole: true };
         for (load, until) in board.nodes.timeline(index).loads_from(board.now) {

@@ -78,6 +78,8 @@ pub struct Planner {
     kept: Arc<BTreeMap<TaskId, Kept>>,
     progress: Arc<BTreeMap<JobId, Progress>>,
     passes_cut_short: u32,
+    /// The last pass was complete, and decided nothing.
+    was_quiet: bool,
 }
 
 impl Planner {
@@ -135,8 +137,7 @@ impl Planner {
         let (state, site) = (&self.state, self.state.site());
         self.scales = Arc::new(Scales::new(state));
         self.topology = Arc::new(Topology::new(site));
-        self.queue = Queue::default();
-        state.jobs().for_each(|job| self.queue.list(job, state, &self.scales, true));
+        self.queue = Queue::new(state, &self.scales);
         self.nodes = Nodes::new(site);
         self.changed_nodes = site.nodes().map(|(index, _)| index).collect();
         self.progress = Arc::default();
@@ -149,7 +150,8 @@ impl Planner {
     /// A long pass asks `has_news` now and then, and may stop early if so.
     pub fn plan(&mut self, now: Timestamp, has_news: &mut dyn FnMut() -> bool) -> Plan {
         if self.passes_cut_short < MOST_PASSES_CUT_SHORT {
-            self.plan_with(now, Haste::WithDecisions, has_news)
+            // What is freed in a quiet cluster is refilled first. In a busy one, more is gained by deciding much at a time.
+            self.plan_with(now, if self.was_quiet { Haste::AtOnce } else { Haste::WithDecisions }, has_news)
         } else {
             self.plan_with(now, Haste::Never, &mut || false)
         }
@@ -168,6 +170,7 @@ impl Planner {
             None => self.pass(&standings, None, haste, has_news).0,
         };
         self.passes_cut_short = if outcome.complete { 0 } else { self.passes_cut_short.saturating_add(1) };
+        self.was_quiet = outcome.complete && outcome.decisions.is_empty();
         if !outcome.complete {
             self.carry_over(&mut outcome);
         }

@@ -39,14 +39,25 @@ fn count<K: Ord + Clone>(counts: &mut OrdMap<K, u64>, key: K, present: bool) {
 }
 
 impl Queue {
+    pub fn new(state: &State, scales: &Scales) -> Self {
+        let mut this = Self::default();
+        let jobs = state.jobs().inspect(|job| this.note(job, state, true));
+        this.waiting = Waiting::new(jobs.filter_map(|job| Entry::of(job, state)), state, scales);
+        this
+    }
+
     /// Adds the job as it is in that state, or takes it out again.
     pub fn list(&mut self, job: &Job, state: &State, scales: &Scales, present: bool) {
-        let set = |set: &mut OrdSet<JobId>| if present { set.insert(job.id()) } else { set.remove(&job.id()) };
         match Entry::of(job, state) {
             Some(entry) if present => self.waiting.insert(entry, state, scales),
             Some(entry) => self.waiting.remove(entry),
             None => {}
         }
+        self.note(job, state, present);
+    }
+
+    fn note(&mut self, job: &Job, state: &State, present: bool) {
+        let set = |set: &mut OrdSet<JobId>| if present { set.insert(job.id()) } else { set.remove(&job.id()) };
         if job.record.claim.is_some() {
             set(&mut self.claimants);
         }

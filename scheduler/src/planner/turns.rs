@@ -10,9 +10,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 use muster_proto::JobId;
 
-use super::entry::{Entry, Party, ShapeKey};
+use super::entry::{Entry, Party};
 use super::standing::{Position, Standings};
 use super::waiting::Kind;
+use crate::shape::ShapeKey;
 
 /// Judging so many shapes costs about as much as one turn, and so does finding so many lanes' next jobs.
 const SHAPES_PER_TURN: usize = 16;

@@ -5,15 +5,17 @@
 //! cannot start then none can. Lanes may be nearly as many as jobs, and are kept by shape, so that all those of a shape
 //! that fits nowhere are passed over together.
 
+use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use itertools::Itertools;
 
-use super::entry::{Entry, Party, Seniority, ShapeKey};
+use super::entry::{Entry, Party, Seniority};
 use super::places::{self, Place};
 use crate::priority::Scales;
+use crate::shape::ShapeKey;
 use crate::state::State;
 
 /// All that a shape does to its jobs' positions.
@@ -89,7 +91,53 @@ pub struct Waiting {
     count: usize,
 }
 
+/// Gives equal values one number.
+struct Numbering<T>(BTreeMap<T, u32>);
+
+impl<T: Ord> Numbering<T> {
+    fn number(&mut self, value: T) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(value).or_insert(next)
+    }
+
+    fn into_values(self) -> Vec<T> {
+        self.0.into_iter().sorted_unstable_by_key(|(_, number)| *number).map(|(value, _)| value).collect()
+    }
+}
+
 impl Waiting {
+    /// As if each were inserted, but it fills one set at a time, which is several times quicker for a new leader.
+    pub fn new(entries: impl Iterator<Item = Entry>, state: &State, scales: &Scales) -> Self {
+        let (mut shapes, mut parties) = (Numbering(BTreeMap::new()), Numbering(BTreeMap::new()));
+        let (mut plain, mut heterogeneous) = (Vec::new(), Vec::new());
+        for entry in entries {
+            match entry.party.others {
+                Some(_) => heterogeneous.push(entry),
+                None => plain.push((shapes.number(entry.shape), parties.number(entry.party), entry.seniority)),
+            }
+        }
+        let parties = parties.into_values();
+        let mut kinds = shapes.into_values().iter().map(|shape| Kind::new(shape, state, scales)).collect_vec();
+        plain.sort_unstable_by_key(|&(kind, party, _)| (kind, party));
+        for &(kind, party, seniority) in &plain {
+            kinds[kind as usize].members.insert((parties[party as usize].clone(), seniority));
+        }
+
+        let mut merits = Numbering(BTreeMap::new());
+        let merits = kinds.iter().map(|kind| merits.number(kind.merit.clone())).collect_vec();
+        let track_of = |&(kind, party, _): &(u32, u32, Seniority)| (party, merits[kind as usize]);
+        plain.sort_unstable_by_key(track_of);
+        let tracks = plain.chunk_by(|a, b| track_of(a) == track_of(b)).map(|track| {
+            let members = track.iter().map(|&(kind, _, seniority)| (seniority, kinds[kind as usize].shape.clone()));
+            (kinds[track[0].0 as usize].track(&parties[track[0].1 as usize]), members.collect::<Members>())
+        });
+        let tracks = tracks.collect();
+        let kinds = kinds.into_iter().map(|kind| (kind.shape.clone(), kind)).collect();
+        let mut this = Self { kinds, tracks, count: plain.len() };
+        heterogeneous.into_iter().for_each(|entry| this.insert(entry, state, scales));
+        this
+    }
+
     pub fn insert(&mut self, entry: Entry, state: &State, scales: &Scales) {
         let new = |shape| Kind::new(shape, state, scales);
         for Entry { shape, .. } in entry.with_others().filter(|_| entry.party.others.is_some()) {

@@ -6,6 +6,9 @@ use crate::job::Job;
 use crate::state::State;
 
 const LONGEST_HEARTBEAT_MS: u32 = 10_000;
+/// Of the whole cluster; only those of one replica do move.
+const NODES_MOVING_EACH_SECOND: u32 = 3_000;
+const LONGEST_CROWD_SECONDS: u32 = 5;
 
 impl State {
     /// Without its version, confirmation and launches, which depend on the stream. None for an unknown node.
@@ -46,6 +49,12 @@ impl State {
                 0 => LONGEST_HEARTBEAT_MS,
                 timeout => (timeout.saturating_mul(1000) / 4).min(LONGEST_HEARTBEAT_MS),
             },
+            crowd_seconds: (config.nodes.len() as u32 / NODES_MOVING_EACH_SECOND).min(
+                match self.site.node_policy.timeout {
+                    0 => LONGEST_CROWD_SECONDS,
+                    timeout => (timeout / 60).min(LONGEST_CROWD_SECONDS),
+                },
+            ),
             controllers: config.controllers.clone(),
             execution: config.execution.clone(),
             slurm_user: config.slurm_user.clone(),

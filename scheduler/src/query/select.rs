@@ -80,6 +80,16 @@ impl State {
         Ok(selection)
     }
 
+    /// Roughly how many jobs a selection has to look at, counted no further than `most`.
+    pub fn candidates(&self, filter: &pb::JobFilter, most: usize) -> usize {
+        let owned = |&uid: &u32| self.index.by_user.range((uid, JobId::MIN)..=(uid, JobId::MAX));
+        match (filter.targets.len() + filter.names.len(), &filter.uids[..]) {
+            (0, []) => self.jobs.len().min(most),
+            (0, uids) => uids.iter().flat_map(owned).take(most).count(),
+            (named, _) => named.min(most),
+        }
+    }
+
     /// Whatever is hidden or private.
     pub fn select(&self, filter: &pb::JobFilter) -> Result<Selection, pb::Refusal> {
         self.select_outside(&BTreeSet::new(), filter)

@@ -1,6 +1,7 @@
 //! A demand judged against the configuration: its terms in each partition, and whether it could
 //! ever run there. Jobs with equal demands share one `Shape`, so this is worked out once for them all.
 
+mod key;
 mod obstacle;
 
 use itertools::Itertools;
@@ -8,6 +9,7 @@ use muster_proto::MILLION;
 use muster_proto::pb::{self, Cause, MemoryScope, PartitionLimits};
 use muster_proto::tres::{self, Tres};
 
+pub use key::ShapeKey;
 pub use obstacle::Obstacle;
 
 use crate::accounts::billing::bill;

@@ -76,7 +76,10 @@ impl Holder {
 
     /// Sends a report and then `messages`, and keeps the stream open.
     fn attach(&self, messages: Vec<Kind>) -> tonic::Result<Streaming<pb::Assignment>> {
-        let messages = [report("first")].into_iter().chain(messages).map(|kind| pb::AgentMessage { kind: Some(kind) });
+        let messages = [report("first")]
+            .into_iter()
+            .chain(messages)
+            .map(|kind| pb::AgentMessage { kind: Some(kind), launched: Vec::new() });
         let uplink = stream::iter(messages).chain(stream::pending());
         self.call(async |channel| Ok(LinkClient::new(channel).attach(uplink).await?.into_inner()))
     }

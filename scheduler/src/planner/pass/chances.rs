@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use super::Pass;
 use crate::fit::Terms;
-use crate::planner::entry::ShapeKey;
 use crate::planner::headroom::Headroom;
 use crate::planner::places::Place;
 use crate::planner::search::{Search, least_time};
 use crate::planner::tenure::needed_from;
 use crate::planner::waiting::Kind;
+use crate::shape::ShapeKey;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Chance {

@@ -21,7 +21,6 @@ use self::quota::{Quota, Ticket};
 use self::start::Attempt;
 pub use self::together::Misfit;
 use super::board::{Board, Spot};
-use super::entry::ShapeKey;
 use super::held::Fate;
 use super::places::Place;
 use super::prey::Quarry;
@@ -32,6 +31,7 @@ use super::turns::{Turn, Turns};
 use crate::accounts::limits::Hindrance;
 use crate::fit::{Terms, Topology};
 use crate::job::Job;
+use crate::shape::ShapeKey;
 use crate::site::PartitionIndex;
 
 /// These bound one log entry. The pass that follows it does the rest.
@@ -108,11 +108,13 @@ pub enum Haste {
     Never,
     /// They need not wait, and the pass that follows them makes the rest.
     WithDecisions,
+    /// With decisions it stops at the next reservation, even if more could follow.
+    AtOnce,
     Always,
 }
 
 enum Next {
-    /// Nobody can start any more.
+    /// It stops in haste.
     Nobody,
     /// The record's next task, if it has one.
     Task,
@@ -209,7 +211,7 @@ impl<'a, 'p> Pass<'a, 'p> {
                 Next::Task | Next::Job => turns.push_next(&turn),
                 Next::Lane => turns.close_lane(&turn),
                 Next::Nobody => {
-                    self.outcome.is_hasty = true;
+                    self.outcome.is_hasty = haste != Haste::AtOnce;
                     break;
                 }
             }
@@ -302,7 +304,7 @@ impl<'a, 'p> Pass<'a, 'p> {
             Attempt::Failed | Attempt::Imminent | Attempt::HeldOff => {}
         }
         let ticket = self.ticket(turn, job);
-        if ticket.is_some() && self.has_decided_all() {
+        if ticket.is_some() && self.stops_in_haste() {
             return Next::Nobody;
         }
         self.note_if_first(turn, job);
@@ -325,8 +327,11 @@ impl<'a, 'p> Pass<'a, 'p> {
     }
 
     /// Asking is dear, so it is done again only after more decisions, and when the pass has got twice as far.
-    fn has_decided_all(&mut self) -> bool {
+    fn stops_in_haste(&mut self) -> bool {
         let (decisions, reached) = (self.outcome.decisions.len(), self.outcome.progress.len());
+        if self.haste == Haste::AtOnce {
+            return decisions > 0;
+        }
         let is_hurried = self.haste == Haste::Always || (self.haste == Haste::WithDecisions && decisions > 0);
         if !is_hurried || self.last_asked.is_some_and(|(then, got)| decisions == then || reached < 2 * got) {
             return false;

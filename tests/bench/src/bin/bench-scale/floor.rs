@@ -20,6 +20,8 @@ const JOINING_AT_ONCE: u64 = 200;
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
+    /// Nodes that have had their settings.
+    joined: u64,
     /// Streams that were opened, and configurations that changed a node's settings.
     pub attached: u64,
     pub started: u64,
@@ -55,13 +57,21 @@ impl Floor {
             let (identity, replicas) = (site.authority.issue(Role::Node, &name).unwrap(), site.replicas.clone());
             let (events, inbox) = mpsc::unbounded_channel();
             floor.nodes.push(events.clone());
-            let host = Idle { number, name, books: floor.books.clone(), events, inbox, booted: Instant::now() };
+            let host = Idle {
+                number,
+                name,
+                books: floor.books.clone(),
+                events,
+                inbox,
+                booted: Instant::now(),
+                has_joined: false,
+            };
             handle.spawn(
                 async move { Agent::new(Arc::new(Tcp), identity, replicas, number as u64).run_node(host).await },
             );
-            until("nodes to attach", || floor.counts().attached + JOINING_AT_ONCE > number as u64).await;
+            until("nodes to attach", || floor.counts().joined + JOINING_AT_ONCE > number as u64).await;
         }
-        until("every node to attach", || floor.counts().attached >= floor.nodes.len() as u64).await;
+        until("every node to attach", || floor.counts().joined >= floor.nodes.len() as u64).await;
         floor
     }
 
@@ -123,6 +133,7 @@ struct Idle {
     events: mpsc::UnboundedSender<HostEvent>,
     inbox: mpsc::UnboundedReceiver<HostEvent>,
     booted: Instant,
+    has_joined: bool,
 }
 
 impl Host for Idle {
@@ -133,7 +144,9 @@ impl Host for Idle {
     }
 
     fn configure(&mut self, _: &pb::NodeSettings) {
-        self.books.lock().counts.attached += 1;
+        let counts = &mut self.books.lock().counts;
+        counts.attached += 1;
+        counts.joined += u64::from(!std::mem::replace(&mut self.has_joined, true));
     }
 
     fn reboot(&mut self, _: i64) {

@@ -19,6 +19,10 @@ use self::report::Report;
 use self::site::Site;
 use self::users::Users;
 
+/// It shares the CPUs with what it measures.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Benchmarks the binaries in MUSTER_BIN_DIR, on a cluster in TMPDIR. Fails if a job is lost or runs twice.
 #[derive(Parser)]
 struct Options {
