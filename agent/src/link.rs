@@ -1,6 +1,5 @@
 //! Keeps one stream open to some replica, and moves to another when it fails.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
@@ -13,12 +12,11 @@ use muster_proto::net::{self, Identity, Network, ReplicaAddress, Replicas, Seen}
 use muster_proto::pb::agent_message::Kind;
 use muster_proto::pb::link_client::LinkClient;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeSettings, NodeView, RunId, RunOrder};
+use muster_proto::pb::{AgentMessage, Assignment, NameList, NodeReport, NodeSettings, NodeView, RunId};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
-use tokio_stream::StreamExt;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
@@ -87,6 +85,11 @@ impl Outbox {
     pub fn send(&self, kind: Kind) {
         let _ = self.messages.send(AgentMessage { kind: Some(kind), launched: Vec::new() });
     }
+
+    /// A new stream leaves out the launches of the `launched` runs.
+    pub fn register(&self, report: NodeReport, launched: Vec<RunId>) {
+        let _ = self.messages.send(AgentMessage { kind: Some(Kind::Report(report)), launched });
+    }
 }
 
 pub struct Link {
@@ -98,8 +101,6 @@ pub struct Link {
     heartbeat: Duration,
     silence: Duration,
     crowd: Duration,
-    /// The listed runs whose launches the agent has been given.
-    launched: BTreeSet<RunId>,
     has_settings: bool,
     patience: Duration,
     /// The start of the current outage.
@@ -117,7 +118,6 @@ impl Link {
             heartbeat: DEFAULT_HEARTBEAT,
             silence: LONGEST_SILENCE,
             crowd: Duration::ZERO,
-            launched: BTreeSet::new(),
             has_settings: false,
             patience: ASSIGNMENT_PATIENCE,
             last_heard: Instant::now(),
@@ -138,16 +138,19 @@ impl Link {
                 if let Err(error) = ended {
                     self.complain(replica, &error);
                     if error.downcast_ref::<Failed>().is_some_and(|failed| failed.0.code() == Code::NotFound) {
-                        self.launched.clear();
                         events.send(LinkEvent::Removed).await.ok();
                     }
                     if self.last_heard != heard_before && !self.crowd.is_zero() {
-                        sleep(self.random.random_range(Duration::ZERO..self.crowd)).await;
+                        sleep(self.place_in_crowd()).await;
                     }
                 }
             }
             sleep(self.backoff()).await;
         }
+    }
+
+    fn place_in_crowd(&mut self) -> Duration {
+        self.random.random_range(Duration::ZERO..=self.crowd)
     }
 
     /// A small share of the outage so far. Heartbeats come well within SlurmdTimeout, so retries do too.
@@ -168,9 +171,6 @@ impl Link {
         let (silence, seen) = (self.silence, self.replicas.seen());
         let channel = timeout(CONNECT_TIMEOUT + self.crowd, self.dial(replica)).await.context("no answer")??;
         let (outbox, outgoing, mut dropped) = Outbox::new();
-        let mut launched: Vec<_> = self.launched.iter().copied().collect();
-        let outgoing = UnboundedReceiverStream::new(outgoing)
-            .map(move |message| AgentMessage { launched: std::mem::take(&mut launched), ..message });
         let first = timeout(self.patience + self.crowd, async {
             // A report made without the list of device files would miss none, and so put the node in service.
             if !self.has_settings
@@ -180,7 +180,7 @@ impl Link {
             }
             events.send(LinkEvent::Opened(outbox)).await?;
             let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
-            let reply = client.attach(seen.stamp(Request::new(outgoing))).await;
+            let reply = client.attach(seen.stamp(Request::new(UnboundedReceiverStream::new(outgoing)))).await;
             let mut stream = reply.map_err(Failed)?.into_inner();
             anyhow::Ok((next(&mut stream).await?, stream))
         });
@@ -189,6 +189,7 @@ impl Link {
         self.replicas.note(Seen { epoch: assignment.epoch, request_clock: 0 });
         tracing::info!("attached to {}", replica.name);
         (self.patience, self.complained) = (ASSIGNMENT_PATIENCE, None);
+        let mut redial_at = None;
         loop {
             // A command's call may have reached the restored cluster meanwhile.
             anyhow::ensure!(
@@ -198,17 +199,18 @@ impl Link {
             if let Some(settings) = &assignment.settings {
                 self.follow(settings);
             }
-            let is_launched =
-                |order: &&RunOrder| order.launch.is_some() || order.id.is_some_and(|id| self.launched.contains(&id));
-            self.launched = assignment.runs.iter().filter(is_launched).filter_map(|order| order.id).collect();
             events.send(LinkEvent::Assigned(Box::new(assignment))).await?;
-            if self.silence != silence {
-                self.last_heard = Instant::now();
-                return Ok(());
+            if self.silence != silence && redial_at.is_none() {
+                redial_at = Some(Instant::now() + self.place_in_crowd());
             }
             let received = tokio::select! {
-                received = next(&mut stream) => received,
+                biased;
+                () = sleep_until(redial_at.unwrap_or_else(Instant::now)), if redial_at.is_some() => {
+                    self.last_heard = Instant::now();
+                    return Ok(());
+                }
                 _ = &mut dropped => return Ok(()),
+                received = next(&mut stream) => received,
             };
             self.last_heard = Instant::now();
             assignment = received?;

@@ -98,7 +98,8 @@ pub(crate) struct Ledger<'a> {
     begin: Timestamp,
     end: Timestamp,
     served: Vec<Served<'a>>,
-    partitions: Vec<String>,
+    /// Each with its CPUs in service.
+    partitions: Vec<(String, u64)>,
     samples: Vec<Sample>,
     reached_a_limit: u64,
     preemptions: Preemptions,
@@ -121,8 +122,14 @@ fn size_class(cpus: u32) -> u64 {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(configuration: String, cpus: u64, begin: Timestamp, notes: Vec<String>) -> Self {
-        Self { configuration, cpus, begin, end: begin, notes, ..Self::default() }
+    pub fn new(
+        configuration: String,
+        cpus: u64,
+        partitions: Vec<(String, u64)>,
+        begin: Timestamp,
+        notes: Vec<String>,
+    ) -> Self {
+        Self { configuration, cpus, partitions, begin, end: begin, notes, ..Self::default() }
     }
 
     pub fn count(&mut self, job: &'a Job, run: &EndedRun, now: Timestamp) {
@@ -135,10 +142,7 @@ impl<'a> Ledger<'a> {
             return;
         }
         self.reached_a_limit += u64::from(run.cause == EndCause::TimeLimit);
-        let partition = self.partitions.iter().position(|name| *name == run.partition).unwrap_or_else(|| {
-            self.partitions.push(run.partition.clone());
-            self.partitions.len() - 1
-        });
+        let partition = self.partitions.iter().position(|(name, _)| *name == run.partition).expect("it ran in one");
         let wait = (now - job.arrival - i64::from(run.seconds)).unsigned_abs();
         self.served.push(Served { job, partition, cpus: run.cpus, seconds: run.seconds, wait });
     }
@@ -149,7 +153,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn summary(&self, jobs: &[&Served]) -> Summary {
+    fn summary(&self, jobs: &[&Served], cpus: u64) -> Summary {
         let waits = jobs.iter().map(|each| each.wait).sorted_unstable().collect_vec();
         let percentile =
             |percent: usize| waits.get((waits.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(0);
@@ -161,7 +165,7 @@ impl<'a> Ledger<'a> {
         Summary {
             jobs: jobs.len() as u64,
             cpu_hours: used,
-            utilisation: ratio(used, self.cpus as f64 * (self.end - self.begin) as f64 / HOUR),
+            utilisation: ratio(used, cpus as f64 * (self.end - self.begin) as f64 / HOUR),
             mean_wait_seconds: ratio(total(|each| each.wait as f64), jobs.len() as f64),
             median_wait_seconds: percentile(50),
             p95_wait_seconds: percentile(95),
@@ -170,11 +174,12 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// In the order of the keys.
-    fn groups<K: Ord>(&self, key: impl Fn(&Served<'a>) -> K, name: impl Fn(K) -> String) -> Vec<Group> {
+    /// In the order of the keys. `name` also gives the CPUs that the group could have used.
+    fn groups<K: Ord>(&self, key: impl Fn(&Served<'a>) -> K, name: impl Fn(K) -> (String, u64)) -> Vec<Group> {
         let mut groups = BTreeMap::<K, Vec<&Served>>::new();
         self.served.iter().for_each(|each| groups.entry(key(each)).or_default().push(each));
-        groups.into_iter().map(|(key, jobs)| Group { name: name(key), summary: self.summary(&jobs) }).collect()
+        let named = groups.into_iter().map(|(key, jobs)| (name(key), jobs));
+        named.map(|((name, cpus), jobs)| Group { name, summary: self.summary(&jobs, cpus) }).collect()
     }
 
     fn course(&self) -> Vec<Period> {
@@ -202,10 +207,10 @@ impl<'a> Ledger<'a> {
         };
         let sizes = |most: u64| if most == 1 { "1".into() } else { format!("{}-{most}", most / 4 + 1) };
         Figures {
-            overall: self.summary(&self.served.iter().collect_vec()),
-            by_user: largest_first(self.groups(|each| user_of(each.job), Into::into)),
+            overall: self.summary(&self.served.iter().collect_vec(), self.cpus),
+            by_user: largest_first(self.groups(|each| user_of(each.job), |name| (name.into(), self.cpus))),
             by_partition: largest_first(self.groups(|each| each.partition, |at| self.partitions[at].clone())),
-            by_size: self.groups(|each| size_class(each.job.cpus), sizes),
+            by_size: self.groups(|each| size_class(each.job.cpus), |most| (sizes(most), self.cpus)),
             course: self.course(),
             span_seconds: self.end - self.begin,
             configuration: self.configuration,

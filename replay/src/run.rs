@@ -82,8 +82,14 @@ impl<'a> Replay<'a> {
         if policy.site.submit_policy.as_ref().is_some_and(|policy| !policy.script.is_empty()) {
             notes.push("job_submit.lua was not run: the trace has the jobs as a policy left them".into());
         }
-        let in_service = state.site().nodes().filter(|(_, node)| state.is_available(&node.name));
-        let cpus = in_service.map(|(_, node)| u64::from(node.cpus)).sum();
+        let site = state.site();
+        if policy.accounts.is_none() && (site.preemption.by_qos || site.priority.qos_weight > 0) {
+            notes.push("without --accounts, no QOS had a priority or preempted another".into());
+        }
+        let in_service = |node: &pb::NodeConfig| if state.is_available(&node.name) { u64::from(node.cpus) } else { 0 };
+        let cpus = site.nodes().map(|(_, node)| in_service(node)).sum();
+        let cpus_of = |partition| site.nodes_of(partition).iter().map(|&node| in_service(site.node(node))).sum();
+        let partitions = site.partitions().map(|(index, partition)| (partition.name.clone(), cpus_of(index))).collect();
         let change = match &policy.accounts {
             Some(dump) => {
                 let (change, warnings) = accounts::from_dump(state, dump).map_err(PolicyError)?;
@@ -96,7 +102,7 @@ impl<'a> Replay<'a> {
             }),
         };
         change.map(|change| cluster.ask(root(), Kind::Accounts(change))).transpose()?;
-        let ledger = Ledger::new(policy.name.clone(), cpus, begin, notes);
+        let ledger = Ledger::new(policy.name.clone(), cpus, partitions, begin, notes);
         Ok(Self {
             cluster,
             agents: Agents::default(),

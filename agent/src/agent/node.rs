@@ -155,7 +155,10 @@ impl<H: Host> Node<H> {
     }
 
     fn register(&self) {
-        self.send(Kind::Report(NodeReport { replaces: Some(self.replaces.clone()), ..self.report.clone() }));
+        if let Some(outbox) = &self.outbox {
+            let report = NodeReport { replaces: Some(self.replaces.clone()), ..self.report.clone() };
+            outbox.register(report, self.reconciler.launched());
+        }
     }
 
     fn send(&self, message: Kind) {

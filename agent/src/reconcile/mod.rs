@@ -86,6 +86,11 @@ impl Reconciler {
         self.version.0
     }
 
+    /// The runs whose launches it has, or needs no longer.
+    pub fn launched(&self) -> Vec<RunId> {
+        self.runs.keys().chain(self.launches.keys()).copied().collect()
+    }
+
     /// Call it with the host's clock before each of the others.
     pub fn at(&mut self, now: u64) -> &mut Self {
         self.now = now;

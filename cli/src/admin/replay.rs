@@ -11,6 +11,7 @@ use flate2::read::MultiGzDecoder;
 use jiff::tz::TimeZone;
 use muster_replay::{Figures, Policy, Report, Trace, replay};
 use muster_slurm::conf;
+use muster_slurm::time::parse_past_instant;
 
 use crate::slurm::sacct;
 
@@ -19,11 +20,14 @@ pub struct Args {
     /// A Standard Workload Format trace or the output of `sacct --parsable2`, perhaps as .gz; - for standard input
     #[arg(required_unless_present = "history", conflicts_with = "history")]
     trace: Option<PathBuf>,
-    /// Replay this cluster's own history, from that time on, such as 2027-01-31 or now-30days
-    #[arg(long, value_name = "SINCE")]
-    history: Option<String>,
-    /// Where the history is to end
-    #[arg(long, value_name = "TIME", requires = "history", conflicts_with = "trace")]
+    /// Replay this cluster's own history
+    #[arg(long, requires = "since")]
+    history: bool,
+    /// Only the jobs that arrived from then on, such as 2027-01-31 or now-30days
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only those that arrived before then
+    #[arg(long, value_name = "TIME")]
     until: Option<String>,
     /// A slurm.conf to try; any further ones are compared with the first
     #[arg(long, value_name = "FILE", required = true)]
@@ -44,10 +48,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let policies = policies(&args)?;
-    let (name, trace) = match (&args.trace, &args.history) {
-        (Some(path), _) => (path.display().to_string(), read_trace(path).with_context(|| path.display().to_string())?),
-        (None, since) => ("history".into(), read_history(since.as_deref(), args.until.as_deref()).context("history")?),
+    let now = jiff::ZonedDateTime::now();
+    let instant = |text: &Option<String>| text.as_deref().map(|text| parse_past_instant(text, &now)).transpose();
+    let period = instant(&args.since)?.unwrap_or(i64::MIN)..instant(&args.until)?.unwrap_or(i64::MAX);
+    let (name, trace) = match &args.trace {
+        Some(path) => (path.display().to_string(), read_trace(path)),
+        None => ("history".into(), read_history(args.since.as_deref(), args.until.as_deref())),
     };
+    let trace = trace.and_then(|trace| Ok(trace.within(period)?)).context(name.clone())?;
     let run = |policy: &Policy| -> Result<Figures> {
         let mut progress = (!args.quiet).then(|| Progress::new(&policy.name, trace.job_count()));
         replay(&trace, policy, |over| progress.iter_mut().for_each(|it| it.show(over))).context(policy.name.clone())

@@ -19,9 +19,13 @@ pub struct Stream {
 
 impl Stream {
     pub async fn open(channel: Channel) -> tonic::Result<Self> {
+        Self::reopen(channel, Vec::new()).await
+    }
+
+    async fn reopen(channel: Channel, launched: Vec<pb::RunId>) -> tonic::Result<Self> {
         let (up, messages) = mpsc::unbounded_channel();
         let report = pb::NodeReport { incarnation: "first".into(), cpus: 16, memory: 1000, ..Default::default() };
-        up.send(pb::AgentMessage { kind: Some(Kind::Report(report)), launched: Vec::new() }).unwrap();
+        up.send(pb::AgentMessage { kind: Some(Kind::Report(report)), launched }).unwrap();
         let mut client = LinkClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
         Ok(Self { up, down: client.attach(UnboundedReceiverStream::new(messages)).await?.into_inner() })
     }
@@ -73,6 +77,11 @@ async fn a_stream_gets_settings_and_each_launch_once_and_its_reports_are_committ
         }
     }
     assert_eq!(launched.iter().map(|run| run.unwrap().job).collect::<Vec<_>>(), [1, 2]);
+
+    let elsewhere = cluster.channel((follower + 1) % 3, Role::Node, "n1");
+    let mut stream = Stream::reopen(elsewhere, vec![launched[0].unwrap()]).await.unwrap();
+    let resent: Vec<_> = stream.next().await.runs.iter().map(|order| order.launch.is_some()).collect();
+    assert_eq!(resent, [false, true]);
 
     let exit = Some(pb::Exit { code: 3, signal: 0 });
     let done = pb::run_report::Kind::Done(pb::RunDone { exit, ..Default::default() });

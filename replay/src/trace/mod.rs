@@ -5,6 +5,7 @@ mod swf;
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -131,6 +132,9 @@ impl Trace {
             }
             let text = String::from_utf8_lossy(&bytes);
             let line = text.trim_start_matches('\u{feff}').trim();
+            if line.contains('\r') {
+                return Err(fault("its lines end in a bare carriage return; save it with line feeds".into()));
+            }
             if line.trim_matches('|').is_empty() || line.starts_with([';', '#']) {
                 origin = swf::origin(line).unwrap_or(origin);
                 continue;
@@ -159,6 +163,15 @@ impl Trace {
             )),
             Some(_) => Ok(trace),
         }
+    }
+
+    /// Leaves out the jobs that arrived at other times. A listing of a period has some from long before it, which would
+    /// make the cluster look idle.
+    pub fn within(mut self, period: Range<Timestamp>) -> Result<Self, TraceError> {
+        for job in self.jobs.extract_if(.., |job| !period.contains(&job.arrival)) {
+            self.unused_rows.add("the job arrived outside the period", job.line, "");
+        }
+        if self.jobs.is_empty() { Err(TraceError::Empty(self.unused_rows)) } else { Ok(self) }
     }
 
     pub fn job_count(&self) -> usize {

@@ -6,6 +6,8 @@ use muster_proto::{Timestamp, pb};
 use super::{Job, Names, Unusable};
 
 const FIELDS: usize = 18;
+/// Statuses.
+const PARTIAL: [u32; 3] = [2, 3, 4];
 const CANCELLED: u32 = 5;
 
 /// 2000-01-01, for a trace that does not say when it begins.
@@ -37,7 +39,11 @@ pub fn job(line: &str, origin: Timestamp, names: &mut Names) -> Result<Job, Unus
     let mut name = |prefix: &str, field| {
         known(field).map(|id| names.share(&id.map(|id| format!("{prefix}{id}")).unwrap_or_default()))
     };
-    let was_cancelled = known(11)? == Some(CANCELLED);
+    let status = known(11)?;
+    if status.is_some_and(|status| PARTIAL.contains(&status)) {
+        return Err("the row is part of a job that another row sums up".into());
+    }
+    let was_cancelled = status == Some(CANCELLED);
     let per_cpu = |kibibytes: u32| pb::MemoryAmount {
         mebibytes: kibibytes.div_ceil(1024).into(),
         per: pb::MemoryScope::Cpu.into(),

@@ -92,8 +92,15 @@ fn the_limits_of_a_dump_hold_and_whoever_they_stop_is_counted() {
 }
 
 #[test]
-fn a_job_too_large_is_refused_and_one_of_another_partition_goes_to_the_default() {
+fn a_job_too_large_never_starts_and_one_of_another_partition_goes_to_the_default() {
     let figures = run(&format!("{HEADER}a|p|1000|60|5|cpu=5\nb|gone|1000|60|5|cpu=1\n"), &one_node(4, ""));
-    assert_eq!((figures.refused.total(), figures.by_partition[0].name.as_str()), (1, "p"));
+    assert_eq!((figures.never_started.total(), figures.by_partition[0].name.as_str()), (1, "p"));
     assert_eq!(figures.notes, ["1 of the jobs named no partition of this configuration, and went to the default one"]);
+}
+
+#[test]
+fn a_partitions_utilisation_is_of_its_own_nodes() {
+    let site = one_node(6, "NodeName=g1 CPUs=2 RealMemory=8000\nPartitionName=gpu Nodes=g1");
+    let figures = run(&format!("{HEADER}a|gpu|1000|60|5|cpu=2\n"), &site);
+    assert_eq!([figures.overall.utilisation, figures.by_partition[0].summary.utilisation], [0.25, 1.0]);
 }

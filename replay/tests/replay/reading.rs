@@ -80,6 +80,7 @@ fn a_workload_is_sorted_and_falls_back_on_the_processors_that_were_given() {
 #[test]
 fn what_is_no_trace_is_refused_with_the_cause() {
     assert!(error("").starts_with("it has no job"));
+    assert!(error(&LISTING.replace('\n', "\r")).starts_with("line 1: its lines end in a bare carriage return"));
     assert!(error("JobID,User,Submit\n").starts_with("line 1: this is neither"));
     assert!(
         error("JobID|User|Submit\n").starts_with("line 1: sacct's header is missing, or lacks Elapsed, AllocTRES;")

@@ -1,10 +1,10 @@
-use muster_replay::{Figures, Report};
+use muster_replay::{Policy, Report};
 
 use crate::{one_node, run, trace};
 
 fn report() -> Report {
     let text = "User|Submit|ElapsedRaw|NCPUS\n<b>\u{1b}[31m|1000|600|2\nann|1000|600|2\nbroken\n";
-    let under = |name: &str, cpus| Figures { configuration: name.into(), ..run(text, &one_node(cpus, "")) };
+    let under = |name: &str, cpus| run(text, &Policy { name: name.into(), ..one_node(cpus, "") });
     let (unused_rows, alternatives) = (trace(text).unused_rows, vec![under("large", 4)]);
     Report { trace: "jobs".into(), usable_rows: 2, unused_rows, baseline: under("small", 2), alternatives }
 }

@@ -41,6 +41,7 @@ use self::queue::Queue;
 use self::standing::{Kept, Standings, TaskId};
 use crate::event::Event;
 use crate::fit::Topology;
+use crate::job::Job;
 use crate::priority::Scales;
 use crate::site::NodeIndex;
 use crate::state::State;
@@ -60,7 +61,8 @@ pub struct Plan {
     pub wake_at: Option<Timestamp>,
     /// The same, without the passes that could only refresh the forecast.
     pub due_at: Option<Timestamp>,
-    /// Once its decisions are applied, another pass at the same moment would decide nothing.
+    /// Once its decisions are applied, another pass at the same moment would decide nothing more for the jobs
+    /// that it saw.
     pub is_conclusive: bool,
     pub forecast: Arc<Forecast>,
     /// The pass went through the whole queue.
@@ -180,7 +182,7 @@ impl Planner {
         let due_at = outcome.wake_at.into_iter().chain(idle_pass.filter(|_| self.drifts())).chain(opening).min();
         let is_in_order =
             |it: &pb::Decision| matches!(&it.kind, Some(pb::decision::Kind::Start(run)) if !run.backfilled);
-        let only_starts = outcome.decisions.iter().all(is_in_order);
+        let only_starts = !outcome.has_freed && outcome.decisions.iter().all(is_in_order);
         let site = self.state.site();
         let is_plain = site.planner.backfill && site.priority.user_damping.is_empty() && !self.drifts();
         Plan {
@@ -213,9 +215,15 @@ impl Planner {
             !outcome.progress.contains_key(id)
                 && self.state.job(*id).is_some_and(|job| job.state() == pb::JobState::Pending)
         };
-        outcome
-            .kept
-            .extend(self.kept.iter().filter(|((id, _), _)| unreached(id)).map(|(task, kept)| (*task, kept.clone())));
+        // It may have stopped among an array's tasks.
+        let is_owed = |task: &TaskId| {
+            let started = outcome.progress.get(&task.0).map_or(0, |progress| progress.started);
+            let waits = |job: &Arc<Job>| job.state() == pb::JobState::Pending && started < job.task_count();
+            !outcome.kept.contains_key(task) && self.state.job(task.0).is_some_and(waits)
+        };
+        let owed: Vec<_> =
+            self.kept.iter().filter(|(task, _)| is_owed(task)).map(|(task, kept)| (*task, kept.clone())).collect();
+        outcome.kept.extend(owed);
         let waiting = self.progress.iter().filter(|(id, progress)| unreached(id) && progress.started == 0);
         outcome.progress.extend(waiting.map(|(id, progress)| (*id, progress.clone())).collect::<Vec<_>>());
     }

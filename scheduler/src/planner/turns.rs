@@ -127,6 +127,10 @@ impl<'a> Turns<'a> {
         }
     }
 
+    pub fn is_narrowed(&self) -> bool {
+        !self.follows_tracks
+    }
+
     fn is_closed(&self, entry: &Entry, place: usize) -> bool {
         self.closed.contains(&lane(entry, place))
     }

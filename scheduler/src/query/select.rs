@@ -83,11 +83,18 @@ impl State {
     /// Roughly how many jobs a selection has to look at, counted no further than `most`.
     pub fn candidates(&self, filter: &pb::JobFilter, most: usize) -> usize {
         let owned = |&uid: &u32| self.index.by_user.range((uid, JobId::MIN)..=(uid, JobId::MAX));
-        match (filter.targets.len() + filter.names.len(), &filter.uids[..]) {
-            (0, []) => self.jobs.len().min(most),
-            (0, uids) => uids.iter().flat_map(owned).take(most).count(),
-            (named, _) => named.min(most),
+        match (&filter.targets[..], &filter.names[..], &filter.uids[..]) {
+            ([], [], []) => self.jobs.len().min(most),
+            ([], [], uids) => uids.iter().flat_map(owned).take(most).count(),
+            ([], names, _) => names.iter().flat_map(|name| self.jobs_named(name)).take(most).count(),
+            (targets, ..) => targets.iter().flat_map(|target| self.records_under(JobId(target.id))).take(most).count(),
         }
+    }
+
+    fn jobs_named(&self, name: &str) -> impl Iterator<Item = JobId> + use<'_> {
+        let name: Arc<str> = name.into();
+        let all = (name.clone(), 0, Stage::Started, JobId::MIN)..=(name, u32::MAX, Stage::Finished, JobId::MAX);
+        self.index.by_name.range(all).map(|entry| entry.3)
     }
 
     /// Whatever is hidden or private.
@@ -104,12 +111,7 @@ impl State {
             unknown.extend(missing.map(|(target, _)| target.clone()));
             found.records.into_iter().map(|(id, _)| id).collect()
         } else if !wanted.names.is_empty() {
-            let named = |&name: &&str| {
-                let name: Arc<str> = name.into();
-                let all = (name.clone(), 0, Stage::Started, JobId::MIN)..=(name, u32::MAX, Stage::Finished, JobId::MAX);
-                self.index.by_name.range(all).map(|entry| entry.3)
-            };
-            wanted.names.iter().flat_map(named).collect()
+            wanted.names.iter().flat_map(|name| self.jobs_named(name)).collect()
         } else if !wanted.uids.is_empty() {
             let owned =
                 |&uid: &u32| self.index.by_user.range((uid, JobId::MIN)..=(uid, JobId::MAX)).map(|entry| entry.1);

@@ -205,7 +205,8 @@ proptest! {
         let running = bench.runs().iter().map(|stay| stay.job).collect_vec();
         burst.iter().for_each(|request| { bench.submit(request); });
         let queue = bench.pending();
-        bench.world.plan();
+        // A pass that decides something may leave the reservations to the next.
+        while !bench.world.plan().decisions.is_empty() {}
 
         // Each job starts as early as the runs and the jobs ahead of it allow, whatever came behind.
         let as_early_as_possible = |timetable: &Vec<Stay>| {

@@ -15,6 +15,7 @@ mod nodes;
 mod overload;
 mod reconfigure;
 mod recovery;
+mod replay;
 mod rights;
 mod sacctmgr;
 mod step_tools;

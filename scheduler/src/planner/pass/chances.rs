@@ -21,7 +21,7 @@ enum Chance {
 }
 
 impl<'a> Pass<'a, '_> {
-    /// It errs towards too many. A shape that is left out stays so, since a pass only uses things up.
+    /// It errs towards too many. A shape that is left out stays so, until the pass frees something.
     pub(super) fn shapes_with_a_chance(&mut self) -> Vec<&'a Kind> {
         self.shapes_that_may(Chance::Anything).collect()
     }

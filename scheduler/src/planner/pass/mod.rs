@@ -65,6 +65,8 @@ pub struct Outcome {
     pub complete: bool,
     /// It stopped in haste, having decided all that a complete pass would.
     pub is_hasty: bool,
+    /// A start has left room behind, by suspending a run or giving up a reservation.
+    pub has_freed: bool,
     /// What it has learnt that would make it go differently.
     pub hindsight: Hindsight,
 }
@@ -141,6 +143,7 @@ pub struct Pass<'a, 'p> {
     leeway: Leeway,
     /// Partitions with a node that a job waits for, each with that job's enclosure.
     contested: BTreeSet<(PartitionIndex, u64)>,
+    has_just_freed: bool,
     haste: Haste,
     /// How many decisions there were when it last asked whether there can be more, and how many jobs had had a turn.
     last_asked: Option<(usize, usize)>,
@@ -171,6 +174,7 @@ impl<'a, 'p> Pass<'a, 'p> {
             exhausted: BTreeSet::new(),
             array_starts: BTreeMap::new(),
             contested: BTreeSet::new(),
+            has_just_freed: false,
             haste: Haste::Never,
             last_asked: None,
             last_reserved: None,
@@ -216,7 +220,9 @@ impl<'a, 'p> Pass<'a, 'p> {
                 }
             }
             let is_full = self.shares >= SHARES_PER_PASS || self.preemptions >= PREEMPTIONS_PER_PASS;
-            if is_full || (taken % TURNS_BEFORE_YIELDING == 0 && has_news()) {
+            // Shapes that were ruled out may have a chance again, which the next pass gives them.
+            let is_outdated = std::mem::take(&mut self.has_just_freed) && turns.is_narrowed();
+            if is_full || is_outdated || (taken % TURNS_BEFORE_YIELDING == 0 && has_news()) {
                 break;
             }
         }
@@ -245,6 +251,10 @@ impl<'a, 'p> Pass<'a, 'p> {
             assumed_revision: job.record.revision,
             kind: Some(kind),
         });
+    }
+
+    fn note_freed(&mut self) {
+        (self.has_just_freed, self.outcome.has_freed) = (true, true);
     }
 
     fn wake_at(&mut self, time: Option<Timestamp>) {
@@ -330,7 +340,8 @@ impl<'a, 'p> Pass<'a, 'p> {
     fn stops_in_haste(&mut self) -> bool {
         let (decisions, reached) = (self.outcome.decisions.len(), self.outcome.progress.len());
         if self.haste == Haste::AtOnce {
-            return decisions > 0;
+            // One that has held off from evicting must still get its later turn.
+            return decisions > 0 && self.outcome.hindsight.evictors.is_empty();
         }
         let is_hurried = self.haste == Haste::Always || (self.haste == Haste::WithDecisions && decisions > 0);
         if !is_hurried || self.last_asked.is_some_and(|(then, got)| decisions == then || reached < 2 * got) {
@@ -435,6 +446,7 @@ impl<'a, 'p> Pass<'a, 'p> {
             self.outcome.hindsight.places.insert(job.id(), turn.place);
         }
         if started {
+            self.note_freed();
             return Next::Task;
         }
         self.board.book(job.id(), &held);

@@ -86,6 +86,9 @@ impl Pass<'_, '_> {
                 spot.start = spot.start.max(self.board.evict(fellow, prey.mode));
                 self.quarry.take(fellow.id());
             }
+            if prey.mode == pb::PreemptMode::Suspend {
+                self.note_freed();
+            }
             evicted.push(pb::Victim { run: victim.run_id(), mode: prey.mode.into() });
         }
         let terms = self.place(turn).routes.iter().find(|terms| terms.partition == spot.partition);

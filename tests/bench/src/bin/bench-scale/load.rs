@@ -135,7 +135,13 @@ pub async fn churn(bench: &Bench) -> Row {
     Row::new("Jobs submitted, started and finished", format!("{rate:.0}/s"), "2,000/s", rate >= 2000.0)
 }
 
-pub async fn poll(bench: &Bench) -> Row {
+/// Each client lists so many of its user's jobs by id, or else all of them.
+pub async fn poll(bench: &Bench, watched: Option<usize>) -> Row {
+    let mut ids = vec![Vec::new(); POLLERS as usize];
+    for (user, ids) in (0..).zip(&mut ids).filter(|_| watched.is_some()) {
+        let own = bench.users.list_own(&bench.users.roaming, user, &[]).await;
+        ids.extend(own.into_iter().rev().take(watched.unwrap_or(0)));
+    }
     let (users, began) = (&bench.users, Instant::now());
     let (polls, listed, times) = (Cell::new(0), Cell::new(0), RefCell::new(Vec::new()));
     let login = |number: u32| &users.logins[number as usize % users.logins.len()];
@@ -147,7 +153,7 @@ pub async fn poll(bench: &Bench) -> Row {
     let poller = async |user| {
         for due in turns(user, POLLERS, POLL_INTERVAL) {
             tokio::time::sleep_until(due.into()).await;
-            let jobs = users.list_own(login(user), user).await;
+            let jobs = users.list_own(login(user), user, &ids[user as usize]).await.len();
             listed.set(listed.get() + jobs);
             polls.set(polls.get() + 1);
         }

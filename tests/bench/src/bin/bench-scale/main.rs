@@ -57,8 +57,10 @@ async fn main() {
     let mut report = Report::begin(&bench).await;
     report.phase(load::fill(&bench)).await;
     report.phase(load::refill(&bench)).await;
+    report.print_last_pass();
     report.phase(load::churn(&bench)).await;
-    report.phase(load::poll(&bench)).await;
+    report.phase(load::poll(&bench, Some(10))).await;
+    report.phase(load::poll(&bench, None)).await;
     report.phase(load::police(&bench)).await;
     report.sum_up().await;
     faults::kill_and_restart(&bench).await;

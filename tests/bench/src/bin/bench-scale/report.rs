@@ -6,7 +6,7 @@ use muster_bench::figures::verdict;
 use muster_bench::process::Process;
 
 use crate::Bench;
-use crate::site::REPLICAS;
+use crate::site::{REPLICAS, Site};
 
 pub struct Row {
     what: String,
@@ -29,6 +29,17 @@ pub struct Report<'a> {
     began: Instant,
     term: u64,
     agent_cpu: Duration,
+    /// The longest of each phase.
+    passes: Vec<Duration>,
+}
+
+pub fn peak_memory(site: &Site, what: &str) -> Row {
+    let peak = REPLICAS.map(|name| site.process(name).peak()).into_iter().max().unwrap();
+    Row::new(what, peak.to_string(), "2 GiB", peak.0 < 2 << 20)
+}
+
+fn print_pass(what: &str, time: Duration) {
+    Row::new(what, format!("{} ms", time.as_millis()), "1 s", time < Duration::from_secs(1)).print();
 }
 
 async fn term(bench: &Bench) -> u64 {
@@ -40,7 +51,7 @@ impl<'a> Report<'a> {
         println!("| Measure | Result | Target |");
         println!("| --- | --- | --- |");
         let agent_cpu = bench.site.process("agent-n1").cpu_time();
-        Self { bench, began: Instant::now(), term: term(bench).await, agent_cpu }
+        Self { bench, began: Instant::now(), term: term(bench).await, agent_cpu, passes: Vec::new() }
     }
 
     /// Also says on stderr where the CPUs' time went.
@@ -53,16 +64,19 @@ impl<'a> Report<'a> {
         let used: Vec<_> = cpu().into_iter().zip(before).map(|(after, before)| after - before).collect();
         let (took, leader) = (began.elapsed(), self.bench.users.status().await.leader);
         eprintln!("(in {took:.1?}; CPU of the replicas and the generator {used:.1?}; {leader} leads)");
+        self.passes.push(self.bench.users.longest_pass().await);
+    }
+
+    pub fn print_last_pass(&self) {
+        print_pass("The longest planning pass meanwhile", self.passes[self.passes.len() - 1]);
     }
 
     pub async fn sum_up(self) {
-        let Bench { site, users, .. } = self.bench;
-        let peak = REPLICAS.map(|name| site.process(name).peak()).into_iter().max().unwrap();
-        Row::new("A replica's peak memory", peak.to_string(), "2 GiB", peak.0 < 2 << 20).print();
+        let site = &self.bench.site;
+        peak_memory(site, "A replica's peak memory").print();
         let elections = term(self.bench).await - self.term;
         Row::new("Elections under these loads", elections.to_string(), "0", elections == 0).print();
-        let pass = users.statistics().await.scheduling.unwrap().longest_pass_microseconds;
-        Row::new("The longest planning pass", format!("{} ms", pass / 1000), "1 s", pass < 1_000_000).print();
+        print_pass("The longest planning pass under any load", self.passes.into_iter().max().unwrap());
         let agent = site.process("agent-n1");
         let share = (agent.cpu_time() - self.agent_cpu).div_duration_f64(self.began.elapsed());
         let figure = format!("{}, and {:.3}% of a CPU", agent.peak(), 100.0 * share);

@@ -10,7 +10,7 @@ pub const REPLICAS: [&str; 3] = ["controller-1", "controller-2", "controller-3"]
 pub const USERS: u32 = 1000;
 pub const LICENSES: [&str; 2] = ["solver", "render"];
 /// Idle, in a partition of their own.
-const SPARE_NODES: u32 = 10;
+pub const SPARE_NODES: u32 = 10;
 const ACCOUNTS: u32 = 50;
 
 /// Its one node has a real agent, which stays idle.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use muster_proto::net::admission::Pushback;
@@ -71,9 +72,13 @@ impl Users {
         self.submit_request(through, request(rand::random_range(0..SHAPES))).await
     }
 
-    /// One that can start at once.
+    /// One that can start at once, on a node of its own.
     pub async fn submit_to_spare_node(&self) -> u64 {
-        self.submit_request(&self.roaming, pb::JobRequest { partitions: Some("spare".into()), ..request(0) }).await
+        self.submit_request(
+            &self.roaming,
+            pb::JobRequest { partitions: Some("spare".into()), cpus_per_task: Some(44), ..request(0) },
+        )
+        .await
     }
 
     async fn submit_request(&self, through: &Replicas, request: pb::JobRequest) -> u64 {
@@ -101,18 +106,28 @@ impl Users {
         outcome.job_id
     }
 
-    /// As `squeue --me`. Returns how many jobs that lists.
-    pub async fn list_own(&self, through: &Replicas, user: u32) -> usize {
+    /// As `squeue --me`, with `-j` unless `only` is empty.
+    pub async fn list_own(&self, through: &Replicas, user: u32, only: &[u64]) -> Vec<u64> {
+        let targets = only.iter().map(|&id| muster_proto::JobId(id).into()).collect();
         let states = [pb::JobState::Pending, pb::JobState::Running, pb::JobState::Suspended, pb::JobState::Completing];
         let (uids, states) = (vec![FIRST_UID + user], states.map(i32::from).into());
-        let filter = pb::JobFilter { uids, states, skip_hidden: true, brief: true, ..Default::default() };
+        let filter = pb::JobFilter { targets, uids, states, skip_hidden: true, brief: true, ..Default::default() };
         let pieces = ask(through, caller(user), Query::Jobs(filter)).await;
-        pieces.iter().map(|piece| piece.jobs.len() + piece.brief_jobs.len()).sum()
+        let whole = pieces.iter().flat_map(|piece| &piece.jobs).map(|job| &job.record);
+        let brief = pieces.iter().flat_map(|piece| &piece.brief_jobs).map(|job| &job.record);
+        whole.chain(brief).flatten().map(|record| record.id).collect()
     }
 
     pub async fn statistics(&self) -> pb::Statistics {
         let mut pieces = ask_as_root(&self.roaming, Query::Statistics(pb::StatisticsQuery::default())).await;
         pieces.remove(0).statistics.unwrap()
+    }
+
+    /// Since the last call.
+    pub async fn longest_pass(&self) -> Duration {
+        let longest = self.statistics().await.scheduling.unwrap().longest_pass_microseconds;
+        ask_as_root(&self.roaming, Query::Statistics(pb::StatisticsQuery { reset: true })).await;
+        Duration::from_micros(longest)
     }
 
     pub async fn status(&self) -> pb::ClusterStatus {
