@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
 use hyper_util::rt::TokioIo;
-use openraft::RaftNetworkFactory;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
 use openraft::raft::{
     AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
+use openraft::{LogIdOptionExt, RaftNetworkFactory};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -214,6 +215,10 @@ impl NetStreamAppend<Types> for Peer {
             // be dropped with them, and is not given to the connection's task.
             let forward = async move {
                 while let Some(request) = input.next().await {
+                    // openraft has gone over to a snapshot, but would ask for the purged entries until the stream ends.
+                    if request.prev_log_id.next_index() < context.purged_before.load(Relaxed) {
+                        return;
+                    }
                     let request = append_request(&context, &request);
                     if sender.send(request).await.is_err() {
                         break;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -25,6 +26,8 @@ pub(crate) struct Context {
     pub contact: watch::Sender<Option<Instant>>,
     /// The log is too large until the entries before this index are purged.
     pub purge_before: watch::Sender<u64>,
+    /// Since this replica started, it has purged the entries before this index.
+    pub purged_before: AtomicU64,
     pub stopping: CancellationToken,
     /// Counts everything that may still write to the store.
     pub running: TaskTracker,
@@ -41,6 +44,7 @@ impl Context {
             status: watch::Sender::default(),
             contact: watch::Sender::default(),
             purge_before: watch::Sender::default(),
+            purged_before: AtomicU64::default(),
             stopping: CancellationToken::new(),
             running: TaskTracker::new(),
             failure: OnceLock::new(),

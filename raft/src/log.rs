@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::{Stream, stream};
@@ -173,7 +174,8 @@ impl RaftLogReader<Types> for Log {
         }
         let entries = self.read(start..end, self.context.settings.batch_bytes)?;
         self.context.guard(self.check_no_gap(start, &entries))?;
-        Ok(entries)
+        // If a purge took the first, openraft would send the rest as though they followed on. None makes a heartbeat.
+        Ok(if entries.first().is_some_and(|first| first.log_id.index == start) { entries } else { Vec::new() })
     }
 
     /// Feeds the applier one entry at a time, since a backlog may not fit in memory.
@@ -230,6 +232,7 @@ impl RaftLogStorage<Types> for Log {
     /// so no crash keeps the purge and loses that state.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         self.recent.clear();
+        self.context.purged_before.store(last.index + 1, Relaxed);
         self.store.write(vec![put_meta(PURGED_KEY, &last), Write::DeleteRange(Space::Log, key(0), key(last.index + 1))])
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use openraft::StorageError;
+use openraft::storage::{RaftLogReader, RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::{EntryPayload, StorageError};
 use tempfile::TempDir;
 
 use super::ledger::Ledger;
@@ -14,7 +15,7 @@ use crate::context::Context;
 use crate::log::Log;
 use crate::state::{Applied, State};
 use crate::store::synced;
-use crate::types::Types;
+use crate::types::{Entry, Types, log_id};
 use crate::{MemoryStore, Order, Pairs, ReadView, RocksStore, Space, StateView, Store, Write};
 
 #[derive(Clone, Copy)]
@@ -53,6 +54,17 @@ async fn the_memory_store_passes_openrafts_suite() {
 #[tokio::test]
 async fn rocksdb_passes_openrafts_suite() {
     Suite::test_all(Kind::Rocks).await.unwrap();
+}
+
+#[tokio::test]
+async fn entries_after_a_purge_are_not_sent_in_place_of_those_that_it_took() {
+    let (_dir, mut log, _applier) = Kind::Memory.build().await.unwrap();
+    let blank = |index| Entry { log_id: log_id(1, index), payload: EntryPayload::Blank };
+    log.blocking_append((0..6).map(blank)).await.unwrap();
+    log.purge(log_id(1, 2)).await.unwrap();
+
+    assert_eq!(log.limited_get_log_entries(1, 6).await.unwrap().len(), 0);
+    assert_eq!(log.limited_get_log_entries(3, 6).await.unwrap().len(), 3);
 }
 
 fn keys(pairs: Pairs<'_>) -> Vec<Bytes> {
