@@ -72,9 +72,10 @@ impl Machine {
                     && share == 0
                     && job.record.is_leader()
                     && done.exit.is_none()
+                    && !never_ran(&job, ending)
                     && cause != EndCause::NodeFailure =>
             {
-                self.fail_run(&job, pb::Ending { node: node.to_owned(), with_job: 0, ..ending.clone() });
+                self.fail_run(&job, pb::Ending { node: node.to_owned(), ..ending.clone() });
             }
             Some(_) => {}
             None if cause == EndCause::NodeFailure || is_failure_to_launch(cause) => {
