@@ -26,8 +26,8 @@ pub struct Job {
     pub nice: i32,
     /// Set by an administrator.
     pub fixed_priority: Option<u32>,
-    /// The job must have ended by then.
-    pub deadline: Option<Timestamp>,
+    /// 0 for none. An `Option` would put every job in the allocator's next size class.
+    pub(crate) deadline: Timestamp,
     /// The least time that it asked to run for, or 0: with `deadline`, its last start.
     pub(crate) least_time: Seconds,
     pub(crate) requeue: Option<bool>,
@@ -64,7 +64,7 @@ impl Job {
             reservation: spec.reservation,
             nice: request.nice(),
             fixed_priority: request.priority.filter(|&priority| priority != 0),
-            deadline: request.deadline.filter(|&deadline| deadline != 0),
+            deadline: request.deadline(),
             least_time: limit.filter(|&limit| limit != UNLIMITED).unwrap_or(0),
             requeue: request.requeue,
             is_batch: request.kind() == pb::JobKind::Batch,
@@ -171,9 +171,14 @@ impl Job {
         (limit != UNLIMITED).then(|| from + i64::from(limit))
     }
 
+    /// The job must have ended by then.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        (self.deadline != 0).then_some(self.deadline)
+    }
+
     /// The last moment at which it could start and still meet its deadline.
     pub fn last_start(&self) -> Option<Timestamp> {
-        Some(self.deadline?.saturating_sub(self.least_time.max(1).into()))
+        Some(self.deadline()?.saturating_sub(self.least_time.max(1).into()))
     }
 
     pub(crate) fn stored(&self) -> pb::StoredJob {

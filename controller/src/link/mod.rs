@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use muster_proto::net::{Role, describe, is_transient};
 use muster_proto::pb::{self, agent_message::Kind, link_server::Link};
@@ -31,7 +33,8 @@ const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUED_NEWS: usize = 64;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-type Downlink = mpsc::Sender<Result<pb::Assignment, Status>>;
+/// A channel allocates for 32 messages at a time, and there are two for each node. So their messages are boxed.
+type Downlink = mpsc::Sender<tonic::Result<Box<pb::Assignment>>>;
 
 pub(crate) struct LinkService(pub Arc<Context>);
 
@@ -42,7 +45,7 @@ fn unknown_node(node: &str) -> Status {
 
 #[tonic::async_trait]
 impl Link for LinkService {
-    type AttachStream = ReceiverStream<Result<pb::Assignment, Status>>;
+    type AttachStream = BoxStream<'static, tonic::Result<pb::Assignment>>;
 
     async fn attach(
         &self,
@@ -72,7 +75,7 @@ impl Link for LinkService {
         let seat = context.hub.seat(node.into());
         let (downlink, assignments) = mpsc::channel(1);
         tokio::spawn(serve(context, seat, Orders::new(launched), uplink, downlink));
-        Ok(Response::new(ReceiverStream::new(assignments)))
+        Ok(Response::new(ReceiverStream::new(assignments).map_ok(|boxed| *boxed).boxed()))
     }
 }
 
@@ -105,7 +108,7 @@ async fn serve(
 async fn listen(
     seat: &Seat,
     mut uplink: Streaming<pb::AgentMessage>,
-    queue: mpsc::Sender<pb::NodeNews>,
+    queue: mpsc::Sender<Box<pb::NodeNews>>,
 ) -> tonic::Result<()> {
     while let Some(message) = uplink.message().await? {
         let (report, runs) = match message.kind {
@@ -117,20 +120,20 @@ async fn listen(
             }
             None => continue,
         };
-        queue.send(pb::NodeNews { node: seat.node.to_string(), report, runs }).await.ok();
+        queue.send(Box::new(pb::NodeNews { node: seat.node.to_string(), report, runs })).await.ok();
     }
     Ok(())
 }
 
 /// Commits a node's news in order, each until a leader has taken it.
-async fn commit_news(context: &Context, mut queued: mpsc::Receiver<pb::NodeNews>) -> tonic::Result<()> {
-    let mut waiting: Vec<pb::NodeNews> = Vec::new();
+async fn commit_news(context: &Context, mut queued: mpsc::Receiver<Box<pb::NodeNews>>) -> tonic::Result<()> {
+    let mut waiting = Vec::new();
     while queued.recv_many(&mut waiting, QUEUED_NEWS).await > 0 {
         let mut merged: Vec<pb::NodeNews> = Vec::new();
         for news in waiting.drain(..) {
             match merged.last_mut() {
                 Some(earlier) if news.report.is_none() => earlier.runs.extend(news.runs),
-                _ => merged.push(news),
+                _ => merged.push(*news),
             }
         }
         for mut news in merged {
@@ -152,7 +155,7 @@ async fn assign(context: &Context, seat: &Seat, mut orders: Orders, downlink: &D
     while let Ok(room) = downlink.reserve().await {
         // Read first, so that the set of runs is no older than the confirmation.
         let confirmed_ms = seat.signals.confirmed_ms.load(Ordering::SeqCst);
-        room.send(Ok(pb::Assignment { confirmed_ms, ..orders.next(context, &seat.node)? }));
+        room.send(Ok(Box::new(pb::Assignment { confirmed_ms, ..orders.next(context, &seat.node)? })));
         if !orders.incomplete {
             seat.signals.changed.notified().await;
         }

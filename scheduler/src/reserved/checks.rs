@@ -127,7 +127,7 @@ impl State {
 
     /// Shortens the time limit of a run that begins now, so that it ends by its deadline and with its reservation.
     pub(crate) fn keep_to_ends(&self, job: &Job, limit: &mut Seconds, now: Timestamp) {
-        let end = job.deadline.into_iter().chain(self.closing_time(job.reservation, now)).min();
+        let end = job.deadline().into_iter().chain(self.closing_time(job.reservation, now)).min();
         *limit = end.and_then(|end| Seconds::try_from((end - now).max(1)).ok()).map_or(*limit, |left| left.min(*limit));
     }
 

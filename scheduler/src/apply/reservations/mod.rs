@@ -115,7 +115,7 @@ impl Machine {
         let mut routes = job.shape.iter().flat_map(|shape| shape.routes()).filter(|_| was_cut);
         let asked = routes.find(|route| site.partition(route.terms.partition).name == placement.partition);
         let mut limit: Seconds = asked.map_or(0, |route| route.terms.time_limit).max(placement.time_limit);
-        let end = job.deadline.into_iter().chain(self.state.closing_time(job.reservation, now)).min();
+        let end = job.deadline().into_iter().chain(self.state.closing_time(job.reservation, now)).min();
         limit = end.and_then(|end| Seconds::try_from((end - began).max(1)).ok()).map_or(limit, |left| left.min(limit));
         limit = self.state.longest_extension(job, placement, limit);
         let added = began + i64::from(placement.time_limit)..began + i64::from(limit);
