@@ -1,5 +1,5 @@
 //! Measures how soon a cluster recovers from the loss of its leader, and how soon it starts a job in two
-//! hard cases. `docs/benchmarks.md` gives the method.
+//! hard cases. `docs/performance.md` gives the method.
 
 mod failover;
 mod scheduling;

@@ -1,5 +1,5 @@
 //! Measures `sacct`, a replica's memory and the joining of new replicas, with millions of jobs in history.
-//! `docs/benchmarks.md` gives the method.
+//! `docs/performance.md` gives the method.
 
 mod joining;
 mod listing;
