@@ -1,0 +1,6 @@
+#[path = "../../raft/rpath.rs"]
+mod rpath;
+
+fn main() {
+    rpath::add_rocksdb();
+}
