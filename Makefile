@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET)/release
 PRODUCT := -p muster -p muster-controller -p muster-agent
 BENCH := MUSTER_BIN_DIR='$(abspath $(RELEASE))' $(RELEASE)
-SIMULATE := $(CARGO) run --locked --release -p muster-tests --bin simulate --
+SIMULATE := $(CARGO) run --locked --profile simulation -p muster-tests --bin simulate --
 # scripts/prepare makes these virtual environments.
 LINT_PYTHON := $(TARGET)/python/lint/bin/python
 CLIENTS_PYTHON := $(TARGET)/python/clients/bin/python
