@@ -33,6 +33,7 @@ use muster_proto::pb;
 pub use files::{read_files, unread_files};
 pub use keys::Support;
 pub use partitions::update_partition;
+pub(crate) use show::accounting::{enforced, private_data};
 pub use show::show;
 
 /// Where `slurm.conf` is, unless `SLURM_CONF` says otherwise.

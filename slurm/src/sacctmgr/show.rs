@@ -12,6 +12,7 @@ use super::filter::{About, Filter, Switch};
 use super::line::{Entity, Line};
 use super::settings::{level_name, qos_list, shares};
 use super::{Manager, Result, limits, qos};
+use crate::conf::{enforced, private_data};
 use crate::output::text::{long_duration, or};
 use crate::tres;
 
@@ -165,31 +166,13 @@ fn resources(Manager { site, layout, .. }: &Manager, filter: &Filter) -> Result<
 /// What Slurm has in slurmdbd.conf.
 fn configuration(site: &pb::SiteConfig) -> String {
     let config = site.accounting.clone().unwrap_or_default();
-    let set = |words: &[(&str, bool)]| or(words.iter().filter(|word| word.1).map(|word| word.0).join(","), "none");
     let period = |seconds| if seconds == 0 { "NONE".into() } else { long_duration(seconds) };
-    let private = config.private_data.unwrap_or_default();
-    let enforced = [
-        ("associations", config.enforce_associations),
-        ("limits", config.enforce_limits),
-        ("qos", config.enforce_qos),
-        ("safe", config.enforce_safe),
-    ];
-    let hidden = [
-        ("accounts", private.accounts),
-        ("events", private.events),
-        ("jobs", private.jobs),
-        ("nodes", private.nodes),
-        ("partitions", private.partitions),
-        ("reservations", private.reservations),
-        ("usage", private.usage),
-        ("users", private.users),
-    ];
     let lines = [
-        ("AccountingStorageEnforce", set(&enforced)),
+        ("AccountingStorageEnforce", enforced(&config)),
         ("AccountingStorageTRES", tres::tracked(site).iter().map(|(_, name)| name).join(",")),
-        ("ArchiveDir", or(config.archive_dir, "(null)")),
+        ("ArchiveDir", or(&config.archive_dir, "(null)")),
         ("ClusterName", site.cluster_name.clone()),
-        ("PrivateData", set(&hidden)),
+        ("PrivateData", private_data(&config)),
         ("PurgeEventAfter", period(config.keep_events)),
         ("PurgeJobAfter", period(config.keep_jobs)),
         ("PurgeTXNAfter", period(config.keep_transactions)),

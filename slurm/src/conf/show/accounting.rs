@@ -1,9 +1,10 @@
 //! The rows of accounts, fair share and history.
 
+use itertools::Itertools;
 use muster_proto::{UNLIMITED, pb};
 
-use super::{Row, flags, list, row};
-use crate::output::text::long_duration;
+use super::{Row, list, row};
+use crate::output::text::{long_duration, or};
 use crate::tres;
 
 fn retention(key: &str, seconds: u32) -> Row {
@@ -15,38 +16,42 @@ fn retention(key: &str, seconds: u32) -> Row {
     }
 }
 
-fn flags_or_none(key: &str, words: &[(&str, bool)]) -> Row {
-    if words.iter().any(|(_, is_set)| *is_set) { flags(key, words) } else { row(key, "none") }
+fn words_or_none(words: &[(&str, bool)]) -> String {
+    or(words.iter().filter(|(_, is_set)| *is_set).map(|(word, _)| word).join(","), "none")
+}
+
+/// The value of `AccountingStorageEnforce`.
+pub fn enforced(config: &pb::AccountingConfig) -> String {
+    words_or_none(&[
+        ("associations", config.enforce_associations),
+        ("limits", config.enforce_limits),
+        ("qos", config.enforce_qos),
+        ("safe", config.enforce_safe),
+    ])
+}
+
+/// The value of `PrivateData`.
+pub fn private_data(config: &pb::AccountingConfig) -> String {
+    let private = config.private_data.unwrap_or_default();
+    words_or_none(&[
+        ("accounts", private.accounts),
+        ("events", private.events),
+        ("jobs", private.jobs),
+        ("nodes", private.nodes),
+        ("partitions", private.partitions),
+        ("reservations", private.reservations),
+        ("usage", private.usage),
+        ("users", private.users),
+    ])
 }
 
 pub fn rows(site: &pb::SiteConfig) -> Vec<Row> {
     let (config, priority) = (site.accounting.clone().unwrap_or_default(), site.priority.clone().unwrap_or_default());
-    let private = config.private_data.unwrap_or_default();
     let path = |key, path: &str| list(key, Some(path).filter(|path| !path.is_empty()));
     vec![
-        flags_or_none(
-            "AccountingStorageEnforce",
-            &[
-                ("associations", config.enforce_associations),
-                ("limits", config.enforce_limits),
-                ("qos", config.enforce_qos),
-                ("safe", config.enforce_safe),
-            ],
-        ),
+        row("AccountingStorageEnforce", enforced(&config)),
         list("AccountingStorageTRES", tres::tracked(site).into_iter().map(|(_, name)| name)),
-        flags_or_none(
-            "PrivateData",
-            &[
-                ("accounts", private.accounts),
-                ("events", private.events),
-                ("jobs", private.jobs),
-                ("nodes", private.nodes),
-                ("partitions", private.partitions),
-                ("reservations", private.reservations),
-                ("usage", private.usage),
-                ("users", private.users),
-            ],
-        ),
+        row("PrivateData", private_data(&config)),
         match config.reservation_over_run {
             UNLIMITED => row("ResvOverRun", "UNLIMITED"),
             seconds => row("ResvOverRun", format!("{} min", seconds / 60)),

@@ -1,6 +1,6 @@
 //! The text of `scontrol show config`: the settings that are in force, under Slurm's names.
 
-mod accounting;
+pub(super) mod accounting;
 mod execution;
 
 use itertools::Itertools;
