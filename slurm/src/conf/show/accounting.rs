@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use muster_proto::{UNLIMITED, pb};
 
-use super::{Row, list, row};
+use super::{Row, list, row, set_names};
 use crate::output::text::{long_duration, or};
 use crate::tres;
 
@@ -17,7 +17,7 @@ fn retention(key: &str, seconds: u32) -> Row {
 }
 
 fn words_or_none(words: &[(&str, bool)]) -> String {
-    or(words.iter().filter(|(_, is_set)| *is_set).map(|(word, _)| word).join(","), "none")
+    or(set_names(words).join(","), "none")
 }
 
 /// The value of `AccountingStorageEnforce`.

@@ -50,8 +50,12 @@ fn list(key: &str, items: impl IntoIterator<Item = impl std::fmt::Display>) -> R
     row(key, if text.is_empty() { "(null)" } else { &text })
 }
 
+fn set_names<'a>(flags: &[(&'a str, bool)]) -> impl Iterator<Item = &'a str> {
+    flags.iter().filter(|(_, set)| *set).map(|(name, _)| *name)
+}
+
 fn flags(key: &str, flags: &[(&str, bool)]) -> Row {
-    list(key, flags.iter().filter(|(_, set)| *set).map(|(name, _)| name))
+    list(key, set_names(flags))
 }
 
 fn yes_or_no(key: &str, value: bool) -> Row {
