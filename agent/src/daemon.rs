@@ -1,6 +1,5 @@
 //! The `muster-agent` command: its options, and putting the real parts together.
 
-use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::path::{PathBuf, absolute};
 use std::process::ExitCode;
@@ -12,7 +11,6 @@ use muster_proto::net::{self, Identity, Peer, ReplicaAddress, Role, Tcp};
 use muster_slurm::conf;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use crate::local::{self, HostPaths, LocalHost};
 use crate::{Agent, login, socket, supervisor};
@@ -26,13 +24,15 @@ const WORKER_THREADS: usize = 2;
 struct Arguments {
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    log: muster_service::Log,
     #[command(subcommand)]
     command: Option<Command>,
 }
 
 #[derive(Args)]
 struct Options {
-    /// The slurm.conf that names the replicas and the spool
+    /// The slurm.conf that names the replicas and the spool. Where there is none, joined.conf beside it does
     #[arg(long, value_name = "FILE", env = "SLURM_CONF", default_value = conf::DEFAULT_PATH)]
     conf: PathBuf,
     /// Refuse to start unless the certificate has this name
@@ -83,14 +83,14 @@ fn parse_replica(text: &str) -> Result<ReplicaAddress, &'static str> {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { options, command } = Arguments::parse();
+    let Arguments { options, log, command } = Arguments::parse();
     let result = match command {
         Some(Command::Supervise) => supervisor::supervise(),
         Some(Command::AdmitLogin { spool }) => login::admit(&spool),
-        Some(Command::EndRuns { spool }) => run(async {
+        Some(Command::EndRuns { spool }) => run(&log, async {
             local::end_runs(&spool).await.with_context(|| format!("cannot read the spool {}", spool.display()))
         }),
-        None => run(serve(options)),
+        None => run(&log, serve(options)),
     };
     result.map_or_else(
         |error| {
@@ -101,12 +101,8 @@ pub fn main() -> ExitCode {
     )
 }
 
-fn run(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| "info".into()))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
+fn run(log: &muster_service::Log, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    log.start();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
     let result = runtime.block_on(work);
     // A look-up that hangs must not hold up the exit.
@@ -146,6 +142,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     tracing::info!("{peer} is serving {}", socket.display());
 
     let agent = Agent::new(Arc::new(Tcp), identity.clone(), replicas, rand::random());
+    muster_service::notify_ready();
     let replicas = || agent.replicas().channels().into_iter().map(|(replica, _)| replica).collect();
     let node = async {
         match host {
@@ -169,14 +166,15 @@ async fn serve(options: Options) -> anyhow::Result<()> {
 fn locate(options: &Options, peer: &Peer) -> anyhow::Result<(Vec<ReplicaAddress>, PathBuf)> {
     let mut replicas = options.controllers.clone();
     let mut spool = conf::DEFAULT_SPOOL_DIR.to_owned();
+    let path = conf::joined::path_in_place_of(&options.conf);
     let wants_spool = peer.role == Role::Node && options.spool.is_none();
-    if replicas.is_empty() || wants_spool && options.conf.exists() {
-        let site = conf::parse(&conf::read_files(&options.conf)?)?.site;
+    if replicas.is_empty() || wants_spool && path.exists() {
+        let site = conf::parse(&conf::read_files(&path)?)?.site;
         if replicas.is_empty() {
             replicas.extend(site.controllers.iter().map(ReplicaAddress::from));
         }
         spool = site.daemons.map_or(spool, |daemons| daemons.spool_dir);
     }
-    ensure!(!replicas.is_empty(), "{} has no SlurmctldHost line", options.conf.display());
+    ensure!(!replicas.is_empty(), "{} has no SlurmctldHost line", path.display());
     Ok((replicas, options.spool.clone().unwrap_or_else(|| spool.replace("%n", &peer.name).into())))
 }

@@ -14,10 +14,13 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, stream};
 use muster_proto::net::Pieces;
-use muster_proto::net::admission::{Capacity, Intake, Pass};
+use muster_proto::net::admission::{Capacity, Gate, Intake, Pass};
+use muster_proto::pb::change_request::Change;
 use muster_proto::pb::muster_server::Muster;
 use muster_proto::pb::query_request::Query;
-use muster_proto::pb::{Caller, ChangeRequest, Credential, CredentialRequest, Outcome, QueryReply, QueryRequest};
+use muster_proto::pb::{
+    self, Caller, Cause, ChangeRequest, Credential, CredentialRequest, Outcome, QueryReply, QueryRequest,
+};
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
 use tokio::net::unix::UCred;
@@ -63,7 +66,9 @@ pub async fn bind(path: &Path) -> anyhow::Result<UnixListener> {
 
 pub async fn serve(listener: UnixListener, agent: Agent) -> anyhow::Result<()> {
     let socket = Socket { agent, callers: Mutex::default() };
-    let service = Intake::new(socket, CHANGES, QUERIES, |request| request.extensions.get().map(UCred::uid));
+    let service = Intake::new(Arc::new(socket), Gate::new(CHANGES), Gate::new(QUERIES), |request| {
+        request.extensions.get().map(UCred::uid)
+    });
     let mut crowd = Crowd::new()?;
     let accepted = UnixListenerStream::new(listener).filter_map(async |accepted| {
         if let Err(error) = &accepted {
@@ -121,6 +126,19 @@ impl Socket {
     }
 }
 
+/// The user for whom a token is asked by name.
+fn token_subject(request: &mut ChangeRequest) -> Option<&mut Caller> {
+    let Some(Change::Token(pb::TokenChange { action: Some(pb::token_change::Action::Create(new)) })) =
+        &mut request.change
+    else {
+        return None;
+    };
+    match new.token.as_mut()?.grant.as_mut()? {
+        pb::token::Grant::User(subject) if subject.user.is_some() => Some(subject),
+        _ => None,
+    }
+}
+
 #[tonic::async_trait]
 impl Muster for Socket {
     type QueryStream = Pieces;
@@ -128,13 +146,22 @@ impl Muster for Socket {
     async fn change(&self, mut request: Request<ChangeRequest>) -> Result<Response<Outcome>, Status> {
         let _pass = Pass::of(&mut request)?;
         let caller = self.identify(request.extensions()).await?;
-        self.agent.change(caller, request.into_inner()).await.map(Response::new)
+        let mut request = request.into_inner();
+        if let Some(subject) = token_subject(&mut request) {
+            let name = subject.user.take().unwrap_or_default().name;
+            let unknown = Cause::InvalidRequest.because(format!("this host knows no user {name:?}"));
+            let found = spawn_blocking(move || users::caller_named(&name)).await.map_err(io::Error::other)?;
+            let Some(found) = found.map_err(io::Error::from)? else { return Ok(Response::new(unknown.into())) };
+            *subject = found;
+        }
+        self.agent.change(caller, request).await.map(Response::new)
     }
 
     async fn query(&self, mut request: Request<QueryRequest>) -> Result<Response<Pieces>, Status> {
         // Waiting for a job to start or end is no work, and any number of commands may do it.
-        let pass = Some(Pass::of(&mut request)?)
-            .filter(|_| !matches!(request.get_ref().query, Some(Query::End(_) | Query::Allocation(_))));
+        let pass = Some(Pass::of(&mut request)?).filter(|_| {
+            !matches!(request.get_ref().query, Some(Query::End(_) | Query::Allocation(_) | Query::Watch(_)))
+        });
         let caller = self.identify(request.extensions()).await?;
         if let Some(Query::Credential(wanted)) = &request.get_ref().query {
             let reply = QueryReply { credential: Some(self.credential(caller, wanted)?), ..QueryReply::default() };

@@ -64,3 +64,7 @@ pub fn caller(uid: u32, gid: u32) -> nix::Result<pb::Caller> {
         via_node: None,
     })
 }
+
+pub fn caller_named(name: &str) -> nix::Result<Option<pb::Caller>> {
+    User::from_name(name)?.map(|user| caller(user.uid.as_raw(), user.gid.as_raw())).transpose()
+}

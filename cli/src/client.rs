@@ -94,7 +94,7 @@ impl Client {
     pub fn change(&self, change: Change) -> Result<pb::Outcome, Error> {
         crate::own_job::outlast_requeue(&change);
         let request_id = rand::random::<[u8; limits::REQUEST_ID_BYTES]>().to_vec().into();
-        let request = pb::ChangeRequest { request_id, caller: None, change: Some(change) };
+        let request = pb::ChangeRequest { request_id, change: Some(change), ..Default::default() };
         let started = Instant::now();
         let mut doubt = None;
         loop {
@@ -137,7 +137,7 @@ impl Client {
         let request = pb::QueryRequest { caller: None, stale, query: Some(query) };
         self.repeat_query(|| {
             let mut whole: Option<pb::QueryReply> = None;
-            self.read_pieces(&request, |mut piece| match &mut whole {
+            self.read_pieces(&request, RETRY_WAIT, |mut piece| match &mut whole {
                 None => whole = Some(piece),
                 Some(whole) => {
                     // The long lists are moved, since merging copies.
@@ -153,11 +153,26 @@ impl Client {
     }
 
     /// Hands over each piece of the answer as it arrives, so that a long one need not be held whole.
-    pub fn query_pieces(&self, query: Query, stale: bool, mut each: impl FnMut(pb::QueryReply)) -> Result<(), Error> {
+    pub fn query_pieces(&self, query: Query, stale: bool, each: impl FnMut(pb::QueryReply)) -> Result<(), Error> {
+        self.pass_on(query, stale, RETRY_WAIT, each)
+    }
+
+    /// Likewise for an answer without end, which has failed after `silence` between two pieces.
+    pub fn follow(&self, query: Query, silence: Duration, each: impl FnMut(pb::QueryReply)) -> Result<(), Error> {
+        self.pass_on(query, false, silence, each)
+    }
+
+    fn pass_on(
+        &self,
+        query: Query,
+        stale: bool,
+        silence: Duration,
+        mut each: impl FnMut(pb::QueryReply),
+    ) -> Result<(), Error> {
         let request = pb::QueryRequest { caller: None, stale, query: Some(query) };
         self.repeat_query(|| {
             let mut begun = false;
-            let result = self.read_pieces(&request, |piece| {
+            let result = self.read_pieces(&request, silence, |piece| {
                 begun = true;
                 each(piece);
             });
@@ -210,7 +225,12 @@ impl Client {
         true
     }
 
-    fn read_pieces(&self, request: &pb::QueryRequest, mut each: impl FnMut(pb::QueryReply)) -> Result<(), Failure> {
+    fn read_pieces(
+        &self,
+        request: &pb::QueryRequest,
+        silence: Duration,
+        mut each: impl FnMut(pb::QueryReply),
+    ) -> Result<(), Failure> {
         let recent = self
             .recent
             .lock()
@@ -225,7 +245,7 @@ impl Client {
             Ok((agent.query(request.clone()).await?.into_inner(), agent))
         };
         let (mut pieces, agent) = self.within(RETRY_WAIT, call)?;
-        while let Some(piece) = self.within(RETRY_WAIT, async { Ok(pieces.message().await?) })? {
+        while let Some(piece) = self.within(silence, async { Ok(pieces.message().await?) })? {
             each(piece);
         }
         self.keep(agent);

@@ -66,4 +66,4 @@ pub use cgroup::{Cgroup, CgroupUsage, Leaf, LeafCgroup};
 pub use confinement::Confinement;
 pub use confiner::{Admission, Confiner, Moved};
 pub use cpus::{CpuSet, Topology};
-pub use devices::{Device, Survey, Surveyor};
+pub use devices::{Device, Survey, Surveyor, detect_gpus};

@@ -13,6 +13,8 @@ use crate::peers::member;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
+pub(crate) const KINDS: [&str; 7] = ["address", "brake", "clock", "digest", "paused", "qos", "waiting"];
+
 fn alarm(kind: &str, message: String) -> pb::Alarm {
     pb::Alarm { kind: kind.into(), message }
 }

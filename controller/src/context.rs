@@ -12,14 +12,17 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;
 
+use crate::api::watch::Watches;
 use crate::archive::Archive;
 use crate::calls::Calls;
+use crate::chronicle::Chronicle;
 use crate::clock::ClusterClock;
 use crate::export::Files;
 use crate::feed::{Feed, Snapshot};
 use crate::leader::Term;
 use crate::link::{Hub, Launches};
 use crate::membership::Underway;
+use crate::metrics::Meters;
 use crate::peers::Peers;
 use crate::policy::Policy;
 use crate::programs::Programs;
@@ -46,6 +49,10 @@ pub(crate) struct Context {
     pub files: Arc<dyn Files>,
     pub underway: Underway,
     pub calls: Calls,
+    pub chronicle: Arc<Chronicle>,
+    pub watches: Watches,
+    pub meters: Arc<Meters>,
+    pub http_scheme: &'static str,
     /// Set while this replica leads.
     pub term: watch::Sender<Option<Arc<Term>>>,
 }
@@ -61,6 +68,17 @@ pub(crate) fn no_leader() -> Status {
 }
 
 impl Context {
+    /// Whether this replica can serve requests, or why not.
+    pub fn readiness(&self) -> Result<(), &'static str> {
+        if !self.replica.status().in_touch {
+            Err("no leader with a quorum can be reached")
+        } else if !self.feed.latest().state.is_configured() {
+            Err("the cluster has no configuration yet")
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn archive(&self) -> Archive {
         Archive(self.replica.state_view())
     }

@@ -18,12 +18,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::chronicle::Chronicle;
 use crate::clock::{self, Clock, ClusterClock};
 use crate::context::Context;
 use crate::export::Files;
 use crate::feed::Feed;
 use crate::link::{self, Hub};
-use crate::machine::Replicated;
+use crate::machine::{Readers, Replicated};
+use crate::metrics::Meters;
 use crate::peers::{Dialer, Peers, member};
 use crate::policy::Policy;
 use crate::programs::Programs;
@@ -52,6 +54,8 @@ pub struct Setup {
     /// Where to listen, if not on the host of the replica's SlurmctldHost line.
     pub listen_host: Option<String>,
     pub raft: Settings,
+    /// What the status says of the replicas' HTTP ports.
+    pub http_scheme: &'static str,
 }
 
 impl Setup {
@@ -68,7 +72,7 @@ impl Setup {
             feature_level: FEATURE_LEVEL,
             ..Settings::default()
         };
-        Ok(Self { files, site, listen_host: None, raft })
+        Ok(Self { files, site, listen_host: None, raft, http_scheme: "http" })
     }
 
     /// The SlurmctldHost line of the replica that holds `identity`.
@@ -108,6 +112,7 @@ pub enum Error {
 /// A running replica. Dropping it stops it without a handover.
 pub struct Controller {
     context: Arc<Context>,
+    commands: Arc<api::Commands>,
     failure: Arc<OnceLock<String>>,
     _tasks: JoinSet<()>,
 }
@@ -117,13 +122,15 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
     let own = setup.replica(&seams.identity)?.clone();
     let (feed, hub, failure) = (Arc::<Feed>::default(), Arc::<Hub>::default(), Arc::<OnceLock<_>>::default());
     let dialer = Dialer { network: seams.network, identity: seams.identity };
-    let machine = Replicated::new(feed.clone(), hub.clone(), failure.clone(), setup.raft.feature_level);
+    let (chronicle, meters) = (Arc::<Chronicle>::default(), Arc::<Meters>::default());
+    let readers =
+        Readers { feed: feed.clone(), hub: hub.clone(), chronicle: chronicle.clone(), meters: meters.clone() };
+    let machine = Replicated::new(readers, failure.clone(), setup.raft.feature_level);
     let raft = start_raft(&setup, &own, seams.store, machine, dialer.clone());
     let raft = AbortOnDropHandle::new(seams.raft_runtime.spawn(raft)).await;
     let replica = raft.map_err(io::Error::other)??;
     // Only now, so that agents go elsewhere while a large state is loading.
     let listener = dialer.network.listen(&setup.listen_address(&own, own.port)).await?;
-    let connections = net::accept(listener, &dialer.identity);
 
     let listed = setup.site.controllers.clone();
     let first = if feed.latest().state.is_configured() {
@@ -139,6 +146,10 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
         underway: Default::default(),
         launches: Default::default(),
         calls: Default::default(),
+        watches: Default::default(),
+        http_scheme: setup.http_scheme,
+        chronicle,
+        meters,
         peers,
         policy: seams.policy,
         programs: seams.programs,
@@ -150,14 +161,17 @@ pub async fn start(setup: Setup, seams: Seams) -> Result<Controller, Error> {
         hub,
     });
 
+    let registrar = api::enrolment::registrar(context.clone(), first.clone());
+    let connections = net::accept_with_newcomers(listener, &context.peers.dialer.identity, registrar);
+    let commands = Arc::new(api::Commands::new(context.clone()));
     let mut tasks = JoinSet::new();
-    tasks.spawn(api::serve(context.clone(), connections));
+    tasks.spawn(api::serve(commands.clone(), connections));
     tasks.spawn(link::relay::run(context.clone()));
     tasks.spawn(leader::run(context.clone(), seams.planner_runtime, first));
     tasks.spawn(clock::run(context.clone()));
     tasks.spawn(membership::run(context.clone()));
     tasks.spawn(alarms::log(context.clone()));
-    Ok(Controller { context, failure, _tasks: tasks })
+    Ok(Controller { context, commands, failure, _tasks: tasks })
 }
 
 /// To be run on Raft's runtime, which then owns its sockets too.
@@ -187,13 +201,12 @@ fn start_raft(
 impl Controller {
     /// Whether this replica can serve requests, or why not.
     pub fn readiness(&self) -> Result<(), &'static str> {
-        if !self.context.replica.status().in_touch {
-            Err("no leader with a quorum can be reached")
-        } else if !self.context.feed.latest().state.is_configured() {
-            Err("the cluster has no configuration yet")
-        } else {
-            Ok(())
-        }
+        self.context.readiness()
+    }
+
+    /// What the HTTP port serves.
+    pub fn backend(&self) -> Arc<dyn muster_web::Backend> {
+        self.commands.clone()
     }
 
     pub fn replica(&self) -> &Replica {

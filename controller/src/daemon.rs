@@ -1,6 +1,6 @@
 //! `muster-controller` as a process: its flags, files, threads and signals.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,25 +12,22 @@ use muster_proto::net::{Identity, Tcp};
 use muster_raft::{Failure, StartError};
 use muster_slurm::conf;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use crate::export::LocalFiles;
 use crate::policy::{self, Policy};
 use crate::programs::LocalPrograms;
 use crate::repair::{self, Repair};
 use crate::state_dir::{StateDir, open_store};
-use crate::{Error, Seams, Setup, SystemClock, http, start};
+use crate::{Error, Seams, Setup, SystemClock, start};
 
 /// One for consensus, and one to spare while the other applies an entry or shakes hands.
 const RAFT_THREADS: usize = 2;
 /// A longer planning pass is not worth waiting for.
 const PLANNER_STOP_WAIT: Duration = Duration::from_secs(2);
-const DEFAULT_LOG: &str = "info,openraft=off";
 
-/// Runs one replica of a Muster cluster's controller. Set MUSTER_LOG=debug for a fuller log.
+/// Runs one replica of a Muster cluster's controller.
 #[derive(Parser)]
 #[command(name = "muster-controller", version)]
 struct Flags {
@@ -49,6 +46,8 @@ struct Flags {
     /// The address to listen on [default: that of its SlurmctldHost line]
     #[arg(long, value_name = "HOST")]
     listen: Option<String>,
+    #[command(flatten)]
+    log: muster_service::Log,
     #[command(subcommand)]
     repair: Option<Repair>,
 }
@@ -85,12 +84,7 @@ fn run_repair(repair: Repair, flags: Flags) -> anyhow::Result<()> {
 }
 
 fn run(flags: Flags) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| DEFAULT_LOG.into()))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    flags.log.start();
     let setup = Setup { listen_host: flags.listen, ..Setup::new(conf::read_files(&flags.conf)?)? };
     let identity = Identity::load(&flags.identity)?;
     let own = setup.replica(&identity)?;
@@ -159,16 +153,22 @@ fn runtime(name: &str, threads: usize) -> io::Result<Runtime> {
 
 async fn serve(setup: Setup, seams: Seams, http_address: &str) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener = TcpListener::bind(http_address).await.with_context(|| format!("cannot listen on {http_address}"))?;
+    let names =
+        setup.site.controllers.iter().flat_map(|replica| [replica.name.clone(), replica.host.clone()]).collect();
+    let dir = seams.identity.dir().context("the identity has no directory")?;
+    let http = muster_web::Port::open(http_address, dir, names).await?;
+    let setup = Setup { http_scheme: http.scheme(), ..setup };
     let name = seams.identity.peer().name.clone();
-    let controller = Arc::new(start(setup, seams).await?);
+    let controller = start(setup, seams).await?;
     tracing::info!(name, version = env!("CARGO_PKG_VERSION"), "the replica has started");
+    // Not once it has a quorum, for which the others may have to be started after it.
+    muster_service::notify_ready();
     tokio::select! {
         _ = terminate.recv() => {}
         // For stopping all replicas at once, when a handover would only wait for a successor.
         _ = interrupt.recv() => controller.replica().shutdown().await,
         _ = controller.stopped() => {}
-        served = axum::serve(listener, http::routes(controller.clone())).into_future() => served?,
+        never = http.serve(controller.backend()) => match never {},
     }
     controller.shutdown().await;
     controller.stopped().await.map_err(|cause| {

@@ -9,14 +9,24 @@ use muster_raft::{BoxError, StateMachine, StateView};
 use muster_scheduler::{Machine, Restorer, keys};
 use prost::Message;
 
+use crate::chronicle::Chronicle;
 use crate::feed::{Feed, Snapshot};
 use crate::journal;
 use crate::link::Hub;
+use crate::metrics::Meters;
+
+/// Those who are told of each log entry.
+#[derive(Default)]
+pub(crate) struct Readers {
+    pub feed: Arc<Feed>,
+    pub hub: Arc<Hub>,
+    pub chronicle: Arc<Chronicle>,
+    pub meters: Arc<Meters>,
+}
 
 pub(crate) struct Replicated {
     machine: Machine,
-    feed: Arc<Feed>,
-    hub: Arc<Hub>,
+    readers: Readers,
     /// Why the log cannot be applied further.
     failure: Arc<OnceLock<String>>,
     /// The highest that this replica supports.
@@ -24,8 +34,8 @@ pub(crate) struct Replicated {
 }
 
 impl Replicated {
-    pub fn new(feed: Arc<Feed>, hub: Arc<Hub>, failure: Arc<OnceLock<String>>, feature_level: u32) -> Self {
-        Self { machine: Machine::default(), feed, hub, failure, feature_level }
+    pub fn new(readers: Readers, failure: Arc<OnceLock<String>>, feature_level: u32) -> Self {
+        Self { machine: Machine::default(), readers, failure, feature_level }
     }
 
     /// Raft takes the panic as a failure, and stores nothing of the entry.
@@ -78,8 +88,9 @@ pub(crate) fn load(stored: &dyn StateView, feature_level: u32) -> Result<Machine
 impl StateMachine for Replicated {
     fn load(&mut self, index: u64, stored: &dyn StateView) -> Result<(), BoxError> {
         self.machine = load(stored, self.feature_level)?;
-        self.feed.publish(self.snapshot(index), None);
-        self.hub.wake_all();
+        self.readers.chronicle.begin_at(index, self.machine.state());
+        self.readers.feed.publish(self.snapshot(index), None);
+        self.readers.hub.wake_all();
         tracing::info!(index, "loaded the stored state");
         Ok(())
     }
@@ -106,8 +117,12 @@ impl StateMachine for Replicated {
 
     fn applied(&mut self, index: u64) {
         let events = self.machine.take_events();
-        self.feed.publish(self.snapshot(index), Some(&events));
-        self.hub.wake(&events);
-        journal::record(self.machine.state(), &events);
+        let Readers { feed, hub, chronicle, meters } = &self.readers;
+        let (before, after) = (&feed.latest().state, self.machine.state());
+        feed.publish(self.snapshot(index), Some(&events));
+        hub.wake(&events);
+        chronicle.record(index, before, after, &events);
+        meters.count(before, after, &events);
+        journal::record(before, after, &events);
     }
 }

@@ -37,7 +37,7 @@ pub async fn refound(source: Source<'_>, store: Arc<dyn Store>, founding: Foundi
     match source {
         Source::Backup(file) => muster_raft::restore(file, store, &founder, edit).await?,
         Source::Survivor(survivor) => {
-            let machine = Replicated::new(Arc::default(), Arc::default(), Arc::default(), FEATURE_LEVEL);
+            let machine = Replicated::new(Default::default(), Arc::default(), FEATURE_LEVEL);
             muster_raft::recover(survivor, machine, store, &founder, edit).await?
         }
     };

@@ -24,3 +24,10 @@ impl pb::TresWeight {
         (self.weight as f64 * MILLION as f64 + f64::from(self.millionths)) / MILLION as f64
     }
 }
+
+impl pb::PartitionConfig {
+    /// Whether it takes a node with these features that slurm.conf does not list.
+    pub fn takes_dynamic(&self, features: &[String]) -> bool {
+        self.takes_all_nodes || self.node_features.iter().any(|feature| features.contains(feature))
+    }
+}

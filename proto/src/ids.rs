@@ -73,6 +73,6 @@ impl pb::JobState {
 
     /// Whether the job holds resources.
     pub fn has_run(self) -> bool {
-        matches!(self, Self::Running | Self::Suspended | Self::Completing)
+        matches!(self, Self::Running | Self::Suspended | Self::Completing | Self::Configuring)
     }
 }

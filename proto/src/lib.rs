@@ -5,13 +5,16 @@ mod calendar;
 mod components;
 mod config;
 mod ending;
+mod event;
 mod ids;
 pub mod limits;
 #[cfg(feature = "net")]
 pub mod net;
+mod power;
 mod refusal;
 pub mod step;
 mod tasks;
+mod token;
 pub mod tres;
 mod whole;
 

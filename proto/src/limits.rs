@@ -40,3 +40,5 @@ pub const SUBMIT_LINE_BYTES: usize = 1024;
 pub const REQUEST_ID_BYTES: usize = 16;
 /// How long a command repeats a change before it calls the outcome unknown.
 pub const RETRY_SECONDS: u64 = 60;
+/// Of one user, and of join tokens. One more replaces that which would expire first.
+pub const TOKENS: usize = 1_000;

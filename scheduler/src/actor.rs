@@ -56,6 +56,16 @@ impl Actor {
         (uid == self.user.uid && !matches!(self.rights, Rights::Node(_))) || self.oversees(state, account)
     }
 
+    /// Whether `PrivateData` lets it know of the event.
+    pub fn sees_event(&self, state: &State, event: &pb::ClusterEvent) -> bool {
+        let private = state.site.private_data();
+        match event.kind() {
+            pb::EventKind::NodeChanged => self.is_operator() || !(private.nodes || private.events),
+            _ if event.job == 0 || !private.jobs => true,
+            _ => self.is_privy_to(state, event.uid, "") || self.oversees_association(state, event.association),
+        }
+    }
+
     /// Whether `PrivateData` lets it know of the job.
     pub fn sees(&self, state: &State, job: &Job) -> bool {
         !state.site.private_data().jobs || self.require_oversight(state, job).is_ok()
@@ -71,6 +81,13 @@ impl Actor {
         if matches!(self.rights, Rights::Node(_)) {
             let cause = "root and SlurmUser cannot submit jobs from a compute node; use a login node";
             return Err(Cause::AccessDenied.because(cause));
+        }
+        Ok(())
+    }
+
+    pub fn require_login_host(&self, to: &str) -> Result<(), pb::Refusal> {
+        if matches!(self.rights, Rights::Node(_) | Rights::Owner) {
+            return Err(Cause::AccessDenied.because(format!("nobody can {to} on a compute node; use a login node")));
         }
         Ok(())
     }

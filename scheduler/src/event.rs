@@ -9,6 +9,8 @@ pub enum Event {
     Job(JobId, JobEvent),
     /// The node's record, bookings or assignment changed.
     Node(Arc<str>),
+    /// Besides that: it went into or out of service, or the reason changed.
+    NodeState(Arc<str>),
     /// A new configuration or a changed partition. Every job's shape and every node may differ.
     Site,
     /// A license's count was set.

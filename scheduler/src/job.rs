@@ -88,6 +88,10 @@ impl Job {
         pb::JobSpec::decode(self.encoded_spec.clone()).unwrap_or_default()
     }
 
+    pub fn has_spec_of(&self, other: &Self) -> bool {
+        self.encoded_spec == other.encoded_spec
+    }
+
     pub fn array_id(&self) -> Option<JobId> {
         (self.record.array_id != 0).then_some(JobId(self.record.array_id))
     }

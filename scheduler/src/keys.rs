@@ -16,6 +16,7 @@
 //! | `l` `u` kind, name or id | `UsageRecord` |
 //! | `l` `b` id | `Reservation` |
 //! | `l` `e` name | `NodeEvent` that lasts |
+//! | `l` `t` digest | `Token` |
 //! | `b` hash | a script, or an `Environment` |
 //! | `c` version | `ConfigVersion` |
 //! | `h` id | `StoredJob`, purged from the queue |
@@ -52,6 +53,7 @@ pub(crate) const DIRECTORY: &[u8] = b"ld";
 pub(crate) const USAGE: &[u8] = b"lu";
 pub(crate) const RESERVATIONS: &[u8] = b"lb";
 pub(crate) const LASTING_OUTAGES: &[u8] = b"le";
+pub(crate) const TOKENS: &[u8] = b"lt";
 pub(crate) const OUTAGES: &[u8] = b"e";
 pub(crate) const COMPLETIONS: &[u8] = b"q";
 pub(crate) const BY_TIME: &[u8] = b"i";

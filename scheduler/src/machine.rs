@@ -161,6 +161,9 @@ impl Machine {
         self.state.nodes.get(&name).into_iter().for_each(|old| self.state.index.list_node(old, false));
         self.state.index.list_node(&node, true);
         self.follow_outage(&node);
+        if self.state.node(&name).is_some_and(|old| standing(old) != standing(&node)) {
+            self.events.push(Event::NodeState(name.clone()));
+        }
         self.state.nodes.insert(name.clone(), Arc::new(node));
         self.events.push(Event::Node(name));
     }
@@ -183,6 +186,11 @@ impl Machine {
         self.edit_job(id, JobEvent::Changed, |job| job.record.tasks = Some(rest));
         self.insert_job(part, &job.spec())
     }
+}
+
+fn standing(node: &pb::NodeRecord) -> impl PartialEq {
+    let power = (node.power_state(), node.power_wish());
+    (node.report.is_some(), node.down, node.drain, node.silent, &node.reason, node.reboot, power)
 }
 
 fn refresh_eligibility(record: &mut pb::JobRecord, now: Timestamp) {

@@ -71,6 +71,7 @@ impl Restorer {
                     .meters
                     .insert(keys::holder(rest).ok_or_else(unknown)?, Arc::new(pb::UsageRecord::decode(value)?.into()));
             }
+            (keys::TOKENS, _) => state.tokens.insert(Message::decode(value)?),
             (keys::RESERVATIONS, _) => self.reservations.push(Arc::new(Message::decode(value)?)),
             (keys::JOBS, _) => self.jobs.push(Bytes::copy_from_slice(value)),
             (keys::REQUESTS, id) => {
@@ -120,7 +121,7 @@ impl State {
             && (&self.nodes, &self.outages) == (&other.nodes, &other.outages)
             && self.license_overrides == other.license_overrides
             && (&self.pause, &self.revocations) == (&other.pause, &other.revocations)
-            && self.outbox == other.outbox
+            && (&self.outbox, &self.tokens) == (&other.outbox, &other.tokens)
             && (&self.directory, &self.meters, &self.reservations)
                 == (&other.directory, &other.meters, &other.reservations)
             && (&self.index, &self.tallies) == (&other.index, &other.tallies)

@@ -13,6 +13,7 @@ use crate::job::Job;
 use crate::occupancy::Occupancy;
 use crate::reserved::Reservations;
 use crate::site::Site;
+use crate::tokens::Tokens;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -29,6 +30,7 @@ pub struct State {
     /// By role and name.
     pub(crate) revocations: OrdMap<(String, String), Timestamp>,
     pub(crate) outbox: Outbox,
+    pub(crate) tokens: Tokens,
     pub(crate) directory: Directory,
     pub(crate) meters: OrdMap<Holder, Arc<Meter>>,
     pub(crate) reservations: Arc<Reservations>,
@@ -54,6 +56,10 @@ impl State {
     /// By role and name: certificates that were issued up to then are void.
     pub fn revocations(&self) -> &OrdMap<(String, String), Timestamp> {
         &self.revocations
+    }
+
+    pub fn tokens(&self) -> &Tokens {
+        &self.tokens
     }
 
     pub fn site(&self) -> &Arc<Site> {
@@ -106,13 +112,18 @@ impl State {
         self.nodes.values().map(Arc::as_ref)
     }
 
-    /// Whether a run may start on the node.
+    /// Whether a run may start on the node. On one that is powered down, it then waits for it.
     pub fn is_available(&self, name: &str) -> bool {
         let in_use = |node: &pb::NodeConfig| node.initial_state() != pb::InitialNodeState::Future;
         self.site.node_named(name).is_some_and(in_use)
             && self.node(name).is_some_and(|node| {
                 let is_out = node.down() != pb::DownCause::NotDown || node.drain || reboot_issued(node).is_some();
-                node.report.is_some() && !is_out && !node.silent
+                let can_answer = match node.power_state() {
+                    pb::PowerState::On => node.report.is_some() && !node.silent,
+                    pb::PowerState::PoweringDown => false,
+                    pb::PowerState::Off | pb::PowerState::PoweringUp => true,
+                };
+                can_answer && !is_out && node.power_wish() != pb::PowerWish::DownAsap
             })
     }
 

@@ -32,6 +32,7 @@ const NAMES: &[(u32, &str)] = &[
     (5014, "REQUEST_SUSPEND"),
     (5023, "REQUEST_JOB_REQUEUE"),
     (5032, "REQUEST_KILL_JOB"),
+    (5039, "REQUEST_AUTH_TOKEN"),
     (10001, "ACCOUNTING_UPDATE_MSG"),
     // Slurm's controller has none of these.
     (20001, "REQUEST_HISTORY"),
@@ -89,6 +90,7 @@ pub fn kind_of_change(change: Option<&Change>) -> u32 {
         },
         Some(Change::Submit(submission)) if submission.request.as_ref().is_some_and(is_batch) => 4003,
         Some(Change::Submit(_)) => 4001,
+        Some(Change::Token(_)) => 5039,
         Some(Change::Accounts(_)) => 10001,
         _ => 20005,
     }

@@ -123,10 +123,15 @@ impl<H: Host> Node<H> {
     fn observe(&mut self, event: HostEvent) -> Vec<Action> {
         match &event {
             HostEvent::ReportChanged => self.refresh_report(),
-            HostEvent::Stuck(run, reason) => tracing::warn!(%run, reason, "a run will not end"),
+            HostEvent::Stuck(run, reason) => tracing::warn!(job = run.job, %run, reason, "a run will not end"),
             HostEvent::Done(run, done) if !done.detail.is_empty() && done.cause() != pb::EndCause::Exited => {
-                tracing::warn!(%run, cause = ?done.cause(), detail = done.detail, "a run failed");
+                tracing::warn!(job = run.job, %run, cause = ?done.cause(), detail = done.detail, "a run failed");
             }
+            HostEvent::Done(run, done) => {
+                let (code, signal) = done.exit.map(|exit| (exit.code, exit.signal)).unzip();
+                tracing::info!(job = run.job, %run, cause = ?done.cause(), code, signal, "a run has ended");
+            }
+            HostEvent::Ready(run) => tracing::info!(job = run.job, %run, "a run's prolog has passed"),
             _ => {}
         }
         self.reconciler().observed(event)
@@ -171,12 +176,12 @@ impl<H: Host> Node<H> {
         match action {
             Action::Record(spec) => self.host.record(*spec),
             Action::Spawn(run) => {
-                tracing::debug!(%run, "starting a run");
+                tracing::info!(job = run.job, %run, "starting a run");
                 self.host.spawn(run);
             }
             Action::Control(run, control) => {
                 if control.kill {
-                    tracing::warn!(%run, "killing a run that the cluster has given up");
+                    tracing::warn!(job = run.job, %run, "killing a run that the cluster has given up");
                 }
                 self.host.control(run, *control);
             }

@@ -294,7 +294,7 @@ impl Host for LocalHost {
         let dir = self.spool.run(run);
         spawn_blocking(move || {
             if let Err(error) = remove_cgroup(&dir).and(fs::remove_dir_all(&dir.0)) {
-                tracing::warn!(%run, %error, "cannot remove a run's record");
+                tracing::warn!(job = run.job, %run, %error, "cannot remove a run's record");
             }
         });
     }

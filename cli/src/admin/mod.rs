@@ -6,11 +6,17 @@ mod check;
 mod cluster;
 pub mod config;
 mod dev;
+mod init;
+mod join;
 mod link;
 mod manual;
 mod offline;
 mod replay;
+mod services;
 mod status;
+pub(crate) mod token;
+mod watch;
+mod web;
 mod why;
 
 use std::ffi::OsString;
@@ -24,6 +30,12 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// Run a cluster on this host, for trying things out and for tests
     Dev(dev::Args),
+    /// Make a new cluster's CA and first configuration, on the host of its first replica
+    Init(init::Args),
+    /// Make this host part of a cluster, with a token
+    Join(join::Args),
+    /// Make a join token, or list or revoke tokens of any kind
+    Token(token::Args),
     /// Show the replicas, their roles and their lag, and any alarms
     Status(status::Args),
     /// Change the replicas or their leader, or pause the scheduling
@@ -47,6 +59,10 @@ enum Command {
     Config(config::Args),
     /// Say why a job waits, was preempted or ended
     Why(why::Args),
+    /// Print what happens to jobs and nodes, as it happens
+    Watch(watch::Args),
+    /// Print a link that opens the web console as you
+    Web(web::Args),
     /// Run a recorded workload under one or more configurations, on a virtual clock
     Replay(replay::Args),
 }
@@ -55,6 +71,9 @@ enum Command {
 pub fn main(args: Vec<OsString>) -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Command::parse_from(args) {
         Command::Dev(args) => dev::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Join(args) => join::run(args),
+        Command::Token(args) => token::run(args),
         Command::Status(args) => status::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Backup(args) => backup::run(args),
@@ -66,6 +85,8 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Config(args) => config::run(args),
         Command::Why(args) => why::run(args),
+        Command::Watch(args) => watch::run(args),
+        Command::Web(args) => web::run(args),
         Command::Replay(args) => replay::run(args),
     };
     result.unwrap_or_else(|error| {

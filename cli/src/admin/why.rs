@@ -80,7 +80,7 @@ fn as_json(explanation: &pb::Explanation, steps: &[pb::StepSummary], names: &Nam
     };
     Some(json!({
         "job": job.id_text(),
-        "state": state_names(job.state()).0,
+        "state": state_names(job.record.shown_state()).0,
         "reason": job.reason(),
         "detail": if_set(job.system_comment()),
         "sentences": sentences(explanation, steps, names, style),

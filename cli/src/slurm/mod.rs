@@ -101,12 +101,12 @@ pub fn check_cluster(client: &Client, names: &str) -> Result<String, Error> {
     Ok(local)
 }
 
-fn short_hostname() -> String {
+pub(crate) fn short_hostname() -> String {
     let name = gethostname().unwrap_or_default();
     name.to_string_lossy().split('.').next().unwrap_or_default().to_owned()
 }
 
-fn uid_of(name: Option<&str>) -> Option<u32> {
+pub(crate) fn uid_of(name: Option<&str>) -> Option<u32> {
     let Some(name) = name else {
         return Some(getuid().as_raw());
     };

@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::OnceLock;
 
-use muster_proto::pb::{GresCount, GresShare, NodeConfig};
+use muster_proto::pb::{GresConfig, GresCount, GresShare, NodeConfig};
 use nix::sys::stat::{major, minor};
 
 use crate::CpuSet;
@@ -89,6 +89,14 @@ impl Surveyor {
         };
         survey::survey(node, &sight, inspect)
     }
+}
+
+/// The NVIDIA GPUs of this host, as the GRES of a node that is not configured. None without the driver.
+pub fn detect_gpus() -> Vec<GresConfig> {
+    let mut counts = std::collections::BTreeMap::<String, u64>::new();
+    nvml::look().gpus.iter().for_each(|gpu| *counts.entry(survey::model_of(gpu)).or_default() += 1);
+    let gres = |(model, count)| GresConfig { name: "gpu".into(), model, count, detected: true, ..Default::default() };
+    counts.into_iter().map(gres).collect()
 }
 
 /// `None` if the file is missing, and `Some(None)` if it is no device.

@@ -68,7 +68,7 @@ fn files_of_entries(node: &NodeConfig, sight: &Sight) -> Vec<Vec<String>> {
     files
 }
 
-fn model_of(gpu: &Gpu) -> String {
+pub fn model_of(gpu: &Gpu) -> String {
     gpu.product.to_lowercase().replace(' ', "_")
 }
 

@@ -34,6 +34,7 @@ pub(super) struct Attempt<'a> {
     pub agent: Peer,
     pub caller: pb::Caller,
     pub seen: Option<Seen>,
+    pub fingerprint: Option<u64>,
 }
 
 impl Attempt<'_> {
@@ -62,7 +63,8 @@ impl Attempt<'_> {
             }
             let sent_at = lineage::sent_at(&snapshot.state, self.seen);
             lineage::check_fresh(&snapshot.state, sent_at)?;
-            let command = pb::UserCommand { sent_at, ..self.prepare(&snapshot.state, &request_id, &change).await? };
+            let prepared = self.prepare(&snapshot.state, &request_id, &change).await?;
+            let command = pb::UserCommand { sent_at, fingerprint: self.fingerprint, ..prepared };
             drop(snapshot);
             // A refusal is remembered, so it must not rest on a stale state.
             if is_hopeful && matches!(command.kind, Some(pb::user_command::Kind::Refused(_))) {
@@ -122,7 +124,9 @@ fn can_skip_barrier(state: &State, change: &Change) -> bool {
     state.is_configured()
         && match change {
             Change::Submit(_) | Change::Jobs(_) => !runs_policy(state, change),
-            Change::Nodes(_) | Change::License(_) | Change::Accounts(_) | Change::Reservation(_) => true,
+            Change::Nodes(_) | Change::License(_) | Change::Accounts(_) | Change::Reservation(_) | Change::Token(_) => {
+                true
+            }
             Change::Cluster(_) => revocation(change).is_none(),
             Change::Partition(_) | Change::Config(_) => false,
         }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use muster_proto::net::admission::{Capacity, Gate, Intake, Pass, stated_user};
-use muster_proto::net::{Peer, Role};
+use muster_proto::net::{Peer, Role, Seen};
 use muster_proto::pb::muster_server::Muster;
 use muster_proto::pb::{self, query_request::Query};
 use muster_slurm::calls;
+use prost::Message;
 use tonic::{Request, Response};
 
 use super::change::Attempt;
@@ -24,16 +25,51 @@ const LISTINGS: Capacity = Capacity::of(16);
 /// The submit policy's workers serve in order of arrival, so few may wait there.
 const POLICY_CALLS: Capacity = Capacity::of(8);
 
-pub(super) struct Commands {
-    context: Arc<Context>,
+pub(crate) struct Commands {
+    pub context: Arc<Context>,
+    changes: Gate,
+    queries: Gate,
     listings: Gate,
     policy_calls: Gate,
 }
 
 impl Commands {
-    pub fn service(context: Arc<Context>) -> Intake<Self> {
-        let commands = Self { context, listings: Gate::new(LISTINGS), policy_calls: Gate::new(POLICY_CALLS) };
-        Intake::new(commands, CHANGES, QUERIES, stated_user)
+    pub fn new(context: Arc<Context>) -> Self {
+        let [changes, queries, listings, policy_calls] = [CHANGES, QUERIES, LISTINGS, POLICY_CALLS].map(Gate::new);
+        Self { context, changes, queries, listings, policy_calls }
+    }
+
+    pub(super) fn service(self: Arc<Self>) -> Intake<Self> {
+        let (changes, queries) = (self.changes.clone(), self.queries.clone());
+        Intake::new(self, changes, queries, stated_user)
+    }
+
+    /// For a caller whom this replica itself vouches for.
+    pub(super) async fn change_directly(&self, request: pb::ChangeRequest) -> tonic::Result<pb::Outcome> {
+        let pass = self.changes.enter(request.caller.as_ref().map_or(u32::MAX, uid), request.encoded_len()).await?;
+        self.make(Arc::new(pass), self.context.peers.dialer.identity.peer().clone(), None, request).await
+    }
+
+    /// Likewise.
+    pub(super) async fn query_directly(&self, caller: pb::Caller, query: Query) -> tonic::Result<Pieces> {
+        let pass = self.queries.enter(uid(&caller), query.encoded_len()).await?;
+        self.answer_admitted(Arc::new(pass), caller, false, Some(query)).await
+    }
+
+    async fn make(
+        &self,
+        pass: Arc<Pass>,
+        agent: Peer,
+        seen: Option<Seen>,
+        request: pb::ChangeRequest,
+    ) -> tonic::Result<pb::Outcome> {
+        let pb::ChangeRequest { request_id, caller, fingerprint, change } = request;
+        let (context, caller) = (&self.context, vouched(&agent, caller));
+        let mut call = context.calls.begin(calls::kind_of_change(change.as_ref()), &caller);
+        let attempt = Attempt { context, policy_calls: &self.policy_calls, pass, agent, caller, seen, fingerprint };
+        let outcome = attempt.make(request_id, change).await;
+        call.answered();
+        outcome
     }
 
     async fn list(&self, caller: pb::Caller, stale: bool, query: Option<Query>) -> tonic::Result<Pieces> {
@@ -57,7 +93,16 @@ impl Commands {
     async fn answer(&self, mut request: Request<pb::QueryRequest>) -> tonic::Result<Pieces> {
         let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
         let pb::QueryRequest { caller, stale, query } = request;
-        let caller = vouched(&agent, caller);
+        self.answer_admitted(pass, vouched(&agent, caller), stale, query).await
+    }
+
+    async fn answer_admitted(
+        &self,
+        pass: Arc<Pass>,
+        caller: pb::Caller,
+        stale: bool,
+        query: Option<Query>,
+    ) -> tonic::Result<Pieces> {
         let mut call = self.context.calls.begin(calls::kind_of_query(query.as_ref()), &caller);
         let pieces = if query.as_ref().is_some_and(is_listing) {
             self.list(caller, stale, query).await?
@@ -85,7 +130,7 @@ fn is_listing(query: &Query) -> bool {
     match query {
         Query::Jobs(_) | Query::Why(_) | Query::Steps(_) | Query::Trial(_) | Query::ConfigEffect(_) => true,
         Query::Accounting(_) | Query::Transactions(_) | Query::Shares(_) | Query::Reservations(_) => true,
-        Query::History(_) | Query::NodeEvents(_) | Query::Report(_) | Query::Statistics(_) => true,
+        Query::History(_) | Query::NodeEvents(_) | Query::Report(_) | Query::Statistics(_) | Query::Tokens(_) => true,
         // An agent looks up its own node before its first report.
         Query::Nodes(named) => named.names.len() != 1,
         _ => false,
@@ -95,7 +140,7 @@ fn is_listing(query: &Query) -> bool {
 fn is_wait(query: &Query) -> bool {
     match query {
         Query::Allocation(query) => query.wait() != pb::AllocationWait::None,
-        _ => matches!(query, Query::End(_)),
+        _ => matches!(query, Query::End(_) | Query::Watch(_)),
     }
 }
 
@@ -107,11 +152,7 @@ impl Muster for Commands {
         let context = &self.context;
         let seen = lineage::check(&context.feed.latest().state, &request)?;
         let (pass, agent, request) = (Pass::of(&mut request)?, peer(&request)?, request.into_inner());
-        let caller = vouched(&agent, request.caller);
-        let mut call = context.calls.begin(calls::kind_of_change(request.change.as_ref()), &caller);
-        let attempt = Attempt { context, policy_calls: &self.policy_calls, pass, agent, caller, seen };
-        let outcome = attempt.make(request.request_id, request.change).await;
-        call.answered();
+        let outcome = self.make(pass, agent, seen, request).await;
         lineage::answer(&context.feed.latest().state, outcome)
     }
 

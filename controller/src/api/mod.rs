@@ -4,6 +4,7 @@ mod allocation;
 mod certificates;
 mod change;
 mod commands;
+pub(crate) mod enrolment;
 mod history;
 pub(crate) mod lineage;
 mod listing;
@@ -14,6 +15,8 @@ mod query;
 mod statistics;
 mod status;
 mod transactions;
+pub(crate) mod watch;
+mod web;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -30,17 +33,18 @@ use muster_proto::pb::tallies_server::TalliesServer;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
-use crate::context::Context;
+pub(crate) use self::commands::Commands;
 use crate::link::LinkService;
 
 type Pieces = BoxStream<'static, Result<pb::QueryReply, Status>>;
 
-pub(crate) async fn serve(context: Arc<Context>, connections: BoxStream<'static, Connection>) {
+pub(crate) async fn serve(commands: Arc<Commands>, connections: BoxStream<'static, Connection>) {
+    let context = commands.context.clone();
     let peers = PeerServer::new(peer::PeerService(context.clone())).max_decoding_message_size(MESSAGE_BYTES);
     // Before the body is read, which passes no gate.
     let replicas_only = |request| peer_with_role(&request, Role::Controller).map(|_| request);
     let served = net::server()
-        .add_service(commands::Commands::service(context.clone()))
+        .add_service(commands.service())
         .add_service(InterceptedService::new(peers, replicas_only))
         .add_service(InterceptedService::new(
             TalliesServer::new(statistics::TallyService(context.clone())),

@@ -38,6 +38,11 @@ impl Peer for PeerService {
         self.0.own_term().await?.answer(request.into_inner()).await.map(Response::new)
     }
 
+    async fn recall(&self, request: Request<pb::Cursor>) -> tonic::Result<Response<pb::Events>> {
+        peer_with_role(&request, Role::Controller)?;
+        Ok(Response::new(self.0.chronicle.after(request.into_inner(), |_| true).unwrap_or_default()))
+    }
+
     async fn probe(&self, request: Request<pb::Empty>) -> tonic::Result<Response<pb::ProbeReply>> {
         peer_with_role(&request, Role::Controller)?;
         let (status, wall_clock_ms) = (Some(status::own(&self.0)), self.0.clock.own.unix_ms());

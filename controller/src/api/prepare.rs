@@ -7,12 +7,12 @@ use muster_proto::limits::{
     COMPONENTS, CONFIG_BYTES, COPIED_BYTES, ENVIRONMENT_BYTES, HOSTLIST_BYTES, REQUEST_BYTES, SCRIPT_BYTES,
     TARGETS_PER_CHANGE,
 };
-use muster_proto::net::host_port;
+use muster_proto::net::{Role, check_name, host_port};
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::user_command::Kind;
 use muster_proto::pb::{self, Cause, Refusal, job_change::Action};
 use muster_scheduler::{Actor, State};
-use muster_slurm::{conf, request};
+use muster_slurm::{conf, hostlist, request};
 use prost::Message;
 
 use crate::context::Context;
@@ -67,6 +67,7 @@ impl<'a> Preparation<'a> {
             notes: self.notes,
             assumed_config_version: self.state.site().version().version,
             sent_at: None,
+            fingerprint: None,
             kind: Some(kind),
         }
     }
@@ -105,6 +106,11 @@ impl<'a> Preparation<'a> {
             Change::Reservation(change) => {
                 within("the change", change.encoded_len(), HOSTLIST_BYTES)?;
                 Kind::Reservation(change)
+            }
+            Change::Token(change) => {
+                within("the change", change.encoded_len(), REQUEST_BYTES)?;
+                check_enrolment(&change)?;
+                Kind::Token(change)
             }
             Change::License(count) => {
                 within("the license's name", count.name.len(), REQUEST_BYTES)?;
@@ -223,6 +229,22 @@ impl<'a> Preparation<'a> {
         self.context.policy.check(&files, &parsed.site).await?;
         Ok(pb::Configure { files: Some(files), site: Some(parsed.site), force: change.force })
     }
+}
+
+fn check_enrolment(change: &pb::TokenChange) -> Result<(), Refusal> {
+    let Some(pb::token_change::Action::Create(pb::NewToken { token: Some(token), .. })) = &change.action else {
+        return Ok(());
+    };
+    let Some(pb::token::Grant::Enrolment(pb::Enrolment { role, hosts })) = &token.grant else { return Ok(()) };
+    let invalid = |cause: String| Cause::InvalidRequest.because(cause);
+    if ![Role::Node, Role::Login].iter().any(|allowed| allowed.as_str() == role) {
+        return Err(invalid("a join token is for nodes or for login hosts".into()));
+    }
+    let names = hostlist::expand(hosts).map_err(|error| invalid(error.to_string()))?;
+    if names.is_empty() {
+        return Err(invalid("a join token must name its hosts".into()));
+    }
+    names.iter().try_for_each(|name| check_name(name)).map_err(|error| invalid(error.to_string()))
 }
 
 fn too_many_jobs() -> Refusal {

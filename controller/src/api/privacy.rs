@@ -80,6 +80,7 @@ impl Privacy<'_> {
         if hidden.nodes {
             site.nodes.clear();
             site.switches.clear();
+            site.power.iter_mut().for_each(|power| power.spared_nodes.clear());
         }
     }
 }

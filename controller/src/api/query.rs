@@ -21,7 +21,7 @@ use super::commands::uid;
 use super::listing::{Listing, pieces_of};
 use super::prepare::Preparation;
 use super::privacy::Privacy;
-use super::{Pieces, allocation, history, statistics, status, transactions};
+use super::{Pieces, allocation, history, statistics, status, transactions, watch};
 use crate::archive::unreadable;
 use crate::blocking::{FEW_JOBS, in_bulk, stream_of};
 use crate::context::Context;
@@ -132,7 +132,16 @@ async fn pieces(
         }
         Query::Jobs(filter) => {
             let size = state.candidates(&filter, FEW_JOBS + 1);
-            let selection = in_bulk(size, || state.select_for(&actor, &filter)).await?;
+            let mut selection = in_bulk(size, || state.select_for(&actor, &filter)).await?;
+            if filter.planned {
+                let question = pb::LeaderQuestion { index: snapshot.index, planned: true, ..Default::default() };
+                let planned = context.ask(question).await?.planned;
+                let waits = |id| state.job(id).is_some_and(|job| job.state() == pb::JobState::Pending);
+                selection.jobs.retain(|&id| planned.binary_search(&id.0).is_ok() && waits(id));
+            }
+            if let Some(page) = filter.page {
+                (first.matched, first.next_page) = (selection.jobs.len() as u64, selection.turn_to(page));
+            }
             first.unknown_jobs = selection.unknown;
             first.cluster_name = state.site().config().cluster_name.clone();
             let listing = listing(!filter.skip_outlooks);
@@ -228,6 +237,18 @@ async fn pieces(
                 figures.calls_by_uid.retain(|&other, _| other == uid(&caller));
             }
         }
+        Query::Watch(filter) => {
+            let (beginning, pieces) = watch::begin(context, caller, filter)?;
+            (first.events, rest) = (Some(beginning), Some(pieces));
+        }
+        Query::Tokens(_) => {
+            actor.require_login_host("list tokens")?;
+            let (all, now) = (state.tokens(), context.clock.now());
+            let seen: Vec<_> =
+                if actor.is_admin() { all.iter().collect() } else { all.of(Some(uid(&caller))).collect() };
+            let tokens = seen.into_iter().filter(|token| !token.has_expired(now)).cloned().collect();
+            rest = Some(pieces_of(tokens, |tokens| QueryReply { tokens, ..Default::default() }));
+        }
         Query::Status(_) => {}
     }
     Ok((first, rest))
@@ -278,6 +299,7 @@ fn outline(site: &pb::SiteConfig) -> pb::SiteConfig {
         priority: site.priority.clone(),
         submit_policy: site.submit_policy.clone(),
         daemons: site.daemons.clone(),
+        power: None,
         ..*site
     }
 }

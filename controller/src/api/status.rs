@@ -23,7 +23,7 @@ pub(super) async fn cluster(context: &Context) -> tonic::Result<pb::ClusterStatu
             return own(context);
         }
         let reply = context.peers.probe(&replica.name, PROBE_TIMEOUT).await;
-        reply.and_then(|reply| reply.status).unwrap_or_else(|| described(&replica, "unreachable"))
+        reply.and_then(|reply| reply.status).unwrap_or_else(|| described(context, &replica, "unreachable"))
     });
     // With a quorum, a pause shows as soon as it is acknowledged.
     let (replicas, _) = tokio::join!(join_all(probes), timeout(PROBE_TIMEOUT, context.replica.read_barrier()));
@@ -63,17 +63,17 @@ pub(super) fn own(context: &Context) -> pb::ReplicaStatus {
         version: env!("CARGO_PKG_VERSION").into(),
         feature_level: context.feature_level,
         alarms: alarms::of_replica(context, &status),
-        ..described(&context.own, role)
+        ..described(context, &context.own, role)
     }
 }
 
-fn described(replica: &pb::ControllerConfig, role: &str) -> pb::ReplicaStatus {
+fn described(context: &Context, replica: &pb::ControllerConfig, role: &str) -> pb::ReplicaStatus {
     pb::ReplicaStatus {
         name: replica.name.clone(),
         role: role.into(),
         address: host_port(&replica.host, replica.port),
         raft_address: member(replica).address,
-        http: format!("http://{}", host_port(&replica.host, replica.http_port)),
+        http: format!("{}://{}", context.http_scheme, host_port(&replica.host, replica.http_port)),
         ..Default::default()
     }
 }

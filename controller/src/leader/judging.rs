@@ -52,7 +52,7 @@ pub(super) async fn run(context: &Context, term: &Term) {
 fn judge(state: &State, brake: bool, term: &Term, leases: &mut Leases) -> pb::Liveness {
     let in_use = |node: &&pb::NodeRecord| {
         let config = state.site().node_named(&node.name);
-        config.is_some_and(|config| config.initial_state() != pb::InitialNodeState::Future)
+        node.is_on() && config.is_some_and(|config| config.initial_state() != pb::InitialNodeState::Future)
     };
     let timeout = Duration::from_secs(state.site().node_policy.timeout.into());
     let terms = Terms { lease: state.site().lease(), earlier: state.earlier_lease() };

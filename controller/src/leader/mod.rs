@@ -6,6 +6,7 @@ mod judging;
 mod leases;
 mod liveness;
 mod planning;
+mod power;
 mod programs;
 mod tally;
 mod term;
@@ -61,7 +62,14 @@ async fn lead(context: &Arc<Context>, planner: &Handle, first: Option<&pb::Confi
         }
     };
     let (programs, history) = (programs::run(context, &term), history::run(context, &term));
-    tokio::join!(plan, keep_time(context, &term), judging::run(context, &term), programs, history);
+    tokio::join!(
+        plan,
+        keep_time(context, &term),
+        judging::run(context, &term),
+        programs,
+        history,
+        power::run(context, &term)
+    );
 }
 
 async fn bootstrap(context: &Context, term: &Term, first: &pb::Configure) {

@@ -46,6 +46,7 @@ pub(super) async fn run(context: Arc<Context>, term: Arc<Term>, trials: Trials) 
         let plan = this.planner.plan(now, &mut || this.changes.has_news());
         let took = began.elapsed();
         let effort = PassEffort { microseconds: took.as_micros() as u64, ..plan.forecast.effort() };
+        context.meters.passes.observe(took.as_secs_f64());
         this.term.tally.lock().count_pass(now, effort);
         if plan.complete {
             this.term.whole_forecast.send_replace(Some((this.index, plan.forecast.clone())));

@@ -67,10 +67,12 @@ impl Term {
         // Joined encodings merge.
         let time = pb::Command { time: context.clock.now(), kind: None }.encode_to_vec();
         let stamped = [&time[..], command].concat().into();
+        let began = Instant::now();
         let committed = context.replica.propose(stamped).await.map_err(|error| match error {
             muster_raft::Error::TooLarge { .. } => Status::invalid_argument(error.to_string()),
             _ => Status::unavailable(error.to_string()),
         })?;
+        context.meters.commits.observe(began.elapsed().as_secs_f64());
         let outcome = pb::Outcome::decode(committed.outcome).map_err(|error| Status::internal(error.to_string()))?;
         Ok(pb::Proposed { index: committed.index, outcome: Some(outcome) })
     }
@@ -112,6 +114,9 @@ impl Term {
                 (question.explanations.iter(), question.explanations.len() * forecast.effort().queued as usize);
             answer.explanations = in_bulk(size, || ids.map(|&id| forecast.explain(JobId(id))).collect()).await;
         }
+        if question.planned {
+            answer.planned = self.forecast_at(question.index).await?.planned().map(|id| id.0).collect();
+        }
         if let Some(command) = question.trial {
             self.forecast_at(question.index).await?;
             let (reply, replied) = oneshot::channel();
@@ -124,6 +129,11 @@ impl Term {
         let liveness = self.liveness.lock();
         answer.loads = question.loads.iter().map(|node| liveness.load(node)).collect();
         Ok(answer)
+    }
+
+    /// That of the planner's latest pass.
+    pub fn effort(&self) -> Option<pb::PassEffort> {
+        self.forecast.borrow().as_ref().map(|(_, forecast)| forecast.effort())
     }
 
     pub async fn scheduling(&self, now: Timestamp, question: pb::TallyQuestion) -> pb::Scheduling {

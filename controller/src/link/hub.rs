@@ -72,6 +72,10 @@ impl Hub {
         }
     }
 
+    pub fn attached(&self) -> usize {
+        self.0.lock().attached.len()
+    }
+
     pub fn wake_all(&self) {
         self.0.lock().attached.values().for_each(|agent| agent.signals.changed.notify_one());
     }

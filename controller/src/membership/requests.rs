@@ -61,7 +61,12 @@ pub(crate) async fn change(
     let change = pb::ClusterChange { action: Some(pb::cluster_change::Action::Replicas(change)) };
     let leader = context.replica.status().leader.ok_or_else(no_leader)?;
     if leader != context.own.name {
-        let request = pb::ChangeRequest { request_id, caller: Some(caller), change: Some(Change::Cluster(change)) };
+        let request = pb::ChangeRequest {
+            fingerprint: None,
+            request_id,
+            caller: Some(caller),
+            change: Some(Change::Cluster(change)),
+        };
         return forward(context, &leader, seen, request).await;
     }
 

@@ -140,7 +140,7 @@ pub fn job(lua: &Lua, job: &pb::JobView) -> Result<Table> {
     }
     let state = match record.state() {
         JobState::Pending => 0,
-        JobState::Running => 1,
+        JobState::Running | JobState::Configuring => 1,
         JobState::Suspended => 2,
         JobState::Completed => 3,
         JobState::Cancelled => 4,

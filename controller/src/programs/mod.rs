@@ -1,4 +1,4 @@
-//! The site's programs that the leader runs: `PrologSlurmctld`, `EpilogSlurmctld` and `MailProg`.
+//! The site's programs that the leader runs: `PrologSlurmctld`, `EpilogSlurmctld`, `MailProg` and those of power saving.
 
 mod local;
 mod mail;
@@ -23,7 +23,8 @@ pub enum Purpose {
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    pub purpose: Purpose,
+    /// None for a program of power saving.
+    pub purpose: Option<Purpose>,
     /// Paths or glob patterns, to be run in turn until one fails.
     pub programs: Vec<String>,
     pub arguments: Vec<String>,
@@ -32,6 +33,12 @@ pub struct Call {
 }
 
 impl Call {
+    pub(crate) fn for_nodes(state: &State, program: &str, nodes: String) -> Self {
+        let programs = (!program.is_empty()).then(|| glob::Pattern::escape(program)).into_iter().collect();
+        let variables = [("SLURM_CLUSTER_NAME", state.site().config().cluster_name.clone())].into();
+        Self { purpose: None, programs, arguments: vec![nodes], variables }
+    }
+
     /// For something that is owed in `state`.
     pub(crate) fn owed(state: &State, purpose: Purpose) -> Result<Self, String> {
         let (cluster, execution) = (&state.site().config().cluster_name, &state.site().execution);
@@ -42,7 +49,12 @@ impl Call {
             if matches!(purpose, Purpose::Epilog(_)) {
                 variables.add_exit(&job);
             }
-            Ok(Self { purpose, programs: programs.to_vec(), arguments: Vec::new(), variables: variables.0 })
+            Ok(Self {
+                purpose: Some(purpose),
+                programs: programs.to_vec(),
+                arguments: Vec::new(),
+                variables: variables.0,
+            })
         };
         match purpose {
             Purpose::Prolog(run) => script(run, &execution.controller_prolog, "prolog_slurmctld"),
@@ -51,7 +63,12 @@ impl Call {
                 let mail = state.owed_mail(number).unwrap_or_default();
                 let (arguments, variables) = mail::compose(&mail, cluster, &execution.mail_domain)?;
                 let program = Some(glob::Pattern::escape(&execution.mail_program)).filter(|path| !path.is_empty());
-                Ok(Self { purpose, programs: program.into_iter().collect(), arguments, variables: variables.0 })
+                Ok(Self {
+                    purpose: Some(purpose),
+                    programs: program.into_iter().collect(),
+                    arguments,
+                    variables: variables.0,
+                })
             }
         }
     }

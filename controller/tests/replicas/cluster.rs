@@ -164,8 +164,12 @@ pub struct Host(pub Channel);
 
 impl Host {
     pub async fn change_as(&self, request_id: [u8; 16], uid: u32, change: Change) -> pb::Outcome {
-        let request =
-            pb::ChangeRequest { request_id: request_id.to_vec().into(), caller: caller(uid), change: Some(change) };
+        let request = pb::ChangeRequest {
+            fingerprint: None,
+            request_id: request_id.to_vec().into(),
+            caller: caller(uid),
+            change: Some(change),
+        };
         eventually("the change is answered", async || match net::client(self.0.clone()).change(request.clone()).await {
             Err(status) if net::is_transient(&status) => None,
             answer => Some(answer.unwrap().into_inner()),

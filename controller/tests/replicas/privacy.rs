@@ -54,7 +54,9 @@ fn is_telling(query: &Query) -> bool {
         Shares(_) | Reservations(_) | History(_) | NodeEvents(_) | Report(_) | Statistics(_) => true,
         // These have no names in them, or are refused to all but the owner or an administrator anyway.
         Licenses(_) | ConfigHistory(_) | Trial(_) | End(_) | Status(_) | Steps(_) => false,
-        ConfigEffect(_) | Script(_) | Credential(_) | Backup(_) => false,
+        ConfigEffect(_) | Script(_) | Credential(_) | Backup(_) | Tokens(_) => false,
+        // It never ends, so the tests of the event stream look at it.
+        Watch(_) => false,
     }
 }
 

@@ -23,7 +23,7 @@ fn agent(cluster: &Cluster) -> Replicas {
 }
 
 fn request(id: u8, change: Change) -> pb::ChangeRequest {
-    pb::ChangeRequest { request_id: vec![id; 16].into(), caller: caller(ROOT), change: Some(change) }
+    pb::ChangeRequest { fingerprint: None, request_id: vec![id; 16].into(), caller: caller(ROOT), change: Some(change) }
 }
 
 fn submit(id: u8) -> pb::ChangeRequest {

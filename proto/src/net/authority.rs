@@ -19,7 +19,6 @@ use super::tls::CONTROLLER_DOMAIN;
 use super::{Certificate, Credentials, Identity, IdentityError, Peer, Role};
 use crate::Timestamp;
 
-const KEY_FILE: &str = "ca-key.pem";
 const AUTHORITY_DAYS: u32 = 7305;
 const NAME_BYTES: usize = 253;
 const DN_QUALIFIER: [u64; 4] = [2, 5, 4, 46];
@@ -36,6 +35,7 @@ pub struct Authority {
 }
 
 impl Authority {
+    pub const KEY_FILE: &str = "ca-key.pem";
     /// How long a certificate lasts unless the administrator says otherwise.
     pub const DEFAULT_DAYS: u16 = 3653;
     pub const DAY: Duration = Duration::from_hours(24);
@@ -51,7 +51,7 @@ impl Authority {
 
     /// Reads `ca.pem` and `ca-key.pem`.
     pub fn load(dir: &Path) -> Result<Self, IdentityError> {
-        let (certificate, key) = (read(&dir.join(CA_FILE))?, read(&dir.join(KEY_FILE))?);
+        let (certificate, key) = (read(&dir.join(CA_FILE))?, read(&dir.join(Self::KEY_FILE))?);
         let issuer = KeyPair::from_pem(&key)
             .and_then(|key| Issuer::from_ca_cert_pem(&certificate, key))
             .map_err(|error| IdentityError::from(error).within(dir))?;
@@ -60,8 +60,7 @@ impl Authority {
 
     /// Writes nothing if either file exists.
     pub fn save(&self, dir: &Path) -> Result<(), IdentityError> {
-        let key = self.issuer.key().serialize_pem();
-        write_new(dir, &[(KEY_FILE, &key, SECRET), (CA_FILE, &self.certificate, PUBLIC)])
+        write_new(dir, &[(Self::KEY_FILE, &self.key(), SECRET), (CA_FILE, &self.certificate, PUBLIC)])
     }
 
     /// Makes an identity, in memory only.
@@ -91,6 +90,25 @@ impl Authority {
             certificate: self.sign(peer, &key, issued, life)?,
             key: key.serialize_pem(),
         })
+    }
+
+    /// Its own, as PEM.
+    pub fn certificate(&self) -> &str {
+        &self.certificate
+    }
+
+    /// Its private key, as PEM.
+    pub fn key(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    /// A certificate, as PEM, for a DER public key that a host has made for itself.
+    pub fn certify(&self, peer: &Peer, public_key: &[u8], issued: Timestamp) -> Result<String, IdentityError> {
+        let key = SubjectPublicKeyInfo::from_der(public_key)?;
+        if key.algorithm() != &PKCS_ED25519 {
+            return Err(IdentityError::Invalid("the key is not Ed25519".into()));
+        }
+        self.sign(peer, &key, issued, Self::DAY * Self::DEFAULT_DAYS.into())
     }
 
     /// The successor of a certificate, as PEM. The caller answers for `old` being genuine.

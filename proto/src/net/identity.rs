@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use super::files::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
 use super::tls::explain;
-use super::{Certificate, Credentials, IdentityError, Peer, Revocations};
+use super::{Certificate, Credentials, IdentityError, Peer, Revocations, enrolment};
 
 impl From<rustls::Error> for IdentityError {
     fn from(error: rustls::Error) -> Self {
@@ -33,6 +33,8 @@ pub(super) struct Checked {
     pub certificate: Certificate,
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
+    /// For a host that is joining, which has no certificate yet.
+    pub enrolling: Arc<ServerConfig>,
 }
 
 impl Checked {
@@ -57,6 +59,11 @@ impl Checked {
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier)
             .with_single_cert(vec![certificate.clone()], key.clone_key())?;
+        let mut enrolling = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&TLS13])?
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.clone()], key.clone_key())?;
+        (enrolling.alpn_protocols, enrolling.send_tls13_tickets) = (vec![enrolment::PROTOCOL.into()], 0);
         let mut client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&TLS13])?
             .with_root_certificates(roots)
@@ -65,7 +72,13 @@ impl Checked {
         server.send_tls13_tickets = 0;
         client.resumption = Resumption::disabled();
         let (client, server) = (Arc::new(client), Arc::new(server));
-        Ok(Self { credentials: credentials.clone(), certificate: described, client, server })
+        Ok(Self {
+            credentials: credentials.clone(),
+            certificate: described,
+            client,
+            server,
+            enrolling: Arc::new(enrolling),
+        })
     }
 }
 
@@ -99,6 +112,11 @@ impl Identity {
     /// Who this identity is.
     pub fn peer(&self) -> &Peer {
         &self.0.peer
+    }
+
+    /// When the certificate in use expires.
+    pub fn not_after(&self) -> crate::Timestamp {
+        self.current().certificate.not_after
     }
 
     /// Where it was loaded from.

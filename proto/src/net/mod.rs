@@ -1,5 +1,5 @@
 //! How Muster's parts reach each other: mutual TLS under one cluster CA, gRPC over it, and a client
-//! that rides out a failover. There is no unauthenticated mode.
+//! that rides out a failover. Only a host that is joining has no certificate, and it shows a token.
 //!
 //! Everything here runs under the simulation too, so it uses only tokio's clock, no threads, and
 //! seeded randomness. The exception is the care of certificates' files, of which a simulation has none.
@@ -10,6 +10,7 @@ mod certificate;
 pub(crate) mod codec;
 mod connection;
 pub mod direct;
+pub mod enrolment;
 mod files;
 mod grpc;
 mod identity;
@@ -33,4 +34,4 @@ pub use peer::{Peer, Role};
 pub use renewal::keep_current;
 pub use replicas::{Pieces, ReplicaAddress, Replicas};
 pub use seen::Seen;
-pub use tls::{CertificateProblem, accept, connect};
+pub use tls::{CertificateProblem, accept, accept_with_newcomers, connect};

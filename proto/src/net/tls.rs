@@ -9,8 +9,9 @@ use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
 
+use super::enrolment::{self, Registrar};
 use super::{BoxIo, Connection, Identity, Listener, Network, Role};
 
 /// The DNS name in every controller's certificate, and in no other.
@@ -69,22 +70,40 @@ pub async fn connect(
 
 /// The connections that complete a handshake, in any role. A slow or bad one delays no other.
 pub fn accept(listener: Listener, identity: &Identity) -> BoxStream<'static, Connection> {
-    let identity = identity.clone();
+    shake_hands(listener, identity.clone(), None)
+}
+
+/// Likewise, and `registrar` answers the hosts that ask to join.
+pub fn accept_with_newcomers(
+    listener: Listener,
+    identity: &Identity,
+    registrar: Registrar,
+) -> BoxStream<'static, Connection> {
+    shake_hands(listener, identity.clone(), Some(registrar))
+}
+
+fn shake_hands(listener: Listener, identity: Identity, registrar: Option<Registrar>) -> BoxStream<'static, Connection> {
     listener
-        .map(move |io| tokio::spawn(welcome(identity.clone(), io)))
+        .map(move |io| tokio::spawn(welcome(identity.clone(), registrar.clone(), io)))
         .buffer_unordered(CONCURRENT_HANDSHAKES)
         .filter_map(|handshake| async { handshake.ok().flatten() })
         .boxed()
 }
 
-async fn welcome(identity: Identity, io: BoxIo) -> Option<Connection> {
+async fn welcome(identity: Identity, registrar: Option<Registrar>, io: BoxIo) -> Option<Connection> {
     let handshake = async {
-        let acceptor = TlsAcceptor::from(identity.current().server.clone());
-        let mut connection = Connection::new(acceptor.accept(io).await?.into(), &identity)?;
+        let greeted = LazyConfigAcceptor::new(Default::default(), io).await?;
+        let is_newcomer = greeted.client_hello().alpn().into_iter().flatten().any(|name| name == enrolment::PROTOCOL);
+        if let Some(registrar) = registrar.filter(|_| is_newcomer) {
+            let stream = greeted.into_stream(identity.current().enrolling.clone()).await?;
+            return enrolment::answer(stream, registrar).await.map(|()| None);
+        }
+        let stream = greeted.into_stream(identity.current().server.clone()).await?;
+        let mut connection = Connection::new(stream.into(), &identity)?;
         let standing = connection.check_revocation();
         connection.write_u8(if standing.is_ok() { WELCOME } else { REVOKED }).await?;
         connection.flush().await?;
-        standing.map(|()| connection)
+        standing.map(|()| Some(connection))
     };
     let result = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.map_err(name_cause);
     result
@@ -92,11 +111,11 @@ async fn welcome(identity: Identity, io: BoxIo) -> Option<Connection> {
             Some(problem) => tracing::warn!("refused a connection: {problem}"),
             None => tracing::debug!("a handshake failed: {error}"),
         })
-        .ok()
+        .ok()?
 }
 
 /// Turns a TLS error that is about a certificate into a [`CertificateProblem`].
-fn name_cause(error: io::Error) -> io::Error {
+pub(super) fn name_cause(error: io::Error) -> io::Error {
     use AlertDescription as Alert;
     use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
     let cause = match error.get_ref().and_then(|inner| inner.downcast_ref()) {

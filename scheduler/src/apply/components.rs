@@ -114,6 +114,9 @@ impl Machine {
         if starts.iter().map(|(id, _)| id.0).eq(job.record.component_ids()) && is_distinct(nodes) {
             self.all_or_none(|this| starts.iter().cloned().try_for_each(|(id, placement)| this.start(id, placement)))
                 .ok();
+            if self.state.job(job.id()).and_then(|job| job.run()).is_some_and(|run| run.awaits_components) {
+                self.begin_if_ready(job.id());
+            }
         }
     }
 

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::{self, Cause, EndCause, JobState};
 
+use super::dynamic::keep_dynamic_nodes;
 use super::nodes::{judge_fitness, new_node};
 use super::shapes::{Shapes, Successors};
 use crate::actor::Actor;
@@ -48,7 +49,9 @@ fn is_homeless(job: &Job, site: &Site) -> bool {
 impl State {
     /// What committing this configuration would do to the queue, or why it cannot be committed at all.
     pub fn config_effect(&self, config: &pb::SiteConfig) -> Result<pb::ConfigEffect, pb::Refusal> {
-        let next = Site::new(0, pb::ConfigVersion { site: Some(config.clone()), ..Default::default() });
+        let mut config = config.clone();
+        keep_dynamic_nodes(self.site.config(), &mut config);
+        let next = Site::new(0, pb::ConfigVersion { site: Some(config), ..Default::default() });
         self.check_successor(&next)?;
         Ok(self.effect_of(&next).0)
     }
@@ -128,6 +131,7 @@ impl Machine {
             // They follow Raft's members, not the files.
             next.site.get_or_insert_default().controllers.clone_from(&old.config().controllers);
         }
+        keep_dynamic_nodes(old.config(), next.site.get_or_insert_default());
         let version = pb::ConfigVersion {
             version: old.version().version + 1,
             committed: self.now(),
@@ -135,10 +139,18 @@ impl Machine {
             files: next.files,
             site: next.site,
         };
+        self.put_in_force(version, next.force)?;
+        let version = self.state.site.version();
+        put(&mut self.writes, keys::config(version.version), version);
+        Ok(pb::Outcome { config_version: version.version, ..Default::default() })
+    }
+
+    pub(super) fn put_in_force(&mut self, version: pb::ConfigVersion, force: bool) -> Result<(), pb::Refusal> {
+        let old = self.state.site.clone();
         let site = Arc::new(Site::new(old.revision() + 1, version));
         self.state.check_successor(&site)?;
         let (effect, uprooted) = self.state.effect_of(&site);
-        if !uprooted.is_empty() && !next.force {
+        if !uprooted.is_empty() && !force {
             return Err(needs_force(&effect, &uprooted));
         }
 
@@ -161,7 +173,6 @@ impl Machine {
         }
         let cluster = &mut self.state.cluster;
         cluster.next_job_id = cluster.next_job_id.max(site.jobs.first_job_id.clamp(1, u64::MAX / 2));
-        put(&mut self.writes, keys::config(site.version().version), site.version());
         self.install(site.clone());
         self.change_leases(&old);
         self.widen_reservations();
@@ -175,7 +186,10 @@ impl Machine {
                 None => self.put_node(new_node(config, now)),
             }
         }
-        Ok(pb::Outcome { config_version: site.version().version, ..Default::default() })
+        if site.config().power.is_none() {
+            self.end_power_saving();
+        }
+        Ok(())
     }
 
     pub(super) fn set_partition(&mut self, actor: &Actor, change: pb::SetPartition) -> Result<(), pb::Refusal> {

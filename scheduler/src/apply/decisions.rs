@@ -119,9 +119,11 @@ impl Machine {
         }
         let has_prolog = !state.site.execution.prolog.is_empty();
         for share in &mut placement.shares {
-            let report = state.node(&share.node).and_then(|node| node.report.as_ref());
+            let powered = state.node(&share.node).filter(|node| node.is_on());
+            let report = powered.and_then(|node| node.report.as_ref());
+            share.booting = powered.is_none();
             share.incarnation = report.map(|report| report.incarnation.clone()).unwrap_or_default();
-            (share.done, share.lost, share.suspended, share.in_prolog) = (false, false, 0, has_prolog);
+            (share.done, share.lost, share.suspended, share.in_prolog) = (false, false, 0, has_prolog || share.booting);
             if let Some(node) = state.site.node_named(&share.node) {
                 share.gres.iter_mut().for_each(|gres| gres.devices = state.free_devices(node, gres));
             }
@@ -129,8 +131,11 @@ impl Machine {
         let (started, epoch) = (self.now(), state.cluster.epoch);
         state.keep_to_ends(&job, &mut placement.time_limit, started);
         let billing = bill_placement(&state.site, &placement);
-        let nodes_in_prolog = if has_prolog { placement.shares.len() as u32 } else { 0 };
+        let nodes_in_prolog = placement.shares.iter().filter(|share| share.in_prolog).count() as u32;
         let in_controller_prolog = !state.site.execution.controller_prolog.is_empty();
+        // Another component's node may be off.
+        let may_boot = job.is_component() && state.site.config().power.is_some();
+        let waits = nodes_in_prolog > 0 || in_controller_prolog || may_boot;
 
         let id = self.detach_next_task(&job);
         self.edit_job(id, JobEvent::Started, |job| {
@@ -143,7 +148,7 @@ impl Machine {
                 billing,
                 nodes_in_prolog,
                 in_controller_prolog,
-                awaits_components: job.is_component() && (has_prolog || in_controller_prolog),
+                awaits_components: job.is_component() && waits,
                 ..Default::default()
             }));
         });
@@ -151,7 +156,7 @@ impl Machine {
             self.state.index.add_shares(&job);
             self.dependents.moved(&job);
         }
-        if !has_prolog && !in_controller_prolog {
+        if !waits {
             self.mail(id, pb::MailKind::Begin);
         }
         Ok(())

@@ -12,6 +12,7 @@ mod control;
 mod decisions;
 pub(crate) mod dependency;
 mod directory;
+mod dynamic;
 mod ending;
 mod history;
 pub(crate) mod mail;
@@ -28,6 +29,7 @@ mod submit;
 mod suspension;
 mod text;
 mod timers;
+mod tokens;
 mod update;
 mod usage;
 
@@ -61,8 +63,13 @@ impl Machine {
             Some(command::Kind::Members(members)) => self.set_members(members),
             Some(command::Kind::Programs(results)) => self.take_program_results(results),
             Some(command::Kind::History(progress)) => self.take_history_progress(progress),
+            Some(command::Kind::Registration(registration)) => {
+                outcome = self.register_dynamic(registration).err().map(Into::into).unwrap_or_default();
+            }
+            Some(command::Kind::Power(orders)) => self.take_power_orders(orders),
             Some(command::Kind::Bootstrap(_)) | None => {}
         }
+        self.release_unbooted(first_event);
         self.tell_dependents();
         self.issue_reboots(first_event);
         outcome
@@ -89,9 +96,10 @@ impl Machine {
         if self.state.is_overdue(command.sent_at) {
             return Cause::Conflict.because("the request was held up for too long").into();
         }
-        let notes = std::mem::take(&mut command.notes);
+        let (notes, fingerprint) = (std::mem::take(&mut command.notes), command.fingerprint);
         let mut outcome = self.apply_for_user(command).unwrap_or_else(Into::into);
         outcome.notes.splice(0..0, notes);
+        outcome.fingerprint = fingerprint;
         if outcome.refusal.as_ref().is_none_or(|refusal| refusal.cause() != Cause::Conflict) {
             self.requests.remember(key, &outcome, self.state.cluster.request_clock, &mut self.writes);
         }
@@ -119,6 +127,7 @@ impl Machine {
             Some(user_command::Kind::Cluster(change)) => self.change_cluster(&actor, change).map(done),
             Some(user_command::Kind::Reservation(change)) => self.change_reservation(&actor, change),
             Some(user_command::Kind::Accounts(change)) => self.change_accounts(&actor, change).map(done),
+            Some(user_command::Kind::Token(change)) => self.change_tokens(&actor, change).map(done),
             Some(user_command::Kind::Refused(refusal)) => Err(refusal),
             None => Err(Cause::InvalidRequest.because("the request asks for nothing")),
         }

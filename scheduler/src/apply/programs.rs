@@ -64,7 +64,7 @@ impl Machine {
     }
 
     /// Lets the nodes go ahead, and starts the run's clock again, as they do theirs.
-    fn begin_if_ready(&mut self, id: JobId) {
+    pub(super) fn begin_if_ready(&mut self, id: JobId) {
         let Some(job) = self.job(id) else { return };
         if self.state.components(&job).all(|each| each.run().is_some_and(|run| !run.is_in_prolog())) {
             self.component_ids(&job).into_iter().for_each(|id| self.begin(id));

@@ -14,6 +14,10 @@ const TRANSIT: i64 = 2 * limits::RETRY_SECONDS as i64;
 /// Longer than a command retries, its agent then retries, and the last copy is in transit.
 const LIFETIME: i64 = TRANSIT + 3 * limits::RETRY_SECONDS as i64;
 
+/// For an id that its caller chose, while fewer than so many outcomes are kept.
+const LONG_LIFETIME: i64 = 86_400;
+const CROWD: usize = 1_000_000;
+
 /// An outcome of up to this size is always kept whole, and an abridged one is hardly larger.
 const SHORT_BYTES: usize = 256;
 /// A longer one is kept whole if it fits in both of these.
@@ -85,7 +89,9 @@ impl Requests {
     pub(super) fn remember(&mut self, key: Key, outcome: &pb::Outcome, clock: i64, writes: &mut Writes) {
         let room = ALL_LONG_BYTES.saturating_sub(self.long_bytes).clamp(SHORT_BYTES, LONGEST_BYTES);
         let kept = if outcome.encoded_len() <= room { outcome } else { &abridged(outcome) };
-        let record = pb::RequestRecord { expires: clock + LIFETIME, outcome: kept.encode_to_vec().into() };
+        let lifetime =
+            if outcome.fingerprint.is_some() && self.outcomes.len() < CROWD { LONG_LIFETIME } else { LIFETIME };
+        let record = pb::RequestRecord { expires: clock + lifetime, outcome: kept.encode_to_vec().into() };
         put(writes, keys::named(keys::REQUESTS, key), &record);
         self.restore(key, record);
     }

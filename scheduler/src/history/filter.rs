@@ -6,6 +6,7 @@ use itertools::Itertools;
 use muster_proto::pb::{self, Cause, JobState};
 use muster_proto::{NORMAL_QOS, Timestamp, limits};
 
+use super::index::Place;
 use super::{Course, Window};
 use crate::query::targets::Budget;
 
@@ -34,6 +35,7 @@ pub struct Filter {
     now: Timestamp,
     pub(super) every_run: bool,
     pub(super) with_steps: bool,
+    pub(super) after: Option<Place>,
 }
 
 fn merged_targets(targets: Vec<pb::JobTarget>) -> Result<BTreeMap<u64, Option<pb::TaskSet>>, pb::Refusal> {
@@ -68,6 +70,7 @@ impl Filter {
             states: filter.states().map(Some).chain(filter.requeued.then_some(None)).collect(),
             components: filter.targets.iter().filter_map(|target| Some((target.id, target.component?))).collect(),
             whole_jobs: filter.whole_jobs,
+            after: filter.after.as_ref().map(Place::of),
             targets: merged_targets(filter.targets)?,
             uids: filter.uids.into_iter().collect(),
             gids: filter.gids.into_iter().collect(),

@@ -39,7 +39,7 @@ impl Place {
         ids.into_iter().flatten().map(|id| Self { origin: id, task: 0, id: JobId(id) })
     }
 
-    fn key(self, prefix: &[u8], run: u32) -> Vec<u8> {
+    pub fn key(self, prefix: &[u8], run: u32) -> Vec<u8> {
         [prefix, &self.origin.to_be_bytes(), &self.task.to_be_bytes(), &self.id.0.to_be_bytes(), &run.to_be_bytes()]
             .concat()
     }

@@ -21,6 +21,7 @@ struct Lane {
 
 pub(super) struct Lanes {
     window: Window,
+    after: Option<Place>,
     lanes: Vec<Lane>,
     heads: BinaryHeap<Reverse<(Place, usize)>>,
 }
@@ -30,12 +31,13 @@ pub(super) fn damaged(key: &[u8]) -> io::Error {
 }
 
 impl Lanes {
-    /// Runs outside the window are passed over.
-    pub fn new(window: Window) -> Self {
-        Self { window, lanes: Vec::new(), heads: BinaryHeap::new() }
+    /// Runs outside the window are passed over, and so are places up to `after`.
+    pub fn new(window: Window, after: Option<Place>) -> Self {
+        Self { window, after, lanes: Vec::new(), heads: BinaryHeap::new() }
     }
 
     pub fn add_places(&mut self, mut places: Vec<Place>) {
+        places.retain(|&place| Some(place) > self.after);
         places.sort_unstable();
         let mut read = VecDeque::from(places);
         self.heads.extend(read.pop_front().map(|head| Reverse((head, self.lanes.len()))));
@@ -53,8 +55,13 @@ impl Lanes {
         for level in 0..index::LEVELS {
             let (mut start, end) = index::buckets(&index::scope(uid), level, self.window);
             while let Some((key, _)) = records.range(&start, &end).next().transpose()? {
-                start = keys::after(Place::parse(&key).ok_or_else(|| damaged(&key))?.0);
-                self.add_range(records, key.to_vec(), start.clone())?;
+                let bucket = Place::parse(&key).ok_or_else(|| damaged(&key))?.0;
+                start = keys::after(bucket);
+                self.add_range(
+                    records,
+                    self.after.map_or(key.to_vec(), |after| after.key(bucket, u32::MAX)),
+                    start.clone(),
+                )?;
             }
         }
         Ok(())
@@ -80,8 +87,9 @@ impl Lanes {
                     break;
                 }
                 let span = pb::Period::decode(value)?;
-                if self.window.touches(span.from, span.until) {
-                    lane.read.push_back(Place::parse(&key).ok_or_else(|| damaged(&key))?.1);
+                let place = Place::parse(&key).ok_or_else(|| damaged(&key))?.1;
+                if self.window.touches(span.from, span.until) && Some(place) > self.after {
+                    lane.read.push_back(place);
                 }
             }
         }

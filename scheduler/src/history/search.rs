@@ -74,7 +74,7 @@ impl Search {
 
     fn candidates(&self, records: &dyn Records) -> io::Result<Lanes> {
         let (state, filter) = (&self.state, &self.filter);
-        let (mut lanes, mut places) = (Lanes::new(filter.window()), Vec::new());
+        let (mut lanes, mut places) = (Lanes::new(filter.window(), filter.after), Vec::new());
         for (&id, tasks) in &filter.targets {
             places.extend(state.job(JobId(id)).into_iter().flat_map(|job| Place::of_components(&job.record)));
             let queued = state.records_under(JobId(id)).filter(|job| filter.names(&job.record));

@@ -66,6 +66,11 @@ impl Forecast {
         }
     }
 
+    /// The jobs that have a reserved start.
+    pub fn planned(&self) -> impl Iterator<Item = JobId> {
+        self.progress.iter().filter(|(_, progress)| !progress.reserved.is_empty()).map(|(&id, _)| id)
+    }
+
     /// Empty for a job that does not wait, or that came after this pass.
     pub fn outlook(&self, id: JobId) -> pb::Outlook {
         let Some(job) = self.waiting_job(id) else { return pb::Outlook::default() };

@@ -100,6 +100,7 @@ impl Planner {
                 Event::Job(id, _) => drop(jobs.insert(*id)),
                 Event::Node(name) => self.changed_nodes.extend(state.site().node_index(name)),
                 Event::Site
+                | Event::NodeState(_)
                 | Event::Licenses
                 | Event::Cluster
                 | Event::MailDropped(_)

@@ -98,9 +98,10 @@ pub fn free_gpus(node: &pb::NodeConfig, occupancy: &Occupancy) -> u64 {
     gpus.map(|(at, _)| occupancy.free_gres(node, at)).fold(0, u64::saturating_add)
 }
 
-/// Sorts nodes: by weight, and then the fullest first, so that whole nodes and GPUs stay free.
+/// Sorts nodes: those that are powered up first, then by weight, and then the fullest first, so that whole nodes and GPUs stay free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Preference {
+    is_off: bool,
     weight: u32,
     free_gpus: u64,
     idle: bool,
@@ -110,6 +111,7 @@ pub struct Preference {
 impl Preference {
     pub fn new(node: &pb::NodeConfig, occupancy: &Occupancy) -> Self {
         Self {
+            is_off: false,
             weight: node.weight,
             free_gpus: free_gpus(node, occupancy),
             idle: occupancy.is_empty(),
@@ -124,7 +126,7 @@ impl Preference {
             // No node has this key, and those of the next weight follow it.
             (u32::MAX - self.free_cpus < cpus).then_some(Self { idle: true, ..self })
         } else if self.free_gpus < piece.gpus {
-            Some(Self { weight: self.weight, free_gpus: piece.gpus, ..Self::default() })
+            Some(Self { is_off: self.is_off, weight: self.weight, free_gpus: piece.gpus, ..Self::default() })
         } else {
             (self.free_cpus < cpus).then_some(Self { free_cpus: cpus, ..self })
         }
@@ -132,7 +134,7 @@ impl Preference {
 
     fn in_partition(self, partition: PartitionIndex, site: &Site) -> Self {
         if site.partition(partition).least_loaded_nodes || site.selection.least_loaded_nodes {
-            Self { weight: self.weight, free_cpus: u32::MAX - self.free_cpus, ..Self::default() }
+            Self { is_off: self.is_off, weight: self.weight, free_cpus: u32::MAX - self.free_cpus, ..Self::default() }
         } else {
             self
         }
@@ -142,6 +144,8 @@ impl Preference {
 #[derive(Clone)]
 struct Line {
     available: bool,
+    /// It would have to be powered up.
+    is_off: bool,
     timeline: Timeline<NodeLoad>,
     /// None unless it is available and has a CPU to spare or to share.
     preference: Option<Preference>,
@@ -164,6 +168,7 @@ impl Nodes {
     pub fn new(site: &Arc<Site>) -> Self {
         let unread = Arc::new(Line {
             available: false,
+            is_off: false,
             timeline: Timeline::new(Vec::new()),
             preference: None,
             next_change: None,
@@ -194,7 +199,8 @@ impl Nodes {
         }
         self.expiries.extend(timeline.next_change(ALREADY).map(|expiry| (expiry, index)));
         let line = &mut self.lines[index.0 as usize];
-        *line = Arc::new(Line { available: state.is_available(&node.name), timeline, ..**line });
+        let is_off = state.node(&node.name).is_some_and(|record| !record.is_on());
+        *line = Arc::new(Line { available: state.is_available(&node.name), is_off, timeline, ..**line });
         self.sort(index, now);
     }
 
@@ -228,7 +234,8 @@ impl Nodes {
         }
         let occupancy = &line.timeline.at(now).occupancy;
         let is_open = line.available && (occupancy.free_cpus(node, 1) > 0 || occupancy.shares_cpus());
-        let (before, after) = (line.preference, is_open.then(|| Preference::new(node, occupancy)));
+        let (before, after) =
+            (line.preference, is_open.then(|| Preference { is_off: line.is_off, ..Preference::new(node, occupancy) }));
         if before == after {
             return;
         }

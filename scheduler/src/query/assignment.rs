@@ -69,6 +69,9 @@ impl State {
         if written_off && share.incarnation != incarnation {
             return None;
         }
+        if share.booting {
+            return None;
+        }
         let lost = || pb::Ending {
             cause: pb::EndCause::NodeFailure.into(),
             at: node.reason_time.max(run.started),

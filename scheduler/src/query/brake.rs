@@ -24,6 +24,7 @@ impl State {
     /// A drained node without jobs may well have been switched off.
     fn is_in_service(&self, node: &pb::NodeRecord) -> bool {
         node.report.is_some()
+            && node.is_on()
             && node.down() == DownCause::NotDown
             && reboot_issued(node).is_none()
             && (!node.drain || self.runs_on(&node.name).next().is_some())

@@ -7,11 +7,13 @@ mod brief;
 mod jobs;
 mod listed;
 mod nodes;
+mod power;
 mod select;
 mod steps;
 pub(crate) mod targets;
 
 pub use brief::Looks;
 pub use jobs::{Payload, historic_end, historic_view};
+pub use power::PowerRoom;
 pub use select::Selection;
 pub use steps::Steps;

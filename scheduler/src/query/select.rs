@@ -18,6 +18,22 @@ pub struct Selection {
     pub unknown: Vec<pb::JobTarget>,
 }
 
+impl Selection {
+    /// Keeps the page's jobs, in its order. Returns the `after` of the next page, if there is one.
+    pub fn turn_to(&mut self, page: pb::Page) -> Option<u64> {
+        if page.descending {
+            self.jobs.reverse();
+        }
+        let is_past =
+            |id: &JobId| page.after.is_some_and(|after| if page.descending { id.0 >= after } else { id.0 <= after });
+        let rest = &self.jobs[self.jobs.partition_point(is_past)..];
+        let (shown, later) = rest.split_at(rest.len().min(page.limit as usize));
+        let next = shown.last().filter(|_| !later.is_empty()).map(|id| id.0);
+        self.jobs = shown.to_vec();
+        next
+    }
+}
+
 /// A filter's lists as sets, so that a job costs the same however they repeat. An empty one allows all.
 struct Wanted<'a> {
     uids: BTreeSet<u32>,
@@ -29,6 +45,10 @@ struct Wanted<'a> {
     qos: BTreeSet<&'a str>,
     licenses: BTreeSet<&'a str>,
     reservations: BTreeSet<&'a str>,
+    user_names: BTreeSet<&'a str>,
+    gres: BTreeSet<&'a str>,
+    /// In lower case.
+    search: String,
 }
 
 impl<'a> Wanted<'a> {
@@ -44,13 +64,20 @@ impl<'a> Wanted<'a> {
             qos: set(&filter.qos),
             licenses: set(&filter.licenses),
             reservations: set(&filter.reservations),
+            user_names: set(&filter.user_names),
+            gres: set(&filter.gres),
+            search: filter.search.trim().to_lowercase(),
         }
     }
 
     fn matches_record(&self, job: &Job) -> bool {
         let shares = job.record.run.iter().flat_map(|run| &run.placement).flat_map(|placement| &placement.shares);
         allows(&self.uids, [job.uid])
-            && allows(&self.states, [job.record.state])
+            && allows(&self.states, [job.record.state, job.record.shown_state().into()])
+            && allows(
+                &self.gres,
+                job.shape.iter().flat_map(|shape| &shape.demand().gres).map(|need| need.name.as_str()),
+            )
             && allows(&self.names, [&*job.name])
             && allows(&self.nodes, shares.map(|share| share.node.as_str()))
     }
@@ -127,8 +154,15 @@ impl State {
     }
 
     fn matches_spec(&self, job: &Job, wanted: &Wanted, hidden: &BTreeSet<&str>) -> bool {
-        let lists = [&wanted.partitions, &wanted.accounts, &wanted.qos, &wanted.licenses, &wanted.reservations];
-        if hidden.is_empty() && lists.iter().all(|list| list.is_empty()) {
+        let lists = [
+            &wanted.partitions,
+            &wanted.accounts,
+            &wanted.qos,
+            &wanted.licenses,
+            &wanted.reservations,
+            &wanted.user_names,
+        ];
+        if hidden.is_empty() && wanted.search.is_empty() && lists.iter().all(|list| list.is_empty()) {
             return true;
         }
         let spec = job.spec();
@@ -138,10 +172,20 @@ impl State {
             None => parsed.partitions.unwrap_or_default().names,
         };
         let licenses = parsed.licenses.iter().flat_map(|request| &request.licenses);
+        let owner = spec.owner.unwrap_or_default().name;
+        let is_found = || {
+            let texts = [&*job.name, &owner, request.account(), request.comment()].into_iter();
+            wanted.search.parse().is_ok_and(|id| [job.id(), job.origin()].contains(&JobId(id)))
+                || texts
+                    .chain(partitions.iter().map(String::as_str))
+                    .any(|text| text.to_lowercase().contains(&wanted.search))
+        };
         (hidden.is_empty() || partitions.iter().any(|name| !hidden.contains(name.as_str())))
             && allows(&wanted.partitions, partitions.iter().map(String::as_str))
             && allows(&wanted.accounts, request.account.as_deref())
             && allows(&wanted.reservations, request.reservation.as_deref())
+            && allows(&wanted.user_names, [owner.as_str()])
+            && (wanted.search.is_empty() || is_found())
             && allows(&wanted.qos, request.qos.as_deref())
             && allows(&wanted.licenses, licenses.map(|license| license.name.as_str()))
     }

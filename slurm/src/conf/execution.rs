@@ -76,7 +76,7 @@ fn path(setting: &Setting, report: &mut Report) -> String {
     setting.value.to_string()
 }
 
-fn program(settings: &Section, key: &str, report: &mut Report) -> String {
+pub fn program(settings: &Section, key: &str, report: &mut Report) -> String {
     settings.get(key).map(|setting| path(setting, report)).unwrap_or_default()
 }
 

@@ -10,10 +10,12 @@ mod confinement;
 mod execution;
 mod files;
 mod gres;
+pub mod joined;
 pub mod keys;
 mod lines;
 mod nodes;
 mod partitions;
+mod power;
 mod priority;
 mod replicas;
 mod report;
@@ -22,6 +24,7 @@ mod show;
 mod site;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod topology;
 mod traps;
 

@@ -10,19 +10,22 @@ use super::gres::Devices;
 use super::lines::excerpt;
 use super::report::Report;
 use super::setting::{MEBIBYTES, SHORT, Section, Setting};
-use super::{DEFAULT_NODE_PORT, Error};
+use super::{DEFAULT_NODE_PORT, Error, power};
+use crate::hostlist;
 
 #[derive(Default)]
 pub struct Nodes {
     pub declared: Vec<pb::NodeConfig>,
     positions: HashMap<String, usize>,
     sets: HashMap<String, Vec<usize>>,
+    /// Of the sets that have one.
+    set_features: HashMap<String, String>,
 }
 
 impl From<Vec<pb::NodeConfig>> for Nodes {
     fn from(declared: Vec<pb::NodeConfig>) -> Self {
         let positions = declared.iter().map(|node| node.name.clone()).zip(0..).collect();
-        Self { declared, positions, sets: HashMap::new() }
+        Self { declared, positions, ..Self::default() }
     }
 }
 
@@ -77,7 +80,7 @@ impl Nodes {
     pub fn mark_down(&mut self, lines: &[Section], report: &mut Report) -> Result<(), Error> {
         for line in lines {
             let head = line.head("DownNodes");
-            let state = line.read("State", |state| initial_state(state, report))?;
+            let state = line.read("State", initial_state)?;
             let reason = line.text("Reason").unwrap_or("Set in slurm.conf");
             for position in self.select(head, report)? {
                 report.spend(head, reason.len())?;
@@ -100,6 +103,7 @@ impl Nodes {
             if let Some(feature) = line.text("Feature") {
                 report.spend(head, self.declared.iter().map(|node| node.features.len().max(1)).sum())?;
                 members.extend(self.declared.iter().positions(|node| node.features.iter().any(|f| f == feature)));
+                self.set_features.insert(name.to_owned(), feature.to_owned());
             }
             self.sets.insert(name.to_owned(), members);
         }
@@ -114,6 +118,13 @@ impl Nodes {
     pub fn named(&self, list: &Setting, report: &mut Report) -> Result<Vec<String>, Error> {
         let selected = self.select(list, report)?;
         Ok(selected.into_iter().map(|position| self.declared[position].name.clone()).collect())
+    }
+
+    /// Notes which of the nodes that are not declared the list would name.
+    pub fn open_to_dynamic(&self, list: &str, partition: &mut pb::PartitionConfig) {
+        partition.takes_all_nodes = hostlist::entries(list).any(|entry| entry.eq_ignore_ascii_case("ALL"));
+        partition.node_features =
+            hostlist::entries(list).unique().filter_map(|set| self.set_features.get(set)).cloned().collect();
     }
 
     fn select(&self, list: &Setting, report: &mut Report) -> Result<Vec<usize>, Error> {
@@ -170,7 +181,7 @@ fn ports(list: &Setting, nodes: &[String], report: &mut Report) -> Result<Vec<u3
 fn hardware(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Error> {
     let memory = line.number("RealMemory", 1..=MEBIBYTES)?.unwrap_or(1);
     let features = line.latest(&["Features", "Feature"]).into_iter().flat_map(Setting::items);
-    let state = line.read("State", |state| initial_state(state, report))?;
+    let state = line.read("State", initial_state)?;
     Ok(pb::NodeConfig {
         memory,
         reserved_memory: line.number("MemSpecLimit", 0..=memory - 1)?.unwrap_or(0),
@@ -179,6 +190,7 @@ fn hardware(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Error
         features: features.unique().map(str::to_owned).collect(),
         initial_state: state.unwrap_or_default().into(),
         initial_reason: line.text("Reason").unwrap_or_default().to_owned(),
+        suspend_time: line.read("SuspendTime", power::suspend_time)?,
         ..processors(line, report)?
     })
 }
@@ -214,15 +226,12 @@ fn processors(line: &Section, report: &mut Report) -> Result<pb::NodeConfig, Err
     })
 }
 
-fn initial_state(setting: &Setting, report: &mut Report) -> Result<pb::InitialNodeState, Error> {
-    use pb::InitialNodeState::{Down, Drain, Future, Unknown};
-    if setting.is("CLOUD") {
-        report.warn(setting.error("not supported: the node is used once something else starts its agent"));
-    }
+fn initial_state(setting: &Setting) -> Result<pb::InitialNodeState, Error> {
+    use pb::InitialNodeState::{Cloud, Down, Drain, Future, Unknown};
     setting.choice(&[
         ("UNKNOWN", Unknown),
         ("IDLE", Unknown),
-        ("CLOUD", Unknown),
+        ("CLOUD", Cloud),
         ("DOWN", Down),
         ("DRAIN", Drain),
         ("DRAINED", Drain),

@@ -10,6 +10,7 @@ use super::cluster::preempt_mode;
 use super::execution::over_time;
 use super::lines::{Pair, Place, excerpt};
 use super::nodes::Nodes;
+use super::power::suspend_time;
 use super::report::Report;
 use super::setting::{LONG, MEBIBYTES, SHORT, Section, Setting};
 use super::{Error, Support, keys};
@@ -37,6 +38,7 @@ pub fn read(lines: &[Section], nodes: &Nodes, report: &mut Report) -> Result<Vec
         apply(line, &mut partition)?;
         report.spend(head, partition.encoded_len())?;
         partition.nodes = line.read("Nodes", |list| nodes.named(list, report))?.unwrap_or_default();
+        nodes.open_to_dynamic(line.text("Nodes").unwrap_or_default(), &mut partition);
         if partition.default_time.take_if(|time| *time > partition.max_time).is_some() {
             report.warn(head.error("DefaultTime is above MaxTime, and has no effect"));
         }
@@ -82,6 +84,9 @@ pub fn update_partition(
             }
             partition.nodes = changed_nodes(site, &partition.nodes, &format!("{}{value}", &key[name.len()..]))
                 .map_err(|error| pb::Cause::InvalidNodeName.because(error.cause))?;
+            if name == key && !value.starts_with(['+', '-']) {
+                Nodes::default().open_to_dynamic(value, &mut partition);
+            }
         } else {
             report.add(&keys::PARTITION, vec![unplaced(key, value)], &mut line).map_err(invalid)?;
         }
@@ -138,6 +143,9 @@ fn apply(line: &Section, partition: &mut pb::PartitionConfig) -> Result<(), Erro
     assign(&mut partition.is_default, line.flag("Default")?);
     assign(&mut partition.state, line.read("State", |state| state.choice(&states))?.map(i32::from));
     assign(&mut partition.hidden, line.flag("Hidden")?);
+    assign(&mut partition.suspend_time, line.read("SuspendTime", suspend_time)?.map(Some));
+    assign(&mut partition.suspend_timeout, line.amount("SuspendTimeout", 0..=SHORT)?.map(Some));
+    assign(&mut partition.resume_timeout, line.amount("ResumeTimeout", 0..=SHORT)?.map(Some));
     assign(&mut partition.default_time, line.read("DefaultTime", default_time)?);
     let max_time = |time: &Setting| time.time_limit().map(|limit| if limit == 0 { UNLIMITED } else { limit });
     assign(&mut partition.max_time, line.read("MaxTime", max_time)?);

@@ -11,7 +11,8 @@ use super::nodes::Nodes;
 use super::report::Report;
 use super::setting::Section;
 use super::{
-    Error, Parsed, accounting, cluster, confinement, execution, gres, partitions, priority, replicas, topology, traps,
+    Error, Parsed, accounting, cluster, confinement, execution, gres, partitions, power, priority, replicas, tokens,
+    topology, traps,
 };
 
 #[derive(Default)]
@@ -93,7 +94,7 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
     nodes.define_sets(&sections.node_sets, report)?;
     let confinement = confinement::read(settings, cgroup_lines, report)?;
     let daemons = replicas::daemons(settings)?;
-    let site = pb::SiteConfig {
+    let mut site = pb::SiteConfig {
         cluster_name: cluster::name(settings)?,
         slurm_user: settings.text("SlurmUser").unwrap_or("root").to_owned(),
         controllers: replicas::controllers(&sections.replicas, settings, &whole, report)?,
@@ -110,9 +111,12 @@ pub fn read(files: &pb::ConfigFiles, lenient: bool) -> Result<Parsed, Error> {
         execution: Some(execution::read(settings, confinement, report)?),
         accounting: Some(accounting::read(settings, &daemons.state_dir, report)?),
         daemons: Some(daemons),
-        nodes: nodes.declared,
+        tokens: tokens::read(settings)?,
         gres_types,
+        ..Default::default()
     };
+    site.power = power::read(settings, &nodes, &site.partitions, report)?;
+    site.nodes = nodes.declared;
     traps::warn(&site, settings, &whole, report);
     let (warnings, findings) = (std::mem::take(&mut report.warnings), std::mem::take(&mut report.findings));
     Ok(Parsed { site, warnings, findings })

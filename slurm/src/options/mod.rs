@@ -39,6 +39,7 @@ pub use error::Error;
 pub use job::JobOptions;
 pub use listing::Listing;
 pub use step_target::StepTarget;
+pub use values::parse_signal;
 
 use crate::getopt::{self, Given, Opt, Order, Value};
 

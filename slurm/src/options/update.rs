@@ -86,13 +86,17 @@ const JOB_KEYS: &[(&str, usize, Setter)] = &[
     ("WorkDir", 2, work_dir),
 ];
 
-const NODE_STATES: [(&str, NodeAction); 6] = [
+const NODE_STATES: [(&str, NodeAction); 10] = [
     ("DRAIN", NodeAction::Drain),
     ("UNDRAIN", NodeAction::Undrain),
     ("DOWN", NodeAction::Down),
     ("RESUME", NodeAction::Resume),
     ("IDLE", NodeAction::Resume),
     ("CANCEL_REBOOT", NodeAction::CancelReboot),
+    ("POWER_DOWN", NodeAction::PowerDown),
+    ("POWER_DOWN_ASAP", NodeAction::PowerDownAsap),
+    ("POWER_DOWN_FORCE", NodeAction::PowerDownForce),
+    ("POWER_UP", NodeAction::PowerUp),
 ];
 
 fn memory(request: &mut JobRequest, arg: &Arg, scope: MemoryScope) -> Result<(), Error> {

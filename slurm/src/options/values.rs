@@ -20,7 +20,7 @@ const MAIL_TYPES: &str = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND STAGE_O
     TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80 TIME_LIMIT_50";
 
 /// A signal's number, from that or from its name with or without `SIG`.
-pub(super) fn parse_signal(text: &str) -> Option<i32> {
+pub fn parse_signal(text: &str) -> Option<i32> {
     let name = text.to_ascii_uppercase();
     let named = || Signal::from_str(&format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name))).ok();
     parse_digits(text)

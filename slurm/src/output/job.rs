@@ -40,6 +40,7 @@ pub fn state_names(state: JobState) -> (&'static str, &'static str) {
         JobState::Pending => ("PENDING", "PD"),
         JobState::Running => ("RUNNING", "R"),
         JobState::Suspended => ("SUSPENDED", "S"),
+        JobState::Configuring => ("CONFIGURING", "CF"),
         JobState::Completing => ("COMPLETING", "CG"),
         JobState::Completed => ("COMPLETED", "CD"),
         JobState::Cancelled => ("CANCELLED", "CA"),

@@ -2,6 +2,7 @@
 //! comes out. Every value passes through [`text::clean`], so users' text cannot forge a line.
 
 pub mod completion;
+pub mod event;
 pub mod format;
 pub mod job;
 pub mod job_fields;

@@ -3,12 +3,27 @@
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use muster_proto::{Timestamp, pb};
+use muster_proto::Timestamp;
+use muster_proto::pb::{self, PowerState};
 
 use super::text::{self, or_null};
 
 /// Stands in for the parts that a view lacks.
 static BLANK: LazyLock<(pb::NodeConfig, pb::NodeRecord)> = LazyLock::new(Default::default);
+
+pub const CONDITIONS: [&str; 11] = [
+    "idle",
+    "mixed",
+    "allocated",
+    "draining",
+    "drained",
+    "down",
+    "silent",
+    "rebooting",
+    "powered_down",
+    "powering_up",
+    "future",
+];
 
 /// Numbered as in Slurm, since listings are ordered by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +62,7 @@ impl<'a> Node<'a> {
         match self.view.allocated_cpus {
             _ if self.config.initial_state() == pb::InitialNodeState::Future => Base::Future,
             _ if self.record.down() != pb::DownCause::NotDown || self.is_rebooting() => Base::Down,
-            _ if self.record.report.is_none() => Base::Unknown,
+            _ if self.record.report.is_none() && self.record.is_on() => Base::Unknown,
             0 => Base::Idle,
             cpus if cpus < self.config.cpus => Base::Mixed,
             _ => Base::Allocated,
@@ -55,7 +70,16 @@ impl<'a> Node<'a> {
     }
 
     pub fn is_silent(self) -> bool {
-        self.record.silent || self.record.report.is_none() || self.record.down() == pb::DownCause::NotResponding
+        let record = self.record;
+        record.is_on() && (record.silent || record.report.is_none() || record.down() == pb::DownCause::NotResponding)
+    }
+
+    pub fn awaits_power_down(self) -> bool {
+        matches!(self.record.power_wish(), pb::PowerWish::Down | pb::PowerWish::DownAsap)
+    }
+
+    pub fn is_cloud(self) -> bool {
+        self.config.initial_state() == pb::InitialNodeState::Cloud
     }
 
     pub fn awaits_reboot(self) -> bool {
@@ -82,7 +106,7 @@ impl<'a> Node<'a> {
         !self.record.drain && matches!(self.base(), Base::Idle | Base::Allocated | Base::Mixed)
     }
 
-    pub(super) fn base_names(self) -> (&'static str, &'static str) {
+    pub fn base_names(self) -> (&'static str, &'static str) {
         match self.base() {
             Base::Unknown => ("unknown", "unk"),
             Base::Down => ("down", "down"),
@@ -90,6 +114,21 @@ impl<'a> Node<'a> {
             Base::Allocated => ("allocated", "alloc"),
             Base::Mixed => ("mixed", "mix"),
             Base::Future => ("future", "futr"),
+        }
+    }
+
+    /// One of [`CONDITIONS`]: what matters most about it, for a chart or a map.
+    pub fn condition(self) -> &'static str {
+        match (self.base(), self.record.power_state()) {
+            (Base::Future, _) => "future",
+            _ if self.is_rebooting() => "rebooting",
+            (Base::Down, _) => "down",
+            _ if self.record.drain && self.is_busy() => "draining",
+            _ if self.record.drain => "drained",
+            (_, PowerState::PoweringUp) => "powering_up",
+            (_, PowerState::PoweringDown | PowerState::Off) => "powered_down",
+            _ if self.is_silent() => "silent",
+            _ => self.base_names().0,
         }
     }
 
@@ -110,20 +149,33 @@ impl<'a> Node<'a> {
             (self.view.maintenance && !is_idle, "$"),
             (self.is_rebooting(), "^"),
             (self.awaits_reboot() && !only_reboots, "@"),
+            (self.record.power_state() == PowerState::PoweringUp, "#"),
+            (self.record.power_state() == PowerState::PoweringDown, "%"),
+            (self.record.power_state() == PowerState::Off, "~"),
+            (self.awaits_power_down(), "!"),
             (self.is_silent(), "*"),
         ];
         let mark = marks.into_iter().find_map(|(applies, mark)| applies.then_some(mark));
         format!("{}{}", if long { names.0 } else { names.1 }, mark.unwrap_or_default())
     }
 
-    pub(super) fn flags(self) -> impl Iterator<Item = (&'static str, i128)> {
+    pub fn flags(self) -> impl Iterator<Item = (&'static str, i128)> {
         let flags = [
+            self.is_cloud().then_some(("cloud", 0x80)),
             self.is_completing().then_some(("completing", 0x400)),
             self.record.drain.then_some(("drain", 0x200)),
+            self.config.dynamic.then_some(("dynamic_norm", 0x400_0000)),
             self.view.maintenance.then_some(("maintenance", 0x8000)),
             self.awaits_reboot().then_some(("reboot_requested", 0x1_0000)),
             self.is_rebooting().then_some(("reboot_issued", 0x10_0000)),
             self.is_reserved().then_some(("reserved", 0x20)),
+            self.awaits_power_down().then_some(("power_down", 0x80_0000)),
+            match self.record.power_state() {
+                PowerState::On => None,
+                PowerState::PoweringDown => Some(("powering_down", 0x4_0000)),
+                PowerState::Off => Some(("powered_down", 0x1000)),
+                PowerState::PoweringUp => Some(("powering_up", 0x4000)),
+            },
             self.is_silent().then_some(("not_responding", 0x800)),
         ];
         flags.into_iter().flatten()

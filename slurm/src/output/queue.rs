@@ -24,7 +24,7 @@ pub const VALID_STATES: &str = "PENDING,RUNNING,SUSPENDED,COMPLETED,CANCELLED,FA
     BOOT_FAIL,DEADLINE,OUT_OF_MEMORY,COMPLETING,CONFIGURING,RESIZING,RESV_DEL_HOLD,REQUEUED,REQUEUE_FED,REQUEUE_HOLD,\
     REVOKED,SIGNALING,SPECIAL_EXIT,STAGE_OUT,STOPPED";
 /// The short names of Slurm's states that no job here is ever in.
-const UNUSED_CODES: &str = "BF,CF,RS,RD,RQ,RF,RH,RV,SI,SE,SO,ST";
+const UNUSED_CODES: &str = "BF,RS,RD,RQ,RF,RH,RV,SI,SE,SO,ST";
 
 pub fn all_states() -> impl Iterator<Item = JobState> {
     (0..).map_while(|number| JobState::try_from(number).ok())

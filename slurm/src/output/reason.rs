@@ -19,6 +19,7 @@ impl<'a> Job<'a> {
             Hold::UnknownUser => "user env retrieval failed requeued held".into(),
             Hold::ReservationDeleted => "ReservationDeleted".into(),
             Hold::None if self.is_pending() => self.wait_reason(),
+            Hold::None if self.record.shown_state() == JobState::Configuring => "None".into(),
             Hold::None if self.run().is_some_and(pb::Run::is_waiting) => "Prolog".into(),
             Hold::None => "None".into(),
         }

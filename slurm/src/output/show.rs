@@ -63,7 +63,7 @@ pub fn job(job: &Job, details: bool) -> Record {
     }
     line!(out, "UserId={}({}) GroupId={}({}) MCS_label=N/A", job.user(), owner.uid, job.group(), owner.gid);
     line!(out, "Priority={} Nice={} Account={} QOS={}", job.priority(), request.nice(), or_null(request.account()), or_null(request.qos()));
-    line!(out, "JobState={} Reason={} Dependency={}", state_names(job.state()).0, job.reason().replace(' ', "_"), job.dependency());
+    line!(out, "JobState={} Reason={} Dependency={}", state_names(job.record.shown_state()).0, job.reason().replace(' ', "_"), job.dependency());
     line!(out, "Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={}:{}", u8::from(footprint.requeue), record.restarts, u8::from(job.is_batch()), job.exit().code, job.exit().signal);
     if details {
         line!(out, "DerivedExitCode={}:{}", job.derived_exit.code, job.derived_exit.signal);

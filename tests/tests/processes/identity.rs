@@ -34,7 +34,7 @@ pub fn caller(uid: u32) -> Option<pb::Caller> {
 
 pub fn change_by(uid: u32, change: Change) -> pb::ChangeRequest {
     let request_id = rand::random::<[u8; 16]>().to_vec().into();
-    pb::ChangeRequest { request_id, caller: caller(uid), change: Some(change) }
+    pb::ChangeRequest { fingerprint: None, request_id, caller: caller(uid), change: Some(change) }
 }
 
 pub fn held_job() -> pb::Submission {

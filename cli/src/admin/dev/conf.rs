@@ -122,10 +122,6 @@ fn relocate(source: &Path, path: &str) -> String {
     }
 }
 
-pub fn replica_line(pb::ControllerConfig { name, host, port, raft_port, http_port }: &pb::ControllerConfig) -> String {
-    format!("SlurmctldHost={name}({host}) Port={port} RaftPort={raft_port} HttpPort={http_port}")
-}
-
 fn added_lines(
     layout: &Layout,
     shape: &Shape,
@@ -134,7 +130,7 @@ fn added_lines(
     here: &str,
 ) -> Result<Vec<String>> {
     let mut lines = vec!["# Written by `muster dev up`. After an edit, run `scontrol reconfigure`.".to_owned()];
-    lines.extend(controllers.iter().map(replica_line));
+    lines.extend(controllers.iter().map(conf::joined::replica_line));
     lines.push(format!("StateSaveLocation=\"{}/state\"", layout.dir()));
     lines.push(format!("SlurmdSpoolDir=\"{}/spool/%n\"", layout.dir()));
 

@@ -6,8 +6,8 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use muster_proto::net::{ReplicaAddress, host_port};
 use muster_proto::pb;
+use muster_slurm::conf::joined::replica_line;
 
-use super::conf::replica_line;
 use super::layout::Layout;
 use super::ports::Ports;
 

@@ -39,6 +39,10 @@ fn run(args: &[OsString], context: Context) -> Result<ExitCode, Error> {
         Command::Completing => queue::completing(&reader)?,
         Command::ErrorText(code) => println!("{}", error_text(code)),
         Command::Top(targets) => return top(&reader, &targets, flags.quiet),
+        Command::Token(user, lifespan) => {
+            let token = admin::token::for_user(&client, user, lifespan);
+            println!("SLURM_JWT={}", token.map_err(|error| Error::Failed(format!("cannot make a token: {error}")))?);
+        }
         Command::WaitForJob(job) => queue::wait_until_ready(&reader, &job)?,
         Command::Help => print!("{}", help()),
         Command::Version => print!("{}", version()),

@@ -17,7 +17,7 @@ use tonic::server::NamedService;
 use tonic::{Request, Status};
 use tower::{Service, ServiceExt};
 
-use super::{Capacity, Gate, Pass};
+use super::{Gate, Pass};
 use crate::limits::CALL_BYTES;
 use crate::pb;
 use crate::pb::muster_server::{Muster, MusterServer, SERVICE_NAME};
@@ -53,9 +53,9 @@ pub struct Intake<T> {
 }
 
 impl<T: Muster> Intake<T> {
-    pub fn new(api: T, changes: Capacity, queries: Capacity, user: fn(&http::request::Parts) -> Option<u32>) -> Self {
-        let service = MusterServer::new(api).max_decoding_message_size(CALL_BYTES);
-        Self { service, changes: Gate::new(changes), queries: Gate::new(queries), user }
+    pub fn new(api: Arc<T>, changes: Gate, queries: Gate, user: fn(&http::request::Parts) -> Option<u32>) -> Self {
+        let service = MusterServer::from_arc(api).max_decoding_message_size(CALL_BYTES);
+        Self { service, changes, queries, user }
     }
 }
 

@@ -85,7 +85,7 @@ fn a_light_user_is_told_in_the_end() {
     let mut bench = Bench::new();
     bench.send(HEAVY, 6, 100);
     let others = [3, 4, 5].map(|user| bench.send(user, 1, 100)[0]);
-    assert_eq!(bench.after(PATIENCE).1, []);
+    assert!(bench.after(PATIENCE).1.is_empty());
     assert_eq!(bench.after(LONGEST_WAIT), (vec![], vec![others[2]]));
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use muster_proto::pb::{self, Cause, DownCause, NodeAction};
+use muster_proto::pb::{self, Cause, DownCause, NodeAction, PowerWish};
 
 use super::fitness::{illness, judge_fitness, shortfall};
-use super::reboot;
 use super::service::{drain, set_down, set_reason, set_up, undrain};
+use super::{power, reboot};
 use crate::actor::Actor;
 use crate::apply::admission::check_copies;
 use crate::machine::Machine;
@@ -17,6 +17,9 @@ impl Machine {
         let names: BTreeSet<&String> = change.nodes.iter().collect();
         self.check_node_change(actor, change, &names)?;
         check_copies("the reason", change.reason.len(), names.len(), "nodes")?;
+        if change.action() == NodeAction::Delete {
+            return self.delete_nodes(&names);
+        }
         let (now, site) = (self.now(), self.state.site.clone());
         for name in names {
             let (reason, user) = (change.reason.clone(), actor.user.clone());
@@ -38,11 +41,17 @@ impl Machine {
                     }
                     NodeAction::Reboot => reboot::request(node, change.reboot.unwrap_or_default(), reason, user, now),
                     NodeAction::CancelReboot => reboot::withdraw(node),
+                    NodeAction::PowerDown => power::wish(node, PowerWish::Down),
+                    NodeAction::PowerDownAsap | NodeAction::PowerDownForce => power::wish(node, PowerWish::DownAsap),
+                    NodeAction::PowerUp => power::wish(node, PowerWish::Up),
+                    NodeAction::Delete => {}
                 }
                 judge_fitness(node, &site, now);
             });
-            if change.action() == NodeAction::Down {
-                self.lose_runs(name, "an administrator set it down");
+            match change.action() {
+                NodeAction::Down => self.lose_runs(name, "an administrator set it down"),
+                NodeAction::PowerDownForce => self.lose_runs(name, "an administrator powered it down"),
+                _ => {}
             }
         }
         Ok(())
@@ -56,14 +65,24 @@ impl Machine {
     ) -> Result<(), pb::Refusal> {
         let action = change.action();
         let of_reboot = matches!(action, NodeAction::Reboot | NodeAction::CancelReboot);
-        if of_reboot || action == NodeAction::Down || !names.iter().all(|name| actor.is_node(name)) {
+        let of_power = matches!(
+            action,
+            NodeAction::PowerDown | NodeAction::PowerDownAsap | NodeAction::PowerDownForce | NodeAction::PowerUp
+        );
+        let needs_no_reason = of_reboot || of_power || action == NodeAction::Delete;
+        if needs_no_reason || action == NodeAction::Down || !names.iter().all(|name| actor.is_node(name)) {
             actor.require_admin("change a node")?;
         }
         if action == NodeAction::Reboot && self.state.site.execution.reboot_program.is_empty() {
             return Err(Cause::NotSupported.because("slurm.conf has no RebootProgram"));
         }
+        if of_power && self.state.site.config().power.is_none() {
+            return Err(
+                Cause::NotSupported.because("power saving needs SuspendProgram and ResumeProgram in slurm.conf")
+            );
+        }
         let returning = matches!(action, NodeAction::Undrain | NodeAction::Resume);
-        if !returning && !of_reboot && change.reason.trim().is_empty() {
+        if !returning && !needs_no_reason && change.reason.trim().is_empty() {
             return Err(Cause::InvalidRequest.because("give a reason"));
         }
         let mut any_out = false;
@@ -91,6 +110,13 @@ impl Machine {
                 lack.map(|lack| format!("still has less than is configured: {lack}")).or_else(illness)
             }
             NodeAction::CancelReboot => reboot_issued(node).map(|_| "has already been told to reboot".into()),
+            NodeAction::Reboot if !node.is_on() => Some("is powered down".into()),
+            NodeAction::Delete if self.state.site.node_named(&node.name).is_some_and(|config| !config.dynamic) => {
+                Some("is listed in slurm.conf; remove it there".into())
+            }
+            NodeAction::Delete => {
+                self.state.runs_on(&node.name).next().map(|(job, _)| format!("still has job {}", job.id()))
+            }
             _ => None,
         }
     }

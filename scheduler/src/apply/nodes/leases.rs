@@ -55,6 +55,7 @@ impl Machine {
     }
 
     pub(super) fn give_up_runs(&mut self, node: &str, why: &str, wait_for_leases: bool) {
+        self.fail_booting_runs(node, why);
         let runs: Vec<(JobId, usize)> = self.state.runs_on(node).map(|(job, share)| (job.id(), share)).collect();
         for (id, share) in runs {
             let lost = pb::RunDone { cause: EndCause::NodeFailure.into(), detail: why.into(), ..Default::default() };

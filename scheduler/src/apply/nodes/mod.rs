@@ -3,6 +3,7 @@
 mod changes;
 mod fitness;
 mod leases;
+mod power;
 mod reboot;
 mod reports;
 mod service;
@@ -44,6 +45,9 @@ impl Machine {
         let rebooted = changed(|report| &report.boot_id);
         // Agents register on every failover too, and that must not undo an administrator's word.
         let restarted = old.as_ref().is_none_or(|old| old.agent_started != report.agent_started) || rebooted;
+        if self.state.node(name).is_some_and(|node| !node.is_on()) {
+            return self.register_unpowered(name, report, restarted);
+        }
         let issued = self.state.node(name).and_then(reboot_issued);
         let as_told = issued.is_some_and(|issued| rebooted || (restarted && report.agent_started >= issued));
         if changed(|report| &report.incarnation) {
@@ -75,13 +79,19 @@ impl Machine {
     pub(super) fn judge_nodes(&mut self, verdict: &pb::Liveness) {
         let (now, policy) = (self.now(), self.state.site.node_policy.return_to_service);
         verdict.heard.iter().for_each(|name| self.edit_node(name, |node| heard(node, policy)));
-        verdict.silent.iter().chain(&verdict.down).for_each(|name| self.edit_node(name, |node| node.silent = true));
+        for name in verdict.silent.iter().chain(&verdict.down) {
+            self.edit_node(name, |node| node.silent = node.is_on());
+        }
         self.end_leases(verdict);
         // The leader heeds the brake too, but this very verdict may have set it.
         if self.state.brake().is_some() {
             return;
         }
         for name in &verdict.down {
+            // It may have been powered down since the leader looked.
+            if self.state.node(name).is_some_and(|node| !node.is_on()) {
+                continue;
+            }
             self.edit_node(name, |node| {
                 if node.down() == DownCause::NotDown && reboot_issued(node).is_none() {
                     set_down(node, DownCause::NotResponding, "Not responding".into(), system(), now);
@@ -99,6 +109,7 @@ pub(super) fn new_node(config: &pb::NodeConfig, now: Timestamp) -> pb::NodeRecor
     match config.initial_state() {
         pb::InitialNodeState::Down => set_down(&mut node, DownCause::Administrator, reason, system(), now),
         pb::InitialNodeState::Drain => drain(&mut node, reason, system(), now),
+        pb::InitialNodeState::Cloud => power::enter(&mut node, pb::PowerState::Off, false, now),
         pb::InitialNodeState::Unknown | pb::InitialNodeState::Future => {}
     }
     node

@@ -24,6 +24,7 @@ impl Machine {
                 // An agent that is away might start again without a reboot, and seem to have had one.
                 && node.report.is_some()
                 && !node.silent
+                && node.is_on()
                 && self.state.runs_on(&node.name).next().is_none()
         };
         let changed = self.events[first_event..].iter().flat_map(|event| {

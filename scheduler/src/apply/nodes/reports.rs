@@ -15,6 +15,9 @@ impl Machine {
         let Some(run) = report.run.filter(|&run| self.state.job_of_run(run).is_some()) else { return };
         let id = run.job_id();
         let Some(share) = self.state.share_on(node, id) else { return };
+        if self.state.job(id).is_some_and(|job| job.shares()[share].booting) {
+            return;
+        }
         match report.kind {
             Some(Kind::Done(mut done)) => {
                 done.detail = clip(&done.detail);

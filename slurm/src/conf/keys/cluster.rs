@@ -49,7 +49,17 @@ pub const CLUSTER: Table = Table {
         honoured("PrologEpilogTimeout PrologTimeout EpilogTimeout", "bounds how long prologs or epilogs may take"),
         honoured("HealthCheckProgram HealthCheckInterval HealthCheckTimeout", "checks each node's health"),
         honoured("RebootProgram", "carries out scontrol reboot"),
-        honoured("ResumeTimeout", "bounds how long a reboot may take"),
+        honoured("ResumeTimeout", "bounds how long a node may take to reboot or power up"),
+        honoured("SuspendProgram ResumeProgram", "runs on the leader, to power nodes down or up"),
+        honoured("ResumeFailProgram", "runs on the leader for nodes that did not power up in time"),
+        honoured("SuspendTime", "sets how long a node is idle before it is powered down"),
+        honoured("SuspendTimeout", "sets how long a node takes to power down"),
+        honoured("SuspendRate ResumeRate", "bounds how many nodes are powered down or up in a minute"),
+        honoured("SuspendExcNodes SuspendExcParts", "keeps idle nodes powered up"),
+        ("SuspendExcStates", Words(&words::SUSPEND_EXC_STATES)),
+        ("AuthAltParameters", Options(&words::AUTH_ALT_PARAMETERS)),
+        needless("AuthAltTypes", "tokens are always accepted"),
+        needless("MetricsType", "every replica serves /metrics, under Muster's own names"),
         honoured("MailProg MailDomain", "sets how the mail of --mail-type is sent"),
         honoured("UnkillableStepTimeout UnkillableStepProgram", "deals with a process that will not die"),
         honoured(
@@ -181,19 +191,13 @@ pub const CLUSTER: Table = Table {
         lacking("RequeueExit RequeueExitHold", "no exit code requeues a job"),
         lacking("TmpFS=/tmp", "a node's TmpDisk is taken as declared, and not measured there"),
         lacking("ReconfigFlags", "a new configuration undoes changes made to partitions at run time"),
-        lacking(
-            "SuspendProgram SuspendTime=-1|infinite|none SuspendTimeout SuspendRate SuspendExcNodes \
-             SuspendExcParts SuspendExcStates ResumeProgram ResumeFailProgram ResumeRate \
-             PowerPlugin=power/none PowerParameters",
-            "nodes are not powered down, powered up or capped",
-        ),
+        lacking("PowerPlugin=power/none PowerParameters", "nodes' power is not capped"),
         lacking("CpuFreqDef CpuFreqGovernors GpuFreqDef", "clock frequencies are left alone"),
         lacking("SchedulerTimeSlice", "jobs do not take turns on a CPU"),
         lacking(
-            "AuthAltTypes AuthAltParameters SlurmctldHttpAuthParameters SlurmdHttpAuthParameters",
-            "tokens are not accepted",
+            "SlurmctldHttpAuthParameters SlurmdHttpAuthParameters MetricsParameters MetricsAuthUsers",
+            "anyone who reaches a replica's HttpPort may read its health and metrics",
         ),
-        lacking("MetricsType MetricsParameters MetricsAuthUsers", "Slurm's metrics are not served"),
         lacking(
             "PlugStackConfig SlurmctldPlugstack SlurmdPlugstack CliFilterPlugins CliFilterParameters",
             "these plugins are not run",

@@ -36,7 +36,7 @@ pub const NODE: Table = Table {
         lacking("CpuBind=none", "only --cpu-bind and TaskPluginParam set a binding"),
         lacking("Topology", "only topology.conf places a node under a switch"),
         lacking("Parameters", "only the cluster's SlurmdParameters count"),
-        lacking("SuspendTime=-1|infinite", "nodes are not powered down"),
+        honoured("SuspendTime", "sets how long the node is idle before it is powered down"),
         lacking("GresConf", "only gres.conf describes a node's devices"),
         needless("TRESWeights", "Slurm does not use it either"),
     ],
@@ -100,10 +100,11 @@ pub const PARTITION: Table = Table {
         lacking("SelectTypeParameters=NONE", "the cluster's SelectTypeParameters apply"),
         lacking("CpuBind=none", "only --cpu-bind and TaskPluginParam set a binding"),
         lacking("ExclusiveTopo=no Topology", "all partitions share one tree of switches"),
-        lacking(
-            "SuspendTime=-1|infinite SuspendTimeout ResumeTimeout PowerDownOnIdle=no",
-            "nodes are not powered down or up, and the cluster's ResumeTimeout bounds a reboot",
+        honoured(
+            "SuspendTime SuspendTimeout ResumeTimeout",
+            "replaces the cluster's, for the power saving of its nodes",
         ),
+        lacking("PowerDownOnIdle=no", "a node is powered down only after its SuspendTime"),
     ],
 };
 

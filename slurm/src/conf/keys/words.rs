@@ -230,10 +230,9 @@ pub const SLURMCTLD_PARAMETERS: Table = Table {
             "cloud_dns cloud_reg_addrs enable_async_reply enable_rpc_queue no_quick_restart",
             "each agent keeps one connection open to a replica",
         ),
-        lacking(
-            "idle_on_node_suspend power_save_interval power_save_min_interval max_powered_nodes",
-            "nodes are not powered down or up",
-        ),
+        honoured("idle_on_node_suspend", "a node that is down or drained returns to service when it is powered down"),
+        needless("power_save_interval power_save_min_interval", "the leader looks at nodes' power every second"),
+        lacking("max_powered_nodes", "any number of nodes may be powered up"),
         lacking("reboot_from_controller", "RebootProgram runs on the node itself"),
         honoured("preempt_send_user_signal", "a preempted job gets its --signal"),
         lacking("node_reg_mem_percent", "a node short of its RealMemory is drained"),
@@ -286,5 +285,26 @@ pub const EXCLUSIVE: Table = Table {
     rows: &[
         honoured("NO NODE USER", "sets how jobs share nodes"),
         lacking("TOPO", "jobs get whole nodes, but share switches"),
+    ],
+};
+
+pub const SUSPEND_EXC_STATES: Table = Table {
+    name: "SuspendExcStates",
+    rows: &[
+        honoured(
+            "CLOUD DOWN DRAIN DYNAMIC_NORM MAINTENANCE NOT_RESPONDING RESERVED",
+            "such nodes are not powered down",
+        ),
+        needless("DYNAMIC_FUTURE FAIL INVALID_REG PERFCTRS", "no node is in that state"),
+        lacking("PLANNED", "a node for which a start is planned may be powered down"),
+    ],
+};
+
+pub const AUTH_ALT_PARAMETERS: Table = Table {
+    name: "AuthAltParameters",
+    rows: &[
+        honoured("disable_token_creation", "only administrators may make tokens"),
+        honoured("max_token_lifespan", "bounds the life of a token that a user makes"),
+        lacking("jwt_key jwks userclaimfield", "only tokens from scontrol token are accepted"),
     ],
 };

@@ -5,6 +5,8 @@ use muster_proto::{Seconds, UNLIMITED, pb};
 use super::{Row, flags, list, row, seconds};
 use crate::conf::confinement::BINDINGS;
 use crate::conf::execution::RESOURCE_LIMITS;
+use crate::conf::power::SPARED_STATES;
+use crate::hostlist;
 use crate::output::text::or_null;
 
 fn text(key: &str, value: &str) -> Row {
@@ -13,6 +15,34 @@ fn text(key: &str, value: &str) -> Row {
 
 fn timeout(key: &str, value: Seconds) -> Row {
     if value == UNLIMITED { row(key, "UNLIMITED") } else { seconds(key, value) }
+}
+
+pub fn power(config: &pb::PowerConfig) -> Vec<Row> {
+    let spared = |it: &pb::SparedNodes| {
+        hostlist::compress(&it.nodes) + &it.count.map(|count| format!(":{count}")).unwrap_or_default()
+    };
+    let states = SPARED_STATES.iter().filter(|(_, state)| config.spared_states().any(|spared| spared == *state));
+    vec![
+        text("SuspendProgram", &config.suspend_program),
+        text("ResumeProgram", &config.resume_program),
+        text("ResumeFailProgram", &config.resume_fail_program),
+        if config.suspend_time == UNLIMITED {
+            row("SuspendTime", "INFINITE")
+        } else {
+            seconds("SuspendTime", config.suspend_time)
+        },
+        seconds("SuspendTimeout", config.suspend_timeout),
+        row("SuspendRate", format!("{} nodes/min", config.suspend_rate)),
+        row("ResumeRate", format!("{} nodes/min", config.resume_rate)),
+        list("SuspendExcNodes", config.spared_nodes.iter().map(spared)),
+        list("SuspendExcParts", &config.spared_partitions),
+        list("SuspendExcStates", states.map(|(word, _)| word)),
+    ]
+}
+
+pub fn tokens(config: pb::TokenConfig) -> Row {
+    let longest = config.longest_lifespan.map(|seconds| format!("max_token_lifespan={seconds}"));
+    list("AuthAltParameters", config.disabled.then(|| "disable_token_creation".to_owned()).into_iter().chain(longest))
 }
 
 pub fn programs(execution: &pb::ExecutionConfig) -> Vec<Row> {

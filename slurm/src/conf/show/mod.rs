@@ -19,6 +19,8 @@ pub fn show(config: &pb::ConfigVersion) -> String {
     let confinement = running.confinement.clone().unwrap_or_default();
     let mut rows = [cluster(site), jobs(site), planning(site), priority(site), accounting::rows(site)].concat();
     rows.extend(execution::programs(&running));
+    rows.extend(site.power.iter().flat_map(execution::power));
+    rows.extend(site.tokens.map(execution::tokens));
     rows.extend(running.steps.iter().flat_map(execution::steps));
     rows.extend(execution::plugins(&confinement));
     rows.push(row("ConfigVersion", config.version));

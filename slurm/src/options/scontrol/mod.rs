@@ -2,10 +2,12 @@
 
 mod reboot;
 mod reservation;
+mod token;
 
 use std::ffi::OsString;
 
 use itertools::Itertools;
+use muster_proto::Seconds;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::{Empty, Hold, JobTarget, NodeChange, Requeue};
@@ -44,6 +46,8 @@ pub enum Command {
     Show(Entity, Option<String>),
     Jobs(Jobs, Box<Action>),
     Top(Vec<JobTarget>),
+    /// For this user or else the caller, and for so many seconds.
+    Token(Option<String>, Seconds),
     WaitForJob(JobTarget),
     /// Of nodes, a partition, a license or a reservation.
     Update(Box<Change>),
@@ -121,6 +125,7 @@ const KEYWORDS: &[(&str, usize, Reader)] = &[
     ("resume", 3, |words, _| jobs(words, Action::Resume(Empty {}))),
     ("show", 3, |words, _| show(words)),
     ("suspend", 2, |words, _| jobs(words, Action::Suspend(Empty {}))),
+    ("token", 3, |words, _| token::parse(words)),
     ("top", 3, |words, _| ids(&words.join(" ")).map(Command::Top)),
     ("uhold", 2, |words, _| jobs(words, Action::Hold(Hold::User.into()))),
     ("update", 1, |words, context| match reservation::is_subject(words) {
@@ -136,12 +141,12 @@ const KEYWORDS: &[(&str, usize, Reader)] = &[
 ];
 
 /// These need no further word, or have their own way to ask for one.
-const MAY_STAND_ALONE: [&str; 7] =
-    ["cancel_reboot", "completing", "help", "ping", "reboot_nodes", "reconfigure", "version"];
+const MAY_STAND_ALONE: [&str; 8] =
+    ["cancel_reboot", "completing", "help", "ping", "reboot_nodes", "reconfigure", "token", "version"];
 
 /// Slurm's other keywords.
 const UNSUPPORTED: &str = "abort fsdampeningfactor getaddrs listpids notify pidinfo schedloglevel setdebug \
-    setdebugflags shutdown takeover token";
+    setdebugflags shutdown takeover";
 
 /// What `show` takes, with the shortest abbreviation of each.
 const ENTITIES: &[(&str, usize, Entity)] = &[
@@ -273,6 +278,8 @@ pub fn manual() -> Manual {
   completing                        list the jobs that are ending, with the nodes that they still have
   update JobId=JOBS KEY=VALUE...
   update NodeName=NODES [State=DRAIN|UNDRAIN|DOWN|RESUME] [Reason=TEXT]
+  update NodeName=NODES State=POWER_DOWN|POWER_DOWN_ASAP|POWER_DOWN_FORCE|POWER_UP
+  delete NodeName=NODES             remove nodes that slurm.conf does not list
   update PartitionName=NAME KEY=VALUE...
   update LicenseName=NAME Total=N
   create reservation KEY=VALUE...   set nodes, cores or licenses aside
@@ -282,6 +289,8 @@ pub fn manual() -> Manual {
   cancel_reboot NODES               withdraw a reboot that has not begun
   write batch_script JOB [FILE|-]   save a job's script
   errnumstr NUMBER                  print the text of one of Slurm's errors
+  token [lifespan=SECONDS] [username=USER]
+                                    print a token for the REST API
   ping                              say which replicas answer
   reconfigure                       commit this host's slurm.conf";
     let summary = "Shows and changes jobs, nodes, partitions and reservations. Without a command, it reads them from standard input.";

@@ -311,7 +311,11 @@ fn command(name: String, action: Action) -> Command {
 
 /// For an entity that is no reservation.
 fn other_entity(word: &str, verb: &str, invalid: Error) -> Error {
-    if abbreviates(key_of(word), "PartitionName", 3) || abbreviates(key_of(word), "NodeName", 4) {
+    if abbreviates(key_of(word), "NodeName", 4) {
+        return Error::Failed(format!(
+            "{verb} {word} is not supported: run `muster join` on the node, or edit slurm.conf"
+        ));
+    } else if abbreviates(key_of(word), "PartitionName", 3) {
         return Error::Failed(format!("{verb} {word} is not supported: edit slurm.conf, and reconfigure"));
     }
     invalid
@@ -342,6 +346,10 @@ pub fn delete(words: &[String]) -> Result<Command, Error> {
         [entity, name] if !entity.contains('=') => (entity.as_str(), name.as_str()),
         _ => return Err(Error::Failed("Proper format is 'delete <ENTITY>=<ID>' or 'delete <ENTITY> <ID>'".into())),
     };
+    if abbreviates(entity, "NodeName", 1) {
+        let (nodes, action) = (crate::options::update::node_list(name)?, pb::NodeAction::Delete.into());
+        return Ok(Command::Update(Box::new(Change::Nodes(pb::NodeChange { nodes, action, ..Default::default() }))));
+    }
     if !is_entity(entity) {
         return Err(other_entity(&words[0], "delete", Error::Plain(format!("Invalid deletion entity: {}", words[0]))));
     }

@@ -77,7 +77,7 @@ pub fn job(job: &Job) -> Value {
         "het_job_offset": job.component().map_or(0, |(_, offset, _)| offset),
         "job_id": record.id,
         "job_resources": resources(job),
-        "job_state": state_names(job.state()).0,
+        "job_state": state_names(record.shown_state()).0,
         "last_sched_evaluation": job.last_considered(),
         "licenses": request.licenses(),
         "max_cpus": 0,

@@ -85,7 +85,8 @@ impl Client {
         let attempts = async {
             loop {
                 let request_id = self.request_id.take().unwrap_or_else(|| self.random.random()).to_vec().into();
-                let request = pb::ChangeRequest { request_id, caller: None, change: Some(change.clone()) };
+                let request =
+                    pb::ChangeRequest { fingerprint: None, request_id, caller: None, change: Some(change.clone()) };
                 let attempt = agent.change(caller.clone(), request);
                 if self.flaw != Some(Flaw::NoRequestIdCheck) {
                     return attempt.await.ok();

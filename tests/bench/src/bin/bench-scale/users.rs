@@ -99,7 +99,8 @@ impl Users {
         let submission =
             pb::Submission { request: Some(request), script: script.into(), environment: Some(environment) };
         let (request_id, caller) = (rand::random::<[u8; 16]>().to_vec().into(), Some(caller(user)));
-        let change = pb::ChangeRequest { request_id, caller, change: Some(Change::Submit(submission)) };
+        let change =
+            pb::ChangeRequest { fingerprint: None, request_id, caller, change: Some(Change::Submit(submission)) };
         let outcome = patiently(|| through.change(change.clone())).await;
         assert_eq!(outcome.refusal, None);
         self.acknowledged.set(self.acknowledged.get() + 1);
