@@ -82,16 +82,17 @@ impl SitePrograms {
     }
 
     async fn call(self, call: Call) -> Result<(), String> {
-        if self.started.lock().insert(call.purpose) {
+        let purpose = call.purpose.expect("the site has no programs for power saving");
+        if self.started.lock().insert(purpose) {
             self.ledger.lock().cue(Cue::Program, "");
         } else {
-            self.ledger.lock().note_count("programs run again", format_args!("{:?}", call.purpose));
-            if self.flaw == Some(Flaw::MailNotRepeated) && matches!(call.purpose, Purpose::Mail(_)) {
+            self.ledger.lock().note_count("programs run again", format_args!("{purpose:?}"));
+            if self.flaw == Some(Flaw::MailNotRepeated) && matches!(purpose, Purpose::Mail(_)) {
                 return Ok(());
             }
         }
-        let _stopwatch = Stopwatch { purpose: call.purpose, started: now(), ledger: self.ledger.clone() };
-        match call.purpose {
+        let _stopwatch = Stopwatch { purpose, started: now(), ledger: self.ledger.clone() };
+        match purpose {
             Purpose::Prolog(run) => self.prolog(run).await?,
             Purpose::Epilog(run) => {
                 self.ledger.lock().controller_epilog_started(run);
