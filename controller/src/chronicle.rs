@@ -61,6 +61,18 @@ impl Chronicle {
         self.kept.lock().end
     }
 
+    /// The place before the last `events`, or before all that are kept.
+    pub fn back_by(&self, mut events: usize) -> pb::Cursor {
+        let kept = self.kept.lock();
+        for (index, all) in kept.entries.iter().rev() {
+            if let Some(seen) = all.len().checked_sub(events) {
+                return pb::Cursor { index: *index, seen: Some(seen as u32), ..kept.end };
+            }
+            events -= all.len();
+        }
+        pb::Cursor { index: kept.forgotten, ..kept.end }
+    }
+
     /// The next piece's worth of the events that are `wanted`. None if some have been forgotten.
     pub fn after(&self, cursor: pb::Cursor, wanted: impl Fn(&pb::ClusterEvent) -> bool) -> Option<pb::Events> {
         let (entries, end) = self.kept.lock().after(cursor)?;
@@ -179,6 +191,10 @@ mod tests {
         assert_eq!(places(&chronicle, cursor(4, None)), Some((vec![(5, 1), (5, 2)], 6)));
         assert_eq!(places(&chronicle, cursor(5, Some(1))), Some((vec![(5, 2)], 6)));
         assert_eq!(places(&chronicle, cursor(9, None)), Some((vec![], 9)));
+        assert_eq!(
+            [1, 2, 3].map(|events| chronicle.back_by(events)),
+            [cursor(5, Some(1)), cursor(5, Some(0)), cursor(4, None)]
+        );
         assert_eq!(places(&chronicle, cursor(4, Some(1))), None);
         assert_eq!(places(&chronicle, pb::Cursor { epoch: 1, ..cursor(5, None) }), None);
 

@@ -25,6 +25,8 @@ pub struct Session {
     pub expires: Timestamp,
     pub is_operator: bool,
     pub is_admin: bool,
+    /// A quorum has confirmed that the token is still good. Otherwise it may only see the replicas' status.
+    pub is_confirmed: bool,
 }
 
 #[tonic::async_trait]
@@ -32,7 +34,7 @@ pub trait Backend: Send + Sync {
     /// Whether the replica can serve, or why not.
     fn readiness(&self) -> Result<(), &'static str>;
 
-    /// As OpenMetrics text.
+    /// In Prometheus's text format.
     async fn metrics(&self) -> String;
 
     /// None for a token that is unknown, expired or revoked.

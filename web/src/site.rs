@@ -49,7 +49,7 @@ async fn ready(State(backend): State<Arc<dyn Backend>>) -> (StatusCode, String) 
 }
 
 async fn metrics(State(backend): State<Arc<dyn Backend>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], backend.metrics().await)
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], backend.metrics().await)
 }
 
 async fn add_headers(request: Request, next: Next) -> Response {

@@ -28,6 +28,9 @@ pub struct Args {
     /// Begin after the event that has this cursor, and not now
     #[arg(long, value_name = "CURSOR")]
     after: Option<pb::Cursor>,
+    /// Begin so many events ago, counted before the filters
+    #[arg(long, value_name = "COUNT", default_value_t = 0, conflicts_with = "after")]
+    recent: u32,
     /// Print a JSON object, with its cursor, on each line
     #[arg(long)]
     json: bool,
@@ -36,7 +39,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let uids = args.user.iter().map(|name| uid_of(Some(name)).with_context(|| format!("there is no user {name:?}")));
     let kinds = args.kind.into_iter().map(Into::into).collect();
-    let mut filter = pb::WatchFilter { after: args.after, kinds, jobs: args.jobs, uids: uids.collect::<Result<_>>()? };
+    let mut filter = pb::WatchFilter {
+        after: args.after,
+        recent: args.recent,
+        kinds,
+        jobs: args.jobs,
+        uids: uids.collect::<Result<_>>()?,
+    };
     let (client, style) = (Client::from_env(), listing::style(jiff::Timestamp::now().as_second()));
     let (mut has_begun, mut has_complained) = (false, false);
     loop {

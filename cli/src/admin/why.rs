@@ -7,7 +7,7 @@ use itertools::Itertools;
 use muster_proto::pb::{self, EndCause, JobState, query_request::Query};
 use muster_slurm::output::job::{Job, state_names};
 use muster_slurm::output::text::Style;
-use muster_slurm::output::why::{Names, names, sentences, step_state};
+use muster_slurm::output::why::{Names, names, narrow, sentences, step_state};
 use muster_slurm::request::parse_targets;
 use serde_json::{Value, json};
 
@@ -33,12 +33,7 @@ pub fn run(Args { job, json }: Args) -> Result<ExitCode> {
         Some(refusal) => bail!(refusal_text(&refusal)),
         None => {}
     }
-    // One record stands for all the tasks that have yet to start.
-    for record in reply.explanations.iter_mut().filter_map(|explanation| explanation.job.as_mut()?.record.as_mut()) {
-        if let (Some(tasks), Some(asked)) = (&mut record.tasks, &target.tasks) {
-            *tasks = tasks.intersection(asked);
-        }
-    }
+    narrow(&mut reply.explanations, &target);
     let (explanations, style) = (reply.explanations.iter(), listing::style(reply.now));
     let names = names(&reply.jobs, &style);
     let steps = match &reply.explanations[..] {

@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use muster_proto::JobId;
 use muster_proto::pb::{self, QueryReply, Refusal};
 use muster_scheduler::history::{self, Filter, Outages, Reporter, Search};
@@ -73,6 +74,19 @@ pub(super) fn report(
         }))
     };
     Ok(progress.map_ok(in_pieces).try_flatten().boxed())
+}
+
+/// The first of an array's tasks that `target` names, each of which may have an id of its own.
+pub(super) async fn task(
+    context: &Context,
+    state: &State,
+    target: pb::JobTarget,
+) -> tonic::Result<Option<pb::JobView>> {
+    let filter = pb::HistoryFilter { targets: vec![target], ..Default::default() };
+    let Ok(filter) = Filter::new(filter, context.clock.now()) else { return Ok(None) };
+    let (mut search, archive) = (Search::new(state.clone(), filter), context.archive());
+    let first = move || std::iter::from_fn(|| search.next_piece(&archive).transpose()).flatten_ok().next().transpose();
+    Ok(off_thread(first).await.map_err(unreadable)?.and_then(|run| run.job))
 }
 
 pub(super) async fn steps(context: &Context, id: JobId, run: u32) -> tonic::Result<Pieces> {

@@ -33,7 +33,7 @@ const END_PAUSE: Duration = Duration::from_millis(50);
 const BACKUP_PIECE_BYTES: usize = 2 << 20;
 
 /// Why a query has no answer.
-enum Failure {
+pub(super) enum Failure {
     Refused(Refusal),
     Unanswered(Status),
 }
@@ -183,9 +183,11 @@ async fn pieces(
         }
         Query::Why(target) => match select(&privacy, target.clone())? {
             ids if ids.is_empty() => {
-                let job = Some(purged(context, &target)?)
-                    .filter(|job| privacy.sees_historic(job))
-                    .ok_or(Cause::InvalidJobId)?;
+                let job = match target.tasks {
+                    Some(_) => history::task(context, state, target).await?,
+                    None => Some(purged(context, &target)?),
+                };
+                let job = job.filter(|job| privacy.sees_historic(job)).ok_or(Cause::InvalidJobId)?;
                 first.explanations = vec![pb::Explanation { job: Some(job), ..Default::default() }];
             }
             ids => rest = Some(listing(true).explanations(ids)),
@@ -331,9 +333,8 @@ fn check_sight(context: &Context, privacy: &Privacy, id: JobId) -> Result<(), Fa
 /// A job that has left the queue for history.
 fn purged(context: &Context, target: &pb::JobTarget) -> Result<pb::JobView, Failure> {
     let is_target = |job: &pb::JobView| {
-        let tasks = job.record.as_ref().and_then(|record| record.tasks.as_ref());
         let is_component = |offset| job.record.as_ref().is_some_and(|record| record.is_component(target.id, offset));
-        (target.tasks.is_none() || target.tasks.as_ref() == tasks) && target.component.is_none_or(is_component)
+        target.component.is_none_or(is_component)
     };
     Ok(context.archive().job(target.record_id())?.filter(is_target).ok_or(Cause::InvalidJobId)?)
 }

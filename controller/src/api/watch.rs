@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use muster_proto::pb::{self, Cause, EventKind, Refusal};
+use muster_proto::net::admission::Pushback;
+use muster_proto::pb::{self, Cause, EventKind};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;
 
 use super::Pieces;
 use super::commands::uid;
+use super::query::Failure;
 use crate::context::{Context, no_leader};
 
 /// A watcher that hears nothing for much longer knows that its replica has gone.
@@ -47,17 +49,17 @@ pub(super) fn begin(
     context: &Arc<Context>,
     caller: pb::Caller,
     filter: pb::WatchFilter,
-) -> Result<(pb::Events, Pieces), Refusal> {
+) -> Result<(pb::Events, Pieces), Failure> {
     let end = context.chronicle.end();
-    let cursor = filter.after.unwrap_or(end);
+    let recent = (filter.recent > 0).then(|| context.chronicle.back_by(filter.recent as usize));
+    let cursor = filter.after.or(recent).unwrap_or(end);
     if cursor.epoch == end.epoch && cursor.index > end.index {
-        return Err(Cause::InvalidRequest.because("the cluster has not come as far as this cursor"));
+        return Err(Cause::InvalidRequest.because("the cluster has not come as far as this cursor").into());
     }
     {
         let mut open = context.watches.0.lock();
         if open.values().sum::<usize>() >= MOST_WATCHES || open.get(&uid(&caller)) >= Some(&MOST_OF_ONE_USER) {
-            let limits = format!("a replica serves {MOST_WATCHES} watches at once, and {MOST_OF_ONE_USER} of one user");
-            return Err(Cause::InvalidRequest.because(limits));
+            return Err(Status::from(Pushback { pause: HEARTBEAT, in_doubt: false }).into());
         }
         *open.entry(uid(&caller)).or_default() += 1;
     }

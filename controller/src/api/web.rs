@@ -19,9 +19,8 @@ impl Backend for Commands {
         metrics::scrape(&self.context).await
     }
 
-    /// Without a quorum it goes by what this replica knows. All but the status then fails anyway.
     async fn authenticate(&self, token: &str) -> Result<Option<Session>, Status> {
-        let current = if self.context.replica.status().in_touch { self.context.current().await.ok() } else { None };
+        let current = self.context.current().await.ok();
         let state = &current.clone().unwrap_or_else(|| self.context.feed.latest()).state;
         let Some(token) = state.tokens().get(&pb::Token::digest_of(token.as_bytes())) else {
             return if current.is_some() { Ok(None) } else { Err(no_leader()) };
@@ -35,6 +34,7 @@ impl Backend for Commands {
             expires: token.expires,
             is_operator: actor.is_operator(),
             is_admin: actor.is_admin(),
+            is_confirmed: current.is_some(),
         };
         Ok(state.authorize(&caller).ok().map(session))
     }

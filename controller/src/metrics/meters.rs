@@ -7,10 +7,10 @@ use muster_scheduler::{Event, Job, JobEvent, State};
 use muster_slurm::output::job::state_names;
 use muster_slurm::output::queue::all_states;
 use parking_lot::Mutex;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus::{Histogram, HistogramOpts};
 use tokio::time::Instant;
 
-use super::page::Page;
+use super::page::{Page, WELL_NAMED};
 use crate::chronicle::kind_of;
 
 const PREEMPT_MODES: [&str; 3] = ["cancel", "requeue", "suspend"];
@@ -32,14 +32,22 @@ struct Counts {
 
 impl Default for Meters {
     fn default() -> Self {
-        let seconds = || Histogram::new(exponential_buckets(0.0005, 2.0, 15));
+        let buckets: Vec<_> = (0..15).map(|doublings| 0.0005 * f64::from(1 << doublings)).collect();
+        let seconds = |name, help| {
+            Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets.clone())).expect(WELL_NAMED)
+        };
         let events = [JobEvent::Submitted, JobEvent::Started, JobEvent::Requeued, JobEvent::Finished];
         let counts = Counts {
             events: events.into_iter().filter_map(kind_of).map(|kind| (kind, 0)).collect(),
             finished: all_states().filter(|state| state.is_finished()).map(|state| (state, 0)).collect(),
             preemptions: PREEMPT_MODES.map(|mode| (mode, 0)).into(),
         };
-        Self { commits: seconds(), passes: seconds(), counts: Mutex::new(counts), census: Default::default() }
+        Self {
+            commits: seconds("raft_commit_seconds", "On the leader, from a change's proposal until it is applied"),
+            passes: seconds("planner_pass_seconds", "On the leader, the length of a planning pass"),
+            counts: Mutex::new(counts),
+            census: Default::default(),
+        }
     }
 }
 
@@ -87,12 +95,8 @@ impl Meters {
 
     pub(super) fn page(&self) -> Page {
         let (mut page, counts) = (Page::new(), self.counts.lock());
-        page.histogram(
-            "raft_commit_seconds",
-            "On the leader, from a change's proposal until it is applied",
-            &self.commits,
-        );
-        page.histogram("planner_pass_seconds", "On the leader, the length of a planning pass", &self.passes);
+        page.histogram(&self.commits);
+        page.histogram(&self.passes);
         let events = counts.events.iter().map(|(kind, &count)| (kind.word().replace("job_", ""), count));
         page.counters("job_events", "What has happened to jobs and array tasks", "event", events);
         let finished =

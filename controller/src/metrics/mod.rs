@@ -28,7 +28,7 @@ pub(crate) async fn scrape(context: &Context) -> String {
         *census = Some((began + CENSUS_LIFE.max(CENSUS_REST * began.elapsed()), text));
     }
     let census = census.as_ref().map_or("", |(_, text)| text);
-    [&of_replica(context).text(), census, "# EOF\n"].concat()
+    of_replica(context).text() + census
 }
 
 fn of_replica(context: &Context) -> Page {

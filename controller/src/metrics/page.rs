@@ -1,23 +1,23 @@
-//! One scrape's values.
+//! One scrape's values. Names and labels are fixed in the code, so a fault in one is a bug.
 
-use prometheus_client::encoding::text::encode_registry;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::metrics::histogram::Histogram;
-use prometheus_client::registry::Registry;
+use prometheus::core::Collector;
+use prometheus::{GaugeVec, Histogram, IntCounterVec, Opts, Registry, TextEncoder};
 
-type Labels = Vec<(&'static str, String)>;
+pub(super) const WELL_NAMED: &str = "each metric has a valid name of its own";
 
 pub(super) struct Page(Registry);
 
 impl Page {
     pub fn new() -> Self {
-        Self(Registry::with_prefix("muster"))
+        Self(Registry::new_custom(Some("muster".into()), None).expect(WELL_NAMED))
+    }
+
+    fn add(&mut self, metric: impl Collector + 'static) {
+        self.0.register(Box::new(metric)).expect(WELL_NAMED);
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, value: f64) {
-        self.0.register(name, help, ConstGauge::new(value));
+        self.gauges(name, help, [], [([], value)]);
     }
 
     /// Values with the same labels add up.
@@ -25,38 +25,25 @@ impl Page {
         &mut self,
         name: &str,
         help: &str,
-        labels: [&'static str; N],
+        labels: [&str; N],
         values: impl IntoIterator<Item = ([String; N], f64)>,
     ) {
-        let family = Family::<Labels, Gauge<f64, std::sync::atomic::AtomicU64>>::default();
-        for (named, value) in values {
-            family.get_or_create(&labels.into_iter().zip(named).collect()).inc_by(value);
-        }
-        self.0.register(name, help, family);
+        let family = GaugeVec::new(Opts::new(name, help), &labels).expect(WELL_NAMED);
+        values.into_iter().for_each(|(named, value)| family.with_label_values(&named).add(value));
+        self.add(family);
     }
 
-    pub fn counters(
-        &mut self,
-        name: &str,
-        help: &str,
-        label: &'static str,
-        values: impl IntoIterator<Item = (String, u64)>,
-    ) {
-        let family = Family::<Labels, Counter>::default();
-        for (named, value) in values {
-            family.get_or_create(&vec![(label, named)]).inc_by(value);
-        }
-        self.0.register(name, help, family);
+    pub fn counters(&mut self, name: &str, help: &str, label: &str, values: impl IntoIterator<Item = (String, u64)>) {
+        let family = IntCounterVec::new(Opts::new(format!("{name}_total"), help), &[label]).expect(WELL_NAMED);
+        values.into_iter().for_each(|(named, value)| family.with_label_values(&[named]).inc_by(value));
+        self.add(family);
     }
 
-    pub fn histogram(&mut self, name: &str, help: &str, histogram: &Histogram) {
-        self.0.register(name, help, histogram.clone());
+    pub fn histogram(&mut self, histogram: &Histogram) {
+        self.add(histogram.clone());
     }
 
-    /// Without the line that ends a scrape.
     pub fn text(&self) -> String {
-        let mut text = String::new();
-        encode_registry(&mut text, &self.0).expect("a string takes any text");
-        text
+        TextEncoder::new().encode_to_string(&self.0.gather()).expect(WELL_NAMED)
     }
 }

@@ -117,7 +117,9 @@ pub fn warn(site: &pb::SiteConfig, settings: &Section, whole: &Place, report: &m
         "an agent can take over a second to leave a frozen replica, so below 3 a healthy node may be declared down",
     );
 
-    warn("", site.nodes.is_empty(), "no NodeName line declares a node, so no job can run");
+    let takes_dynamic =
+        partitions.iter().any(|partition| partition.takes_all_nodes || !partition.node_features.is_empty());
+    warn("", site.nodes.is_empty() && !takes_dynamic, "no NodeName line declares a node, so no job can run");
     warn("", partitions.is_empty(), "no PartitionName line declares a partition, so no job can run");
     warn(
         "",

@@ -19,6 +19,7 @@ use muster_slurm::output::text::Style;
 use tokio::time::timeout;
 use tonic::Status;
 
+use super::PREFIX;
 use super::problem::Problem;
 use crate::{Backend, Session};
 
@@ -59,6 +60,9 @@ pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next
         .ok_or_else(|| unauthorized("send `Authorization: Bearer TOKEN`, with a token from `scontrol token`"))?;
     let session = door.backend.authenticate(token).await?;
     let session = session.ok_or_else(|| unauthorized("the token is unknown, has expired or has been revoked"))?;
+    if !session.is_confirmed && !matches!(head.uri.path().strip_prefix(PREFIX), Some("/status" | "/session")) {
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "no leader with a quorum can be reached"));
+    }
 
     let too_large = || {
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", BODY_BYTES >> 20))

@@ -28,6 +28,8 @@ const TOKEN_CHECK: Duration = Duration::from_secs(5);
 pub(super) struct Filter {
     /// A cursor. Without it or `Last-Event-ID`, which wins, the stream begins now
     after: Option<String>,
+    /// Without a cursor: begin so many events ago, counted before the filters
+    recent: u32,
     /// Such as `job_finished`
     kind: Vec<String>,
     /// The id of a job, an array or a heterogeneous job
@@ -64,6 +66,7 @@ pub(super) async fn watch_events(
             .map_err(malformed)?,
         jobs: numbers("job", &asked.job)?,
         uids: numbers("uid", &asked.uid)?,
+        recent: asked.recent,
     };
     let (first, rest) = client.ask(Query::Watch(filter)).await?;
     let pieces = stream::iter([first]).chain(rest.scan((), |(), piece| std::future::ready(piece.ok())));

@@ -32,6 +32,7 @@ pub(super) struct Filter {
     partition: Vec<String>,
     account: Vec<String>,
     qos: Vec<String>,
+    /// A hostlist
     node: Vec<String>,
     /// The `next` of the page before
     after: Option<String>,
@@ -93,7 +94,7 @@ pub(super) async fn list_history(client: Extension<Client>, Parameters(asked): P
         partitions: items(&asked.partition),
         accounts: items(&asked.account),
         qos: items(&asked.qos),
-        nodes: items(&asked.node),
+        nodes: input::nodes(&asked.node)?,
         after: asked.after.map(|after| read_cursor(&after).ok_or_else(input::bad_cursor)).transpose()?,
         ..Default::default()
     };

@@ -5,7 +5,9 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use itertools::Itertools;
+use muster_proto::limits::REQUEST_BYTES;
 use muster_proto::pb;
+use muster_slurm::hostlist;
 use muster_slurm::options::Context;
 use muster_slurm::output::queue;
 use muster_slurm::request::parse_targets;
@@ -75,6 +77,11 @@ pub(super) fn items(values: &[String]) -> Vec<String> {
         .filter(|item| !item.is_empty())
         .map(str::to_owned)
         .collect()
+}
+
+/// Each value is a hostlist.
+pub(super) fn nodes(values: &[String]) -> Result<Vec<String>, Problem> {
+    hostlist::expand_within(&values.join(","), REQUEST_BYTES).map_err(|error| Problem::invalid(error.to_string()))
 }
 
 pub(super) fn numbers<N: std::str::FromStr>(key: &str, values: &[String]) -> Result<Vec<N>, Problem> {

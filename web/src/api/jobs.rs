@@ -5,6 +5,7 @@ use axum::{Extension, Json};
 use itertools::Itertools;
 use muster_proto::pb::{self, Cause, change_request::Change, job_change::Action, query_request::Query};
 use muster_slurm::options::parse_signal;
+use muster_slurm::output::why::narrow_record;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -33,13 +34,14 @@ pub(super) struct Filter {
     /// As `squeue --states` takes them. Without it, jobs that have ended within `MinJobAge` are listed too
     state: Vec<String>,
     user: Vec<String>,
+    uid: Vec<String>,
     /// Whole names. Commas do not part them
     name: Vec<String>,
     partition: Vec<String>,
     account: Vec<String>,
     qos: Vec<String>,
     reservation: Vec<String>,
-    /// It has run there
+    /// A hostlist: it has run on one of them
     node: Vec<String>,
     /// It asks for this license
     license: Vec<String>,
@@ -76,12 +78,13 @@ pub(super) async fn list_jobs(client: Extension<Client>, Parameters(asked): Para
         targets: items(&asked.id).iter().map(|id| target(id)).try_collect()?,
         states: input::job_states(&asked.state)?,
         user_names: items(&asked.user),
+        uids: input::numbers("uid", &asked.uid)?,
         names: asked.name,
         partitions: items(&asked.partition),
         accounts: items(&asked.account),
         qos: items(&asked.qos),
         reservations: items(&asked.reservation),
-        nodes: items(&asked.node),
+        nodes: input::nodes(&asked.node)?,
         licenses: items(&asked.license),
         gres: items(&asked.gres),
         search: asked.search,
@@ -108,8 +111,9 @@ pub(super) async fn get_job(client: Extension<Client>, Named(id): Named) -> Answ
     let filter = pb::JobFilter { targets: vec![target.clone()], page, ..Default::default() };
     let (first, mut views) = client.list(Query::Jobs(filter), |piece| piece.jobs).await?;
     if views.is_empty() {
-        views = super::history::latest(&client, target).await?.into_iter().collect();
+        views = super::history::latest(&client, target.clone()).await?.into_iter().collect();
     }
+    views.iter_mut().filter_map(|view| view.record.as_mut()).for_each(|record| narrow_record(record, &target));
     Ok(Json(Job::new(views.first().ok_or(Cause::InvalidJobId)?, &style(&first))))
 }
 

@@ -4,7 +4,6 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use futures_util::TryStreamExt;
 use muster_proto::pb::{self, Cause, NodeAction, change_request::Change, query_request::Query};
-use muster_slurm::hostlist;
 use muster_slurm::output::node::{self as slurm, CONDITIONS};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -93,8 +92,7 @@ pub(super) struct Nodes {
 }
 
 fn named(list: &str) -> Result<Vec<String>, Problem> {
-    let names = hostlist::expand_within(list, muster_proto::limits::REQUEST_BYTES)
-        .map_err(|error| Problem::invalid(error.to_string()))?;
+    let names = input::nodes(&[list.to_owned()])?;
     if names.is_empty() { Err(Problem::invalid("no node is named")) } else { Ok(names) }
 }
 

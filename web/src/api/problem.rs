@@ -88,10 +88,8 @@ impl From<Status> for Problem {
 impl From<options::Error> for Problem {
     fn from(error: options::Error) -> Self {
         let report = error.report("");
-        let mut lines =
-            report.lines().map(|line| line.trim_start_matches(": ").trim_start_matches("error: ").to_owned());
-        let first = Self::invalid(lines.next().unwrap_or_default());
-        first.with_notes(lines.filter(|line| !line.starts_with("Try ")).collect())
+        let lines = report.lines().map(|line| line.trim_start_matches(": ").trim_start_matches("error: "));
+        Self::invalid(lines.filter(|line| !line.starts_with("Try ")).collect::<Vec<_>>().join("\n"))
     }
 }
 

@@ -123,8 +123,7 @@ impl Submission {
         ];
         let fields = fields.into_iter().filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
         let words = self.options.iter().cloned().chain(fields).chain(self.hold.then(|| "--hold".into()));
-        // An option that lacks its value takes the first `--`, and then no script is left.
-        words.chain(["--", SCRIPT_NAME].map(str::to_owned)).map(Into::into).collect()
+        words.chain([SCRIPT_NAME.into()]).map(Into::into).collect()
     }
 
     fn prepare(self) -> Result<(pb::Submission, JobOptions), Problem> {
@@ -133,8 +132,10 @@ impl Submission {
         let (words, script) = (self.command_line(), script::check(self.script.as_bytes())?);
         let line = CommandLine::parse(&words, slurm_context(&variables))?;
         let mut options = line.with_script(script)?;
-        let took_a_word = line.options.given.values().any(|value| value == "--");
-        if line.script_path() != Some(Path::new(SCRIPT_NAME)) || !options.request.arguments.is_empty() || took_a_word {
+        // An option that lacks its value would take the next field's word, or here the script's name.
+        let alone = self.options.iter().map(OsString::from).chain([SCRIPT_NAME.into()]).collect_vec();
+        let alone = CommandLine::parse(&alone, slurm_context(&variables))?;
+        if alone.script_path() != Some(Path::new(SCRIPT_NAME)) || !options.request.arguments.is_empty() {
             return Err(Problem::invalid("`options` has a word that is no option, or an option without its value"));
         }
         check_options(&options)?;

@@ -4,7 +4,7 @@ use axum::{Extension, Json};
 use futures_util::TryStreamExt;
 use muster_proto::pb::{self, Cause, JobState, query_request::Query};
 use muster_slurm::output::job::state_names;
-use muster_slurm::output::why::{names, sentences, step_state};
+use muster_slurm::output::why::{names, narrow, sentences, step_state};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -12,7 +12,7 @@ use super::client::{Client, style};
 use super::input::{Named, target};
 use super::job::Job;
 use super::jobs::JobPath;
-use super::{Answer, history, if_set, instant};
+use super::{Answer, if_set, instant};
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Why {
@@ -86,20 +86,14 @@ fn step(step: &pb::StepSummary) -> Step {
 /// Say why a job waits, was preempted or ended. For an array, that is said of the record with its id
 #[utoipa::path(get, path = "/jobs/{id}/why", tag = "jobs", params(JobPath), responses((status = OK, body = Why)))]
 pub(super) async fn explain_job(client: Extension<Client>, Named(id): Named) -> Answer<Why> {
-    let mut target = target(&id)?;
-    // A task that has left the queue is found by its own id.
-    if target.tasks.is_some()
-        && let Some(record) = history::latest(&client, target.clone()).await?.and_then(|view| view.record)
-        && record.id != record.array_id
-    {
-        target = muster_proto::JobId(record.id).into();
-    }
-    let (mut reply, mut pieces) = client.ask(Query::Why(target)).await?;
+    let target = target(&id)?;
+    let (mut reply, mut pieces) = client.ask(Query::Why(target.clone())).await?;
     let style = style(&reply);
     if reply.explanations.is_empty() {
         reply = pieces.try_next().await?.unwrap_or_default();
     }
     drop(pieces);
+    narrow(&mut reply.explanations, &target);
     let explanation = reply.explanations.first().ok_or(Cause::InvalidJobId)?;
     let view = explanation.job.as_ref().ok_or(Cause::InvalidJobId)?;
     let steps = match view.record.as_ref().filter(|record| record.run.is_some()) {

@@ -20,6 +20,20 @@ pub fn names(parts: &[pb::JobView], style: &Style) -> Names {
     parts.iter().map(|view| Job::new(view, style)).map(|job| (job.record.id, job.id_text())).collect()
 }
 
+pub fn narrow(explanations: &mut [pb::Explanation], asked: &pb::JobTarget) {
+    explanations
+        .iter_mut()
+        .filter_map(|each| each.job.as_mut()?.record.as_mut())
+        .for_each(|record| narrow_record(record, asked));
+}
+
+/// One record stands for all the tasks that have yet to start.
+pub fn narrow_record(record: &mut pb::JobRecord, asked: &pb::JobTarget) {
+    if let (Some(tasks), Some(asked)) = (&mut record.tasks, &asked.tasks) {
+        *tasks = tasks.intersection(asked);
+    }
+}
+
 /// The first sentence says how things stand, and the others give the details. `steps` are an ended job's.
 pub fn sentences(
     explanation: &pb::Explanation,
