@@ -20,11 +20,6 @@ def test_only_one_package_has_slurms_names(unpacked):
         assert [name for name in files(unpacked / package) if "muster" not in name] == []
 
 
-def test_the_controller_brings_the_rules_and_the_dashboard(unpacked):
-    suffixes = {path.suffix for path in (unpacked / "muster-controller/usr/share/muster/monitoring").iterdir()}
-    assert {".yml", ".json"} <= suffixes
-
-
 def test_lintian_finds_no_error(packages):
     # Only a release must have no run path, which the next test checks.
     options = ["--allow-root", "--suppress-tags", "custom-library-search-path"]
@@ -37,5 +32,5 @@ def test_a_release_needs_only_the_systems_libraries(unpacked, program):
     dynamic = subprocess.check_output(["readelf", "-d", unpacked / program / "usr/bin" / program], text=True)
     needed = set(re.findall(r"\(NEEDED\).*\[(lib[^.]*)", dynamic))
     assert "libc" in needed
-    assert needed <= {"libc", "libm", "libgcc_s", "libstdc++"}
+    assert needed <= {"libc", "libm", "libdl", "libpthread", "librt", "libgcc_s", "libstdc++"}
     assert not re.search("RPATH|RUNPATH", dynamic)

@@ -16,7 +16,7 @@ CURL = "curl --fail --silent --cacert /etc/muster/controller-identity/https-cert
 def cluster(lab):
     lab.boot(*HEADS, *NODES)
     try:
-        for heading in ["1. Install the packages", "2. Start the replicas", "3. Join the nodes"]:
+        for heading in ["1. Install the packages", "2. Start the replicas", "3. Join the nodes", "5. Watch it"]:
             follow(lab, heading)
     except Exception:
         print(lab.logs())
@@ -44,8 +44,7 @@ def test_a_user_runs_jobs(lab):
 
 
 def test_every_replica_serves_https(lab):
-    _, link = follow(lab, "5. Watch it")
-    assert "https://head" in link
+    assert "https://head" in lab["head1"].run("muster web", "tester")
     for head in HEADS:
         lab["head3"].run(f"{CURL} https://{head}:7820/readyz")
         assert "\nmuster_" in lab["head3"].run(f"{CURL} https://{head}:7820/metrics")
@@ -81,16 +80,20 @@ def test_a_unit_reads_its_settings(lab):
 
 
 def test_a_diskless_node_joins_at_each_boot_until_its_token_is_revoked(lab):
+    def is_idle():
+        return lab["head1"].run("sinfo --noheader --nodes d1 --format %t") == "idle"
+
     lab.boot("image")
     lab["image"].run("apt install ./muster{,-agent}_*.deb")
     follow(lab, "Diskless nodes")
     lab["image"].power_off()
     for _ in range(2):
         lab.boot("d1", image=lab["image"])
-        wait_for("the agent", lambda: lab["d1"].succeeds("journalctl -t muster-agent | grep 'is serving'"))
-        wait_for("the node", lambda: lab["head1"].run("sinfo --noheader --nodes d1 --format %t") == "idle")
+        wait_for("the node", is_idle)
         assert lab["head1"].run("srun --nodelist d1 hostname", "tester") == "d1"
+        wait_for("the job to leave", is_idle)
         lab["d1"].power_off()
+        wait_for("the node to be missed", lambda: not is_idle())
 
     (token,) = [it for it in json.loads(lab["head1"].run("muster token list --json")) if it["for"] == "d[1-64]"]
     lab["head1"].run(f"muster token revoke {token['id']}")
@@ -151,6 +154,14 @@ def test_an_upgrade_restarts_only_what_it_is_told_to(lab, newer):
     versions = lab["head3"].run("dpkg-query --show muster muster-{agent,controller,slurm}")
     assert versions.count("+newer") == 4
     job.finish()
+
+
+def test_prometheus_has_scraped_every_replica(lab):
+    def ask(path):
+        return json.loads(lab["head1"].run(f"curl --fail --globoff 'http://localhost:9090/api/v1/{path}'"))["data"]
+
+    wait_for("three scrapes", lambda: len(ask("query?query=max_over_time(muster_ready[10m])==1")["result"]) == 3)
+    assert ask("rules")["groups"]
 
 
 def test_a_replica_is_back_after_a_power_cut_and_keeps_its_state_after_a_purge(lab):

@@ -30,7 +30,7 @@ def test_they_are_installed_run_and_removed(rpms, lab):
     lab.boot("spare")
     host, files = lab["spare"], " ".join(map(str, rpms.values()))
     # Debian's rpm knows of no other package.
-    host.run(f"rpm --install --nodeps {files}; muster init --start")
+    host.run(f"rpm --install --nodeps {files}; umask 077; muster init --start")
     host.run("until muster status --check; do sleep 0.2; done")
     before = host.show("muster-controller", "InvocationID")
     host.run(f"rpm --reinstall --nodeps {files}; squeue; systemctl is-enabled muster-controller")
