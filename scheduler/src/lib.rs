@@ -35,7 +35,7 @@ pub use event::{Event, JobEvent};
 pub use job::Job;
 pub use machine::Machine;
 pub use planner::{Forecast, Plan, Planner};
-pub use query::{Looks, Payload, PowerRoom, Selection, Steps, historic_end, historic_view};
+pub use query::{Looks, Payload, PowerPace, Selection, Steps, historic_end, historic_view};
 pub use refound::Refounding;
 pub use reserved::Reservations;
 pub use restore::{RestoreError, Restorer};

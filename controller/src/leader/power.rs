@@ -1,12 +1,12 @@
 //! Commits which nodes are to be powered down or up, and runs the site's programs for them. A program that an earlier
 //! leader did not get to report is run again.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::pb::{self, PowerState, command::Kind};
-use muster_scheduler::{PowerRoom, State};
+use muster_scheduler::{PowerPace, State};
 use muster_slurm::hostlist;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -18,51 +18,34 @@ use crate::context::Context;
 use crate::programs::Call;
 
 const ROUND: Duration = Duration::from_secs(1);
-const RATE_PERIOD: Duration = Duration::from_mins(1);
+/// A longer gap between rounds means that this leader was not listening.
+const PAUSE: Duration = Duration::from_secs(3);
 /// Names that do not fold must still fit in one argument.
 const NODES_PER_CALL: usize = 500;
 
 /// By node, its `NodePower.sequence`.
 type Steps = BTreeMap<String, u32>;
 
-/// When each of the last minute's nodes was ordered down, or up.
-#[derive(Default)]
-struct Recent(VecDeque<Instant>);
-
-impl Recent {
-    fn room(&mut self, rate: u32) -> usize {
-        self.0.retain(|at| at.elapsed() < RATE_PERIOD);
-        if rate == 0 { usize::MAX } else { (rate as usize).saturating_sub(self.0.len()) }
-    }
-
-    fn add(&mut self, nodes: usize) {
-        self.0.extend(std::iter::repeat_n(Instant::now(), nodes));
-    }
-}
-
 pub(super) async fn run(context: &Arc<Context>, term: &Arc<Term>) {
-    let (raft_term, listening_since) = (context.replica.status().term, context.clock.now());
-    let (mut downs, mut ups) = (Recent::default(), Recent::default());
-    let (mut tasks, mut begun) = (JoinSet::new(), BTreeSet::new());
+    let raft_term = context.replica.status().term;
+    let (mut listening_since, mut last_round) = (context.clock.now(), Instant::now());
+    let mut pace = PowerPace::default();
+    let (mut tasks, mut begun) = (JoinSet::<Steps>::new(), BTreeSet::new());
     loop {
-        let orders = {
-            let state = &context.feed.until(|now| now.state.site().config().power.is_some()).await.state;
-            let (down, up) =
-                state.site().config().power.as_ref().map_or((0, 0), |it| (it.suspend_rate, it.resume_rate));
-            state.power_orders(
-                context.clock.now(),
-                listening_since,
-                PowerRoom { down: downs.room(down), up: ups.room(up) },
-            )
-        };
+        context.feed.until(|now| now.state.site().config().power.is_some()).await;
+        if std::mem::replace(&mut last_round, Instant::now()).elapsed() > PAUSE {
+            listening_since = context.clock.now();
+        }
+        let orders = pace.orders(&context.feed.latest().state, context.clock.now(), listening_since);
         if orders != pb::PowerOrders::default() {
-            downs.add(orders.power_down.len());
-            ups.add(orders.power_up.len());
             term.commit(context, Kind::Power(orders)).await.ok();
         }
-        // A leader that has been replaced might power down a node that has jobs by now.
+        // A node that leaves the configuration and returns counts its steps from the start again.
+        while let Some(finished) = tasks.try_join_next() {
+            finished.into_iter().flatten().for_each(|step| _ = begun.remove(&step));
+        }
         let is_new = |node: &pb::NodeRecord| owed_step(node).is_some_and(|step| !begun.contains(&step));
-        if context.feed.latest().state.nodes().any(is_new) && is_current_term(context, raft_term).await {
+        if context.feed.latest().state.nodes().any(is_new) && still_leads(context, raft_term).await {
             let state = &context.feed.latest().state;
             let (owed, earlier) = (state.nodes().filter_map(owed_step).collect(), std::mem::take(&mut begun));
             for (name, steps, call, limit) in calls(state, &owed, &earlier) {
@@ -70,9 +53,16 @@ pub(super) async fn run(context: &Arc<Context>, term: &Arc<Term>) {
             }
             begun = owed;
         }
-        while tasks.try_join_next().is_some() {}
         sleep(ROUND).await;
     }
+}
+
+/// A leader that has been replaced might power down a node that has jobs by now. Its successor waits SuspendTimeout
+/// first, so the quorum's word counts only if it is much younger than that, as it is not after a stall.
+async fn still_leads(context: &Context, raft_term: u64) -> bool {
+    let timeout = context.feed.latest().state.site().config().power.as_ref().map_or(0, |power| power.suspend_timeout);
+    let asked = Instant::now();
+    is_current_term(context, raft_term).await && asked.elapsed() < ROUND.max(Duration::from_secs(timeout.into()) / 2)
 }
 
 fn owed_step(node: &pb::NodeRecord) -> Option<(String, u32)> {
@@ -112,7 +102,14 @@ fn calls(
     calls
 }
 
-async fn perform(context: Arc<Context>, term: Arc<Term>, key: &'static str, ran: Steps, call: Call, limit: u32) {
+async fn perform(
+    context: Arc<Context>,
+    term: Arc<Term>,
+    key: &'static str,
+    ran: Steps,
+    call: Call,
+    limit: u32,
+) -> Steps {
     if !call.programs.is_empty() {
         let nodes = call.arguments.concat();
         tracing::info!(nodes, "running {key}");
@@ -125,4 +122,5 @@ async fn perform(context: Arc<Context>, term: Arc<Term>, key: &'static str, ran:
     while term.commit(&context, Kind::Power(done.clone())).await.is_err() {
         sleep(FAILURE_PAUSE).await;
     }
+    done.ran
 }

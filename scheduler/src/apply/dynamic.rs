@@ -33,15 +33,19 @@ pub(super) fn keep_dynamic_nodes(old: &pb::SiteConfig, next: &mut pb::SiteConfig
 
 impl Machine {
     pub(super) fn register_dynamic(&mut self, registration: pb::Registration) -> Result<(), Refusal> {
-        if self.state.tokens.get(&registration.token).is_none_or(|token| token.has_expired(self.now())) {
+        let join_token = self.state.tokens.get(&registration.token).filter(|token| token.user().is_none());
+        if join_token.is_none_or(|token| token.has_expired(self.now())) {
             return Err(Cause::AccessDenied.because("the token has expired or been revoked"));
         }
         let node = pb::NodeConfig { dynamic: true, ..registration.node.unwrap_or_default() };
-        let site = &self.state.site;
+        let site = self.state.site.clone();
         match site.node_named(&node.name) {
             Some(known) if !known.dynamic || *known == node => return Ok(()),
             None if site.nodes().len() >= MOST_NODES => {
                 return Err(Cause::InvalidRequest.because(format!("a cluster may have at most {MOST_NODES} nodes")));
+            }
+            Some(known) if node.cpus < known.cpus || node.memory < known.memory || node.gres != known.gres => {
+                self.fail_booting_runs(&node.name, "it came up as another kind of machine");
             }
             _ => {}
         }

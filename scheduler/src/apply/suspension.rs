@@ -36,7 +36,9 @@ impl State {
 impl Machine {
     /// `by` is the preemptor; without one, it lasts until an administrator lifts it.
     pub(super) fn suspend(&mut self, id: JobId, by: Option<JobId>) {
-        let since = self.now();
+        let (since, state) = (self.now(), &self.state);
+        let untold = |job: &Arc<Job>| (0..job.shares().len()).map(|share| state.is_withheld(job, share)).collect();
+        let untold: Vec<bool> = state.job(id).map(untold).unwrap_or_default();
         self.edit_job(id, JobEvent::Suspended, |job| {
             job.record.set_state(JobState::Suspended);
             let sequence = job.record.revision.max(1);
@@ -45,7 +47,11 @@ impl Machine {
             let suspension =
                 run.suspension.get_or_insert(pb::Suspension { since, by_job, sequence, ..Default::default() });
             suspension.until_lifted |= by.is_none();
+            // A node that has yet to hear of the run has nothing to stop, and cannot say so.
+            let shares = run.placement.iter_mut().flat_map(|it| &mut it.shares).zip(untold);
+            shares.filter(|(_, is_untold)| *is_untold).for_each(|(share, _)| share.suspended = suspension.sequence);
         });
+        self.settle_suspension(id);
     }
 
     pub(super) fn confirm_suspension(&mut self, id: JobId, share: usize, sequence: u32) {

@@ -98,7 +98,8 @@ pub fn free_gpus(node: &pb::NodeConfig, occupancy: &Occupancy) -> u64 {
     gpus.map(|(at, _)| occupancy.free_gres(node, at)).fold(0, u64::saturating_add)
 }
 
-/// Sorts nodes: those that are powered up first, then by weight, and then the fullest first, so that whole nodes and GPUs stay free.
+/// Sorts nodes: those that are powered up first, then by weight, and then the fullest first, so that whole nodes and
+/// GPUs stay free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Preference {
     is_off: bool,
@@ -109,9 +110,9 @@ pub struct Preference {
 }
 
 impl Preference {
-    pub fn new(node: &pb::NodeConfig, occupancy: &Occupancy) -> Self {
+    fn new(node: &pb::NodeConfig, occupancy: &Occupancy, is_off: bool) -> Self {
         Self {
-            is_off: false,
+            is_off,
             weight: node.weight,
             free_gpus: free_gpus(node, occupancy),
             idle: occupancy.is_empty(),
@@ -204,6 +205,14 @@ impl Nodes {
         self.sort(index, now);
     }
 
+    pub fn is_off(&self, index: NodeIndex) -> bool {
+        self.lines[index.0 as usize].is_off
+    }
+
+    pub fn preference_at(&self, index: NodeIndex, time: Timestamp) -> Preference {
+        Preference::new(self.site.node(index), &self.timeline(index).at(time).occupancy, self.is_off(index))
+    }
+
     pub fn expired(&self, now: Timestamp) -> impl Iterator<Item = NodeIndex> + '_ {
         self.expiries.range(..=(now, NodeIndex(u32::MAX))).map(|&(_, node)| node)
     }
@@ -234,8 +243,7 @@ impl Nodes {
         }
         let occupancy = &line.timeline.at(now).occupancy;
         let is_open = line.available && (occupancy.free_cpus(node, 1) > 0 || occupancy.shares_cpus());
-        let (before, after) =
-            (line.preference, is_open.then(|| Preference { is_off: line.is_off, ..Preference::new(node, occupancy) }));
+        let (before, after) = (line.preference, is_open.then(|| Preference::new(node, occupancy, line.is_off)));
         if before == after {
             return;
         }

@@ -8,13 +8,11 @@ use itertools::Itertools;
 use muster_proto::{Seconds, Timestamp, UNLIMITED};
 
 use super::board::{Board, LicenseCounts, Spot};
-use super::nodes::Preference;
 use super::offers::Offers;
 use super::tenure::needed_from;
 use super::timeline::Window;
 use crate::demand::Demand;
 use crate::fit::{Bidder, Fit, Offer, Room, Tally, Terms, Topology};
-use crate::occupancy::Occupancy;
 use crate::site::NodeIndex;
 
 pub struct Search<'a> {
@@ -228,9 +226,9 @@ impl<'a> Search<'a> {
     fn rank_for_later(&self, offers: &Offers, time: Timestamp) -> Vec<Offer> {
         let mut ranked = offers.iter().collect_vec();
         ranked.sort_by_cached_key(|(offer, since)| {
-            let node = self.board.site.node(offer.node);
-            let occupancy: &Occupancy = &self.board.nodes.timeline(offer.node).at(time).occupancy;
-            (!self.keeps(offer.node), node.weight, Reverse(*since), Preference::new(node, occupancy), offer.node)
+            let (nodes, node) = (&self.board.nodes, offer.node);
+            let cost = (nodes.is_off(node), self.board.site.node(node).weight);
+            (!self.keeps(node), cost, Reverse(*since), nodes.preference_at(node, time), node)
         });
         ranked.into_iter().map(|(offer, _)| *offer).collect()
     }

@@ -13,7 +13,7 @@ use muster_proto::{JobId, Seconds, Timestamp};
 
 use super::board::{LicenseCounts, Spot};
 use super::licenses::LicensePart;
-use super::nodes::{NodeLoad, Preference};
+use super::nodes::NodeLoad;
 use super::prey::{Hunter, Prey, Quarry, can_be_kept_waiting};
 use super::search::{Search, least_time};
 use super::tenure::needed_from;
@@ -244,9 +244,7 @@ impl<'a> Way<'a> {
     fn spot(&self, victims: &Victims) -> Option<Spot> {
         let Search { board, uid, topology, .. } = *self.search;
         let mut offers = self.offers.values().flatten().copied().collect_vec();
-        offers.sort_by_cached_key(|offer| {
-            Preference::new(board.site.node(offer.node), &board.nodes.timeline(offer.node).at(board.now).occupancy)
-        });
+        offers.sort_by_cached_key(|offer| board.nodes.preference_at(offer.node, board.now));
         let mut chosen = self.choose(&self.fit.goal, &offers)?;
         let span = |chosen: &[Offer]| topology.span(chosen.iter().map(|offer| offer.node));
         chosen =

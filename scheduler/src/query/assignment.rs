@@ -62,6 +62,19 @@ impl State {
         }
     }
 
+    /// Whether the share's node has been told nothing of the run, and is not to be yet. A node may come up at a new
+    /// address, and a launch names the first node's or, for that node, all the others'.
+    pub(crate) fn is_withheld(&self, job: &Job, position: usize) -> bool {
+        let is_booting = |job: &Job| job.shares().iter().any(|share| share.booting);
+        match job.shares().get(position) {
+            Some(share) if share.booting => true,
+            Some(share) if share.lost => false,
+            _ if job.is_ending() || !job.run().is_some_and(pb::Run::is_waiting) => false,
+            _ if position > 0 => job.shares()[0].booting,
+            _ => is_booting(job) || (job.record.is_leader() && self.components(job).any(|each| is_booting(each))),
+        }
+    }
+
     fn order(&self, node: &pb::NodeRecord, incarnation: &str, job: &Job, position: usize) -> Option<pb::RunOrder> {
         let (run, placement, share) = (job.run()?, job.placement()?, job.shares().get(position)?);
         let written_off = node.written_off.contains(&run.id?);
@@ -69,7 +82,7 @@ impl State {
         if written_off && share.incarnation != incarnation {
             return None;
         }
-        if share.booting {
+        if self.is_withheld(job, position) {
             return None;
         }
         let lost = || pb::Ending {

@@ -14,6 +14,6 @@ pub(crate) mod targets;
 
 pub use brief::Looks;
 pub use jobs::{Payload, historic_end, historic_view};
-pub use power::PowerRoom;
+pub use power::PowerPace;
 pub use select::Selection;
 pub use steps::Steps;

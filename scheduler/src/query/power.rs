@@ -8,11 +8,33 @@ use muster_proto::{Seconds, Timestamp};
 use crate::site::{NodeIndex, Site};
 use crate::state::State;
 
-/// How many nodes the rates allow for now.
-#[derive(Clone, Copy)]
-pub struct PowerRoom {
-    pub down: usize,
-    pub up: usize,
+const RATE_PERIOD: i64 = 60;
+
+/// When each of the last minute's nodes was ordered down, and up. Each leader begins afresh.
+#[derive(Clone, Default)]
+pub struct PowerPace {
+    downs: Vec<Timestamp>,
+    ups: Vec<Timestamp>,
+}
+
+impl PowerPace {
+    /// What is due and within the rates. No node fails for time that passed before `listening_since`, when it may
+    /// have had no leader to register with.
+    pub fn orders(&mut self, state: &State, now: Timestamp, listening_since: Timestamp) -> pb::PowerOrders {
+        let Some(config) = &state.site.config().power else { return pb::PowerOrders::default() };
+        let mut orders = state.due_power_orders(config, now, listening_since);
+        keep_to_rate(&mut orders.power_down, config.suspend_rate, &mut self.downs, now);
+        keep_to_rate(&mut orders.power_up, config.resume_rate, &mut self.ups, now);
+        orders
+    }
+}
+
+fn keep_to_rate(nodes: &mut Vec<String>, rate: u32, recent: &mut Vec<Timestamp>, now: Timestamp) {
+    recent.retain(|at| (0..RATE_PERIOD).contains(&(now - at)));
+    if rate != 0 {
+        nodes.truncate((rate as usize).saturating_sub(recent.len()));
+    }
+    recent.extend(std::iter::repeat_n(now, nodes.len()));
 }
 
 impl Site {
@@ -36,10 +58,13 @@ impl Site {
 }
 
 impl State {
-    /// No node fails for time that passed before `listening_since`, when it may have had no leader to register with.
-    pub fn power_orders(&self, now: Timestamp, listening_since: Timestamp, room: PowerRoom) -> pb::PowerOrders {
+    fn due_power_orders(
+        &self,
+        config: &pb::PowerConfig,
+        now: Timestamp,
+        listening_since: Timestamp,
+    ) -> pb::PowerOrders {
         let mut orders = pb::PowerOrders::default();
-        let Some(config) = &self.site.config().power else { return orders };
         let mut idle = Vec::new();
         for (index, node) in self.site.nodes() {
             let Some(record) = self.node(&node.name) else { continue };
@@ -76,8 +101,6 @@ impl State {
             config.spared_nodes.iter().for_each(|spared| self.keep_on(spared, &mut idle));
         }
         orders.power_down.extend(idle.into_iter().map(str::to_owned));
-        orders.power_down.truncate(room.down);
-        orders.power_up.truncate(room.up);
         orders
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use muster_proto::pb::{self, decision};
-use muster_scheduler::{Job, State};
+use muster_scheduler::{Event, Job, State};
 
 use crate::trespass;
 use crate::world::World;
@@ -65,6 +65,16 @@ fn nodes_agree_with_their_runs(state: &State) {
             "{node:?} has a stale run"
         );
         assert!(node.drain || !(node.short_of_config || node.reboot.is_some_and(|reboot| reboot.drained)), "{node:?}");
+        for (job, share) in state.runs_on(&node.name) {
+            assert_eq!(job.shares()[share].booting, !node.is_on(), "job {} on {node:?}", job.id());
+            assert!(node.is_on() || !job.is_ending(), "job {} waits for {} only to end", job.id(), node.name);
+        }
+        assert!(node.power_state() != pb::PowerState::PoweringDown || runs.is_empty(), "{node:?} has a run");
+        if !node.is_on() {
+            assert!(state.assignment(&node.name).unwrap().runs.is_empty(), "{} is off, and has orders", node.name);
+            assert!(state.site().config().power.is_some(), "nothing would power {} up", node.name);
+            assert!(!node.silent && node.reboot.is_none(), "{node:?}");
+        }
         if let Some(reboot) = node.reboot {
             assert!(reboot.issued == 0 || runs.is_empty(), "{} reboots under a job", node.name);
             assert!(reboot.issued != 0 || !runs.is_empty() || node.silent, "{} is idle and not rebooted", node.name);
@@ -112,6 +122,15 @@ fn licenses_in_use_are_those_held(state: &State) {
     }
 }
 
+/// An agent hears of a run only if an event names its node.
+pub fn new_orders_wake_their_nodes(before: &State, after: &State, events: &[Event]) {
+    for node in after.nodes().map(|node| node.name.as_str()) {
+        let runs = |state: &State| state.assignment(node).into_iter().flat_map(|it| it.runs).map(|order| order.id);
+        let is_woken = events.contains(&Event::Site) || events.contains(&Event::Node(node.into()));
+        assert!(is_woken || runs(after).all(|run| runs(before).contains(&run)), "{node} is not told of a run");
+    }
+}
+
 /// The planner and `apply` must agree on what is possible, or the leader would plan in circles.
 pub fn all_were_taken(decisions: &pb::Decisions, before: &State, after: &State) {
     let asked = |wanted: fn(&decision::Kind) -> bool| {
@@ -128,8 +147,11 @@ pub fn all_were_taken(decisions: &pb::Decisions, before: &State, after: &State) 
         match decision.kind.as_ref().unwrap() {
             decision::Kind::Preempt(preemption) => {
                 let evicted = |victim: &pb::Victim| {
-                    let job = after.job_of_run(victim.run.unwrap()).unwrap();
-                    job.is_ending() || job.suspension().is_some()
+                    let run = victim.run.unwrap();
+                    // One that has only nodes which are powering up is gone at once.
+                    let was_booting =
+                        || before.job_of_run(run).unwrap().shares().iter().all(|it| it.booting || it.done);
+                    after.job_of_run(run).map_or_else(was_booting, |job| job.is_ending() || job.suspension().is_some())
                 };
                 assert!(preemption.victims.iter().all(evicted), "apply refused {decision:#?}");
             }

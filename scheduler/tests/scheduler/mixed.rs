@@ -99,6 +99,27 @@ fn step(dice: &mut Dice, jobs: usize) -> String {
     step.replace("JOB", &job.to_string()).replace("HOST", &format!("n{node}"))
 }
 
+fn power_conf(dice: &mut Dice) -> String {
+    let settings = [
+        "SuspendProgram=/site/suspend\nResumeProgram=/site/resume",
+        "SuspendTime=0;SuspendTime=20;SuspendTime=100",
+        "ResumeTimeout=60;ResumeTimeout=300",
+        ";SuspendRate=1\nResumeRate=1",
+        ";;SuspendExcNodes=n[1-3]:1",
+        ";;SlurmctldParameters=idle_on_node_suspend",
+    ];
+    dice.each(&settings, "\n") + "\n"
+}
+
+fn elastic_step(dice: &mut Dice) -> String {
+    let steps = "boot;boot;boot;boot;POWER=POWER_DOWN;POWER=POWER_DOWN_ASAP;POWER=POWER_DOWN_FORCE;POWER=POWER_UP;\
+        POWER=DOWN Reason=repairs;late power_down HOST;late power_up HOST;late off HOST;late failed HOST;\
+        join pass d1 4 x;join pass d2 6;join pass d2 6 z;scontrol delete NodeName=d1;scontrol delete NodeName=d2;\
+        reconfigure --without-power;reconfigure";
+    let step = dice.pick(steps).replace("POWER=", "scontrol update NodeName=HOST State=");
+    step.replace("HOST", &format!("n{}", 1 + dice.below(4)))
+}
+
 /// A node and a job that it has, or had.
 fn share(dice: &mut Dice, scenario: &Scenario) -> String {
     let jobs = scenario.world.as_ref().unwrap().state().jobs();
@@ -106,10 +127,12 @@ fn share(dice: &mut Dice, scenario: &Scenario) -> String {
     dice.pick(&format!("n1 1{}", shares.collect::<String>()))
 }
 
-fn run(seed: u64, log: &mut Vec<String>) {
+/// An elastic site saves power, and nodes join and leave it.
+fn run(seed: u64, is_elastic: bool, log: &mut Vec<String>) {
     let (mut dice, mut scenario) = (Dice(seed), Scenario::default());
     let topology = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-4]\nSwitchName=t Switches=a,b\n";
-    for (name, text) in [("slurm.conf", conf(&mut dice)), ("topology.conf", topology.into())] {
+    let power = if is_elastic { power_conf(&mut dice) } else { String::new() };
+    for (name, text) in [("slurm.conf", power + &conf(&mut dice)), ("topology.conf", topology.into())] {
         log.push(format!("{name}\n  {}", text.trim().replace('\n', "\n  ")));
         scenario.files.insert(name.into(), text);
     }
@@ -124,7 +147,11 @@ fn run(seed: u64, log: &mut Vec<String>) {
         left().map(|job| (job.id().0, job.state())).collect::<Vec<_>>()
     };
     let mut left = take(&mut scenario, "advance 1s".into());
+    take(&mut scenario, "token pass join".into());
     for _ in 0..60 {
+        if is_elastic && dice.below(2) == 0 {
+            left = take(&mut scenario, elastic_step(&mut dice));
+        }
         let step = step(&mut dice, left.last().map_or(0, |job| job.0 as usize));
         let step = step.replace("SHARE", &share(&mut dice, &scenario));
         left = take(&mut scenario, step);
@@ -132,6 +159,9 @@ fn run(seed: u64, log: &mut Vec<String>) {
     let mut mend =
         vec!["release planner".to_owned(), "reconfigure".into(), "scontrol update LicenseName=a Total=3".into()];
     mend.extend(["unstall".into(), "leases over".into()]);
+    if is_elastic {
+        mend.extend(["boot always".into(), "advance 10m".into(), "leases over".into()]);
+    }
     mend.extend(
         (1..=4).flat_map(|n| [format!("unhealthy n{n}"), format!("scontrol update NodeName=n{n} State=RESUME")]),
     );
@@ -164,11 +194,20 @@ fn run(seed: u64, log: &mut Vec<String>) {
 
 #[test]
 fn every_feature_at_once() {
+    sweep(false);
+}
+
+#[test]
+fn every_feature_while_nodes_come_and_go() {
+    sweep(true);
+}
+
+fn sweep(is_elastic: bool) {
     let seeds = std::env::var("SEEDS").unwrap_or("0..15".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let fails = |&seed: &u64| {
         let mut log = Vec::new();
-        let failed = catch_unwind(AssertUnwindSafe(|| run(seed, &mut log))).is_err();
+        let failed = catch_unwind(AssertUnwindSafe(|| run(seed, is_elastic, &mut log))).is_err();
         if failed {
             println!("# seed {seed}\n{}\n# end", log.join("\n"));
         }

@@ -50,6 +50,25 @@ fn request_ids_expire() {
 }
 
 #[test]
+fn the_outcome_of_a_request_with_a_fingerprint_is_kept_for_a_day() {
+    let mut world = world("");
+    let request = pb::UserCommand { fingerprint: Some(7), ..world.new_request("alice", submission("-H")) };
+    let repeat = |world: &mut World| {
+        let outcome = world.apply(command::Kind::User(pb::UserCommand { fingerprint: Some(8), ..request.clone() }));
+        (outcome.job_id, outcome.fingerprint)
+    };
+    world.apply(command::Kind::User(request.clone()));
+    for _ in 1..86_400 / 5 {
+        world.now += 5;
+        world.apply(command::Kind::Tick(pb::Empty {}));
+    }
+    world.fail_over();
+    assert_eq!(repeat(&mut world), (1, Some(7)));
+    world.now += 5;
+    assert_eq!(repeat(&mut world), (2, Some(8)));
+}
+
+#[test]
 fn no_copy_of_a_request_is_applied_twice_however_late_it_comes() {
     let mut world = world("");
     let request = world.new_request("alice", submission("-H"));

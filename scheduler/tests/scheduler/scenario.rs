@@ -5,7 +5,7 @@
 //! | Step | Does |
 //! | --- | --- |
 //! | `slurm.conf`, `gres.conf`, `topology.conf` | Writes the file. The first `slurm.conf` starts a new cluster at the next step. |
-//! | `reconfigure [--force]` | Commits the files. |
+//! | `reconfigure [--force] [--without-power]` | Commits the files. |
 //! | `pause REASON`, `resume` | As `muster cluster` does. |
 //! | `sacctmgr`, `charged`, `breach`, `usage` | See `accounting.rs`. |
 //! | `signal IDS NUMBER` | As `scancel -s` does. |
@@ -20,7 +20,7 @@
 //! | `leases over [on NODE]`, `brake`, `orders NODE` | The leader has waited every lease out; show the brake, and what a node is told. |
 //! | `late-exit ID RUN NODE`, `failover` | An old run's report arrives; a new leader starts from the store. |
 //!
-//! `execution.rs` and `reserving.rs` have more.
+//! `execution.rs`, `reserving.rs`, `power.rs` and `tokens.rs` have more.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -36,7 +36,7 @@ use muster_slurm::options::scontrol;
 use muster_slurm::{conf, hostlist, request};
 
 use crate::world::{CONTEXT, START, World, configuration, done, submission, words};
-use crate::{execution, reserving};
+use crate::{execution, power, reserving, tokens};
 
 #[test]
 fn scenarios() {
@@ -101,7 +101,8 @@ impl Scenario {
                 }
                 "hold" | "release" => self.planner_held = verb == "hold",
                 "reconfigure" => {
-                    let next = pb::Configure { force: rest == "--force", ..configuration(&files) };
+                    let mut next = pb::Configure { force: rest == "--force", ..configuration(&files) };
+                    next.site.get_or_insert_default().power.take_if(|_| rest == "--without-power");
                     printed.extend(refusals(world.ask(who, Kind::Configure(next))));
                     world.register_new_nodes();
                 }
@@ -122,6 +123,8 @@ impl Scenario {
                 _ => {
                     let known = show(world, verb, rest).or_else(|| execution::step(world, verb, rest));
                     let known = known.or_else(|| reserving::step(world, verb, rest));
+                    let known = known.or_else(|| power::step(world, verb, rest));
+                    let known = known.or_else(|| tokens::step(world, who, verb, rest));
                     printed.extend(known.unwrap_or_else(|| happen(world, verb, rest)));
                 }
             }
@@ -214,10 +217,7 @@ fn happen(world: &mut World, verb: &str, rest: &str) -> Vec<String> {
             (report.incarnation, report.replaces) = ("1".into(), Some(String::new()));
         }),
         "reconnect" => world.register(rest, |_| {}),
-        "reboot" => world.register(rest, |report| {
-            report.boot_id.push('1');
-            report.incarnation.push('1');
-        }),
+        "reboot" => world.reboot(rest),
         _ => panic!("there is no step {verb:?}"),
     }
     Vec::new()
@@ -275,7 +275,7 @@ fn queue_line(job: &Job, outlook: &pb::Outlook, with_start: bool) -> String {
         Some(tasks) => format!("{}_{}", job.record.array_id, tasks.iter().join(",")),
         None => job.id().to_string(),
     };
-    line += &format!(" {:?}", job.state());
+    line += &format!(" {:?}", job.record.shown_state());
     if let Some(placement) = job.placement() {
         line += &format!(" {}", nodes_of(placement));
     } else if let Some(breach) = &outlook.breach {
@@ -305,5 +305,7 @@ fn node_line(view: &pb::NodeView) -> String {
     let (node, cpus) = (view.record.as_ref().unwrap(), view.config.as_ref().unwrap().cpus);
     let flags = [(node.down() != pb::DownCause::NotDown, " down"), (node.drain, " drain"), (node.silent, " silent")];
     let flags: String = flags.iter().filter(|(set, _)| *set).map(|(_, flag)| *flag).collect();
-    format!("{} {}/{cpus}{flags} {}", node.name, view.allocated_cpus, node.reason).trim().to_owned()
+    format!("{} {}/{cpus}{}{flags} {}", node.name, view.allocated_cpus, power::flags(node), node.reason)
+        .trim()
+        .to_owned()
 }

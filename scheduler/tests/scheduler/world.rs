@@ -12,6 +12,7 @@ use muster_scheduler::{Event, Forecast, Machine, Plan, Planner, Restorer, State,
 use muster_slurm::options::{Context, sbatch};
 
 use crate::audit;
+use crate::power::Power;
 
 /// 2030-01-01T00:00:00Z.
 pub const START: Timestamp = 1_893_456_000;
@@ -84,6 +85,7 @@ pub struct World {
     pub stalled: bool,
     /// What `MailProg` has been run for.
     pub mails: Vec<pb::Mail>,
+    pub power: Power,
     /// Of the latest command.
     pub events: Vec<Event>,
 }
@@ -101,6 +103,7 @@ impl World {
     }
 
     pub fn apply(&mut self, kind: command::Kind) -> pb::Outcome {
+        let before = self.state().site().config().power.is_some().then(|| self.state().clone());
         let outcome = self.machine.apply(pb::Command { time: self.now, kind: Some(kind) });
         for (key, value) in self.machine.take_writes() {
             match value {
@@ -109,6 +112,7 @@ impl World {
             };
         }
         self.events = self.machine.take_events();
+        before.inspect(|before| audit::new_orders_wake_their_nodes(before, self.state(), &self.events));
         self.planner.observe(self.machine.state(), &self.events);
         outcome
     }
@@ -130,7 +134,8 @@ impl World {
     }
 
     pub fn register_new_nodes(&mut self) {
-        let new: Vec<String> = self.state().nodes().filter(|n| n.report.is_none()).map(|n| n.name.clone()).collect();
+        let new: Vec<String> =
+            self.state().nodes().filter(|n| n.report.is_none() && n.is_on()).map(|n| n.name.clone()).collect();
         new.iter().for_each(|node| self.register(node, |_| {}));
     }
 
@@ -166,6 +171,7 @@ impl World {
     /// A new leader, which has only the store.
     pub fn fail_over(&mut self) {
         self.planner = Planner::default();
+        self.power.begin_term(self.now);
         self.rebuild();
     }
 
@@ -194,7 +200,7 @@ impl World {
                 self.apply(command::Kind::Tick(pb::Empty {}));
                 continue;
             }
-            if self.run_programs() {
+            if self.run_programs() || self.save_power() {
                 continue;
             }
             let reports: Vec<_> = self.coming_reports().into_iter().filter(|(at, ..)| *at <= self.now).collect();
@@ -211,7 +217,7 @@ impl World {
         while self.now < until {
             let reports = self.coming_reports().into_iter().map(|(at, ..)| at);
             let moments = reports.chain(self.state().next_tick()).chain(self.wake_at);
-            self.now = moments.min().unwrap_or(until).clamp(self.now + 1, until);
+            self.now = self.next_power_order(moments.min().unwrap_or(until).clamp(self.now + 1, until));
             self.settle();
         }
     }

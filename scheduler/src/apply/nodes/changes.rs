@@ -103,7 +103,7 @@ impl Machine {
 
     fn obstacle(&self, actor: &Actor, action: NodeAction, node: &pb::NodeRecord) -> Option<String> {
         match action {
-            NodeAction::Undrain | NodeAction::Resume => {
+            NodeAction::Undrain | NodeAction::Resume if node.is_on() => {
                 let lack = shortfall(node, &self.state.site);
                 // The check itself may resume its node, before the agent can say that it has passed.
                 let illness = || illness(node).filter(|_| actor.is_admin()).map(|why| format!("is still unfit: {why}"));

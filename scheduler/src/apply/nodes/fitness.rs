@@ -11,6 +11,8 @@ pub(in crate::apply) fn judge_fitness(node: &mut pb::NodeRecord, site: &Site, no
     match shortfall(node, site).or_else(|| illness(node)) {
         None if node.short_of_config => undrain(node),
         None => {}
+        // Its report is from before it was powered down, and it is judged by the next.
+        Some(_) if !node.is_on() => {}
         Some(_) if (node.drain && !node.short_of_config) || node.down() == DownCause::Administrator => {}
         // It is judged again after the reboot.
         Some(_) if node.reboot.is_some() => {

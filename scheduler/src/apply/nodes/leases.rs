@@ -10,8 +10,9 @@ use crate::site::Site;
 use crate::state::State;
 
 impl State {
+    /// Those that its agent may know of.
     fn run_ids_on(&self, node: &str) -> impl Iterator<Item = pb::RunId> + use<'_> {
-        self.runs_on(node).filter_map(|(job, _)| job.run_id())
+        self.runs_on(node).filter(|(job, share)| !job.shares()[*share].booting).filter_map(|(job, _)| job.run_id())
     }
 
     /// Nobody would wait for the leases of a node that has left the configuration.

@@ -105,6 +105,10 @@ impl Machine {
 /// The record of a node that a configuration has just named.
 pub(super) fn new_node(config: &pb::NodeConfig, now: Timestamp) -> pb::NodeRecord {
     let mut node = pb::NodeRecord { name: config.name.clone(), ..Default::default() };
+    if config.dynamic {
+        // SuspendTime would otherwise count from the configuration, which is older than the node.
+        node.last_busy = now;
+    }
     let reason = config.initial_reason.clone();
     match config.initial_state() {
         pb::InitialNodeState::Down => set_down(&mut node, DownCause::Administrator, reason, system(), now),

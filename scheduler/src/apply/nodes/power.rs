@@ -103,6 +103,7 @@ impl Machine {
                     self.edit_share(id, share, |share| {
                         (share.booting, share.incarnation) = (false, incarnation.clone())
                     });
+                    self.wake_those_waiting(id, share);
                     if site.execution.prolog.is_empty() {
                         self.pass_node_prolog(id, share);
                     }
@@ -112,13 +113,21 @@ impl Machine {
         }
     }
 
+    /// The nodes whose orders may have been withheld until this share's node was up.
+    fn wake_those_waiting(&mut self, id: JobId, share: usize) {
+        let Some(job) = self.state.job(id) else { return };
+        let own = job.shares().iter().take(if share == 0 { usize::MAX } else { 1 });
+        let nodes = own.chain(self.state.leader(job).shares().first());
+        self.events.extend(nodes.map(|share| Event::Node(share.node.as_str().into())));
+    }
+
     fn booting_shares(&self, node: &str) -> Vec<(JobId, usize)> {
         let booting = self.state.runs_on(node).filter(|(job, share)| job.shares()[*share].booting);
         booting.map(|(job, share)| (job.id(), share)).collect()
     }
 
     /// Nothing of these runs has begun, so they are requeued even with `--no-requeue`.
-    pub(super) fn fail_booting_runs(&mut self, node: &str, why: &str) {
+    pub(in crate::apply) fn fail_booting_runs(&mut self, node: &str, why: &str) {
         for (id, share) in self.booting_shares(node) {
             let failure =
                 pb::RunDone { cause: EndCause::NodeCannotLaunch.into(), detail: why.into(), ..Default::default() };
@@ -149,7 +158,7 @@ impl Machine {
 
     /// Nothing would power these nodes up any more, so they count as silent until their agents are heard.
     pub(in crate::apply) fn end_power_saving(&mut self) {
-        let now = self.now();
+        let (now, site) = (self.now(), self.state.site.clone());
         let is_concerned = |node: &&pb::NodeRecord| !node.is_on() || node.power_wish() != PowerWish::None;
         for name in self.state.nodes().filter(is_concerned).map(|node| node.name.clone()).collect::<Vec<_>>() {
             self.fail_booting_runs(&name, "power saving was switched off");
@@ -157,6 +166,7 @@ impl Machine {
                 if !node.is_on() {
                     enter(node, PowerState::On, false, now);
                     node.silent = node.report.is_some();
+                    judge_fitness(node, &site, now);
                 }
                 wish(node, PowerWish::Up);
             });
