@@ -25,6 +25,20 @@ def populate(api):
     api.call("POST", "/reservations", reservation).expect(201)
 
 
+def fuzz(api, directory, *options):
+    """Returns the requests that it made, with their answers."""
+    command = [
+        *(Path(sys.executable).with_name("schemathesis"), f"--config-file={Path(__file__).with_name('fuzzing.toml')}"),
+        *("run", f"http://{api.address}{PREFIX}/openapi.json", f"--header=Authorization: Bearer {api.token}"),
+        f"--seed={os.environ.get('API_FUZZ_SEED', 1)}",
+        f"--max-examples={os.environ.get('API_FUZZ_EXAMPLES', 50)}",
+        *("--request-timeout=60", "--suppress-health-check=all", "--no-color", "--report-har-path=calls.har", *options),
+    ]
+    result = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return json.loads((directory / "calls.har").read_text())["log"]["entries"]
+
+
 def operation_of(operations, request):
     path = re.sub(r"^http://[^/]*|\?.*", "", request["url"])
     matching = (each for each in operations if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", each[1]), path))
@@ -39,23 +53,12 @@ def test_no_request_gets_a_server_error_or_an_undocumented_answer(tmp_path, reco
         populate(api)
         # No route lifts a pause, so no fuzzed job can run.
         run("muster", "cluster", "pause")
-        command = [
-            *(
-                Path(sys.executable).with_name("schemathesis"),
-                f"--config-file={Path(__file__).with_name('fuzzing.toml')}",
-            ),
-            *("run", f"http://{api.address}{PREFIX}/openapi.json", f"--header=Authorization: Bearer {api.token}"),
-            f"--seed={os.environ.get('API_FUZZ_SEED', 1)}",
-            f"--max-examples={os.environ.get('API_FUZZ_EXAMPLES', 50)}",
-            *("--request-timeout=60", "--suppress-health-check=all", "--no-color", "--report-har-path=calls.har"),
-        ]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-        assert result.returncode == 0, result.stdout + result.stderr
+        # Signals go first too, since the other operations may end the one running job.
+        calls = fuzz(api, tmp_path, f"--include-path={PREFIX}/jobs/{{id}}/signal") + fuzz(api, tmp_path)
         assert '\nmuster_job_events_total{event="started"} 2\n' in api.fetch("GET", "/metrics").text
         paths = api.get("/openapi.json")["paths"]
 
     operations = {(method.upper(), path) for path in paths for method in paths[path]} - {("GET", f"{PREFIX}/events")}
-    calls = json.loads((tmp_path / "calls.har").read_text())["log"]["entries"]
     served_well = Counter(
         operation_of(operations, call["request"]) for call in calls if call["response"]["status"] < 300
     )

@@ -1,5 +1,7 @@
 """Filters and paging of jobs, history and nodes."""
 
+import os
+
 import pytest
 from cluster import USER, run, wait_for
 from served_cluster import served
@@ -14,8 +16,8 @@ def api():
 @pytest.fixture(scope="module")
 def jobs(api):
     """By name. Those that have ended are only in history."""
-    run("sacctmgr", "-i", "add", "account", "physics")
-    run("sacctmgr", "-i", "add", "user", USER, "account=physics")
+    run("sacctmgr", "-i", "add", "account", "general,physics")
+    run("sacctmgr", "-i", "add", "user", USER, "account=general,physics")
     done = "#!/bin/sh\ntrue"
     fields = {
         "tasks": {"script": done, "array": "0-6:2", "hold": True},
@@ -26,7 +28,7 @@ def jobs(api):
         "licensed": {"hold": True, "licenses": "matlab", "account": "physics"},
         "waiting": {"hold": True, "array": "1-50"},
     }
-    jobs = {name: api.submit(name=name, **more) for name, more in fields.items()}
+    jobs = {name: api.submit(**{"name": name, "account": "general"} | more) for name, more in fields.items()}
     # Its tasks get higher ids than the jobs that were submitted after it.
     api.call("POST", f"/jobs/{jobs['tasks']}/release").expect(204)
     wait_for("the ended jobs to leave the queue", lambda: api.get("/jobs")["total"] == 4)
@@ -41,6 +43,8 @@ def jobs(api):
         ({"state": "PD,R", "user": USER}, "gpu a,b licensed waiting"),
         ({"state": ["pending", "failed"], "partition": "main"}, "licensed waiting"),
         ({"user": "nobody"}, ""),
+        ({"uid": os.getuid(), "state": "running"}, "gpu"),
+        ({"uid": 54321}, ""),
         ({"name": ["a,b", "gpu"]}, "gpu a,b"),
         ({"name": "licen"}, ""),
         ({"account": "physics"}, "licensed"),
