@@ -68,7 +68,9 @@ class Cluster {
 
   /** @param {Api.Event} event */
   #noteEvent(event) {
-    this.events = [event, ...this.events.slice(0, KEPT_EVENTS - 1)];
+    // Of those that name nothing, such as the periodic change of usage, the newest says it all.
+    const others = this.events.filter(({ kind, job, node }) => job || node || kind !== event.kind);
+    this.events = [event, ...others.slice(0, KEPT_EVENTS - 1)];
     if (event.kind === "cluster_changed") this.#poll.noteChange();
     this.onEvent(event.kind);
   }

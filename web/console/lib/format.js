@@ -56,7 +56,8 @@ export function moment(at) {
 /** @param {number} mebibytes */
 export function memory(mebibytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(mebibytes, 1)) / 10), 3);
-  return `${number(mebibytes / 1024 ** power)} ${["MiB", "GiB", "TiB", "PiB"][power]}`;
+  const amount = mebibytes / 1024 ** power;
+  return `${number(amount < 100 ? amount : Math.round(amount))}  ${["MiB", "GiB", "TiB", "PiB"][power]}`;
 }
 
 /** @param {{ name: string, type: string | null }} gres */

@@ -7,9 +7,9 @@ import { readAllNodes } from "../net/api.js";
 import { choice, partitionMenu, searchBox } from "../ui/controls.js";
 import { when } from "../ui/jobs.js";
 import { card, heading, stacked, table } from "../ui/layout.js";
-import { MEASURES, cells, swatch, tiles } from "../ui/map.js";
+import { MEASURES, cells, gpus, swatch, tiles } from "../ui/map.js";
 import { empty } from "../ui/placeholders.js";
-import { badge, look } from "../ui/states.js";
+import { badge, byOrder, look } from "../ui/states.js";
 
 const MOST_TILES = 120;
 const MOST_REASONS = 25;
@@ -30,6 +30,7 @@ export const nodesPage = {
         [node.name, node.reason, ...node.features].some((text) => text?.toLowerCase().includes(typed)),
     );
     const shown = found.filter((node) => !state || node.state === state);
+    const hasGpuTiles = shown.length <= MOST_TILES && shown.some((node) => gpus(node)[1]);
     const clear = h("a.button", { href: address("nodes") }, "Clear the filters");
     return [
       heading("Nodes", [shown.length < all.length && `${number(shown.length)} of `, counted(all.length, "node")]),
@@ -44,7 +45,11 @@ export const nodesPage = {
           Object.entries(MEASURES).map(([value, { name }]) => [value, name]),
         ),
       ),
-      stateFilter(found, state),
+      h(
+        "div.toolbar",
+        stateFilter(found, state),
+        hasGpuTiles && h("div.legend", h("span", h("span.key.gpu"), "GPU in use")),
+      ),
       shown.length
         ? groups(shown, MEASURES[fill] ?? MEASURES[""])
         : h("div.card", empty("search", "No node matches", null, clear)),
@@ -57,7 +62,7 @@ export const nodesPage = {
 function stateFilter(nodes, chosen) {
   const byState = Map.groupBy(nodes, (node) => node.state);
   if (chosen && !byState.has(chosen)) byState.set(chosen, []);
-  const chips = [...byState.keys()].sort().map((state) => {
+  const chips = [...byState.keys()].sort(byOrder).map((state) => {
     const isChosen = state === chosen;
     const link = { key: state, href: amended({ state: isChosen ? null : state }), "aria-current": isChosen && "true" };
     return h("a.chip", link, swatch(state), look(state).name, h("b", number(byState.get(state)?.length ?? 0)));

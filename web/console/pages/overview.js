@@ -6,16 +6,19 @@ import { counted, memory, number, sum } from "../lib/format.js";
 import { address } from "../lib/route.js";
 import { read, readAllNodes, unlessPrivate } from "../net/api.js";
 import { activity } from "../ui/activity.js";
-import { banner, card, heading, moreLink, stacked } from "../ui/layout.js";
+import { JOB_COLUMNS, jobTable } from "../ui/jobs.js";
+import { banner, card, heading, moreLink, prose, stacked } from "../ui/layout.js";
 import { MEASURES, cells, swatch } from "../ui/map.js";
 import { gresMeter, licenseMeter, meter } from "../ui/meter.js";
 import { empty } from "../ui/placeholders.js";
-import { RUNNING, WAITING, badge, isInService, look } from "../ui/states.js";
+import { RUNNING, WAITING, badge, byOrder, isInService, look } from "../ui/states.js";
 
 /** @import { Child } from "../lib/dom.js" */
 
 const MOST_METERS = 4;
 const MOST_CELLS = 600;
+const MOST_PLANNED = 1000;
+const NEXT_STARTS = 3;
 
 /** @param {unknown} _ @param {AbortSignal} signal */
 async function load(_, signal) {
@@ -24,7 +27,7 @@ async function load(_, signal) {
   const [running, waiting, planned, nodes, gres, { licenses }] = await Promise.all([
     count({ state: RUNNING }),
     count({ state: WAITING }),
-    count({ planned: true }),
+    read("/jobs", signal, { planned: true, limit: MOST_PLANNED }),
     unlessPrivate(readAllNodes(signal)),
     unlessPrivate(read("/gres", signal)),
     read("/licenses", signal),
@@ -40,14 +43,14 @@ export const overviewPage = {
   events: /^(job|node|licenses|reservations)_/,
   showsStatus: true,
   load,
-  view: (data) => [top(), figures(data), columns([use(data), nodeSummary(data.nodes)])],
+  view: (data) => [top(), figures(data), columns([use(data), nodeSummary(data.nodes), nextStarts(data.planned)])],
   // The replicas matter most when nothing else can be read.
   frame: (placeholder) => [top(), columns(placeholder)],
 };
 
 function top() {
-  const alarms = cluster.status?.alarms.map(({ message }) => banner("warn", "Alarm:", message));
-  return [heading("Overview", cluster.status && `Cluster ${cluster.status.cluster}`), alarms];
+  const alarms = cluster.status?.alarms.map(({ message }) => banner("warn", "Alarm:", prose(message)));
+  return [heading("Overview"), alarms];
 }
 
 /** @param {Child} main */
@@ -78,7 +81,7 @@ function figures({ running, waiting, planned, nodes }) {
       "Waiting jobs",
       address("jobs", "", { show: "waiting" }),
       number(waiting),
-      `${number(planned)} with a planned start`,
+      `${number(planned.total)} with a planned start`,
     ),
     nodes
       ? figure(
@@ -130,7 +133,8 @@ function use({ nodes, gres, licenses }) {
 /** @param {Api.Node[] | null} nodes */
 function nodeSummary(nodes) {
   if (!nodes) return card("Nodes", null, empty("lock", "Nodes are private"));
-  const states = [...Map.groupBy(nodes, (node) => node.state)].map(([state, { length }]) =>
+  const groups = [...Map.groupBy(nodes, (node) => node.state)].sort(([a], [b]) => byOrder(a, b));
+  const states = groups.map(([state, { length }]) =>
     h(
       "a",
       { key: state, href: address("nodes", "", { state }) },
@@ -143,10 +147,21 @@ function nodeSummary(nodes) {
   return card("Nodes", moreLink("Node map", address("nodes")), h("div.body", map, h("div.legend", states)));
 }
 
+/** @param {Api.Jobs} planned */
+function nextStarts({ jobs, next }) {
+  // From a part of the plan, nobody can tell which are first.
+  if (next || !jobs.length) return null;
+  const first = jobs.toSorted((a, b) => (a.expected_start ?? 0) - (b.expected_start ?? 0)).slice(0, NEXT_STARTS);
+  const list = jobTable(first, [JOB_COLUMNS.job, JOB_COLUMNS.size, JOB_COLUMNS.time]);
+  return card("Starting next", moreLink("Timeline", address("timeline")), list);
+}
+
 function replicas() {
   const rows = cluster.status?.replicas.map(({ name, role, term, applied, version, http }) => {
     const detail = version ? `term ${term} · entry ${number(applied)} · v${version}` : http;
-    return h("li", { key: name }, h("div", stacked(h("strong", name), detail)), badge(role));
+    // Opening it is how a browser comes to accept a replica's self-signed certificate.
+    const link = h("a", { href: `${http}/readyz`, target: "_blank" }, h("strong", name));
+    return h("li", { key: name }, h("div", stacked(link, detail)), badge(role));
   });
   const isOld = cluster.connection.state === "offline";
   return card("Replicas", isOld && h("small", "as last seen"), h("ul.rows", { "data-old": isOld }, rows));

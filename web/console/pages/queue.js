@@ -44,7 +44,11 @@ export const queuePage = {
   },
   view(page, route) {
     const list = page.jobs.length ? jobTable(page.jobs, Object.values(JOB_COLUMNS)) : nothing(route);
-    return frame(h("div.card", list, pager(route, PAGE, page.jobs.length, page)), route, counted(page.total, "job"));
+    return frame(
+      h("div.card.queue", list, pager(route, PAGE, page.jobs.length, page)),
+      route,
+      counted(page.total, "job"),
+    );
   },
   frame,
 };
@@ -75,13 +79,14 @@ function frame(content, route, count) {
         ["", "All"],
         [me, "Mine"],
       ]),
-    choice("Order", "order", options.order ?? "", [
-      ["", "Newest"],
-      ["oldest", "Oldest"],
-    ]),
+
     chips,
   );
-  return [heading("Queue", count), toolbar, content];
+  const order = choice("Order", "order", options.order ?? "", [
+    ["", "Newest"],
+    ["oldest", "Oldest"],
+  ]);
+  return [heading("Queue", count ?? null, order), toolbar, content];
 }
 
 /** @param {Route} route */

@@ -10,7 +10,7 @@ import { heading, table } from "../ui/layout.js";
 import { empty } from "../ui/placeholders.js";
 
 const MOST_ROWS = 300;
-const top = heading("Fair share", "Each line's share and usage are its part of those of its level");
+const top = heading("Fair share", "Usage against share, at each level of the tree");
 
 /** @type {import("../screen.js").Page<Api.Share[]>} */
 export const sharesPage = {
@@ -86,7 +86,8 @@ const COLUMNS = [
   {
     name: "Billed",
     kind: "number wide",
-    cell: (share) => (share.raw_usage < 3600 ? duration(share.raw_usage) : `${number(share.raw_usage / 3600)}h`),
+    cell: (share) =>
+      share.raw_usage < 3600 ? duration(share.raw_usage) : `${number(Math.round(share.raw_usage / 3600))}h`,
   },
   {
     name: "Factor",

@@ -96,19 +96,22 @@ export const timelinePage = {
   },
 };
 
+/** @param {Api.Job} job */
+const summary = (job) => [job.user, counted(job.cpus, "CPU"), extras(job)].filter(Boolean).join(", ");
+
 /** @param {Api.Job} job @param {"running" | "planned"} kind @returns {Span} */
 function jobSpan(job, kind) {
   const start = (kind === "running" ? job.started : job.expected_start) ?? now();
   const end = job.time_limit === null ? Infinity : (kind === "running" && job.expected_end) || start + job.time_limit;
   const until = end === Infinity ? "with no limit" : `until ${moment(end)}`;
-  const size = [job.user, counted(job.cpus, "CPU"), extras(job)].filter(Boolean).join(", ");
+
   const text = `${job.label} ${job.name}`;
   return {
     kind,
     start,
     end,
     text,
-    title: `${text}\n${size}\n${kind} from ${moment(start)} ${until}`,
+    title: `${text}\n${summary(job)}\n${kind} from ${moment(start)} ${until}`,
     href: jobAddress(job),
   };
 }
@@ -127,8 +130,9 @@ function nodeRows({ running, planned, reservations }, nodes) {
   running.jobs.forEach((job) => place(job.nodes, jobSpan(job, "running")));
   planned.jobs.forEach((job) => place(job.planned_nodes, jobSpan(job, "planned")));
   reservations.forEach((reservation) => place(reservation.nodes, reservationSpan(reservation)));
-  const rows = nodes.map(({ name, state }) => ({
+  const rows = nodes.map(({ name, state, reason }) => ({
     key: name,
+    note: reason && `${look(state).name}: ${reason}`,
     label: h("a", { href: address("nodes", name), title: look(state).name }, swatch(state), h("span.line", name)),
     spans: spans.get(name) ?? [],
   }));
@@ -147,8 +151,8 @@ function jobRows({ running, planned, reservations }, isFirstPage) {
   /** @param {Api.Job} job @param {"running" | "planned"} kind */
   const row = (job, kind) => ({
     key: `${kind} ${job.id}`,
-    label: h("span.line", job.user),
-    spans: [jobSpan(job, kind)],
+    label: h("span.line", h("span.id", job.label), " ", h("bdi", job.name)),
+    spans: [{ ...jobSpan(job, kind), text: summary(job) }],
   });
   const current = running.jobs.map((job) => row(job, "running")).sort((a, b) => a.spans[0].end - b.spans[0].end);
   if (!isFirstPage) return current;

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { fraction, hourAndMinute, weekday } from "../lib/format.js";
 
 /** @typedef {{ kind: string, start: number, end: number, text: string, title: string, href: string }} Span */
-/** @typedef {{ key: string, label: import("../lib/dom.js").Child, spans: Span[] }} Row */
+/** @typedef {{ key: string, label: import("../lib/dom.js").Child, spans: Span[], note?: string | null }} Row */
 
 /** How much of the axis lies before now. */
 const PAST = 1 / 12;
@@ -49,7 +49,7 @@ function ticks(from, length, tick) {
 }
 
 /** @param {Row} row @param {(at: number) => number} place */
-function line({ key, label, spans }, place) {
+function line({ key, label, spans, note }, place) {
   /** When each lane is free again. @type {number[]} */
   const lanes = [];
   const visible = spans.filter(({ start, end }) => place(start) < 1 && place(end) > 0);
@@ -63,5 +63,10 @@ function line({ key, label, spans }, place) {
       return h("a.span", { key: href, href, title, style, "data-kind": kind }, text);
     });
   const track = { style: { "--lanes": Math.max(lanes.length, 1) }, "data-thin": lanes.length > MOST_FULL_LANES };
-  return h("div.row", { key }, h("div.label", label), h("div.track", track, bars));
+  return h(
+    "div.row",
+    { key },
+    h("div.label", label),
+    h("div.track", track, bars.length ? bars : h("small.line", note)),
+  );
 }

@@ -19,8 +19,8 @@ const PATHS = {
   cross: "M6.5 6.5l11 11M17.5 6.5l-11 11",
   barred: `${RING}M5.7 5.7l12.6 12.6`,
   ring: RING,
-  half: `${RING}M3 12h18M6 16h12`,
-  full: `${RING}M6 8h12M3 12h18M6 16h12`,
+  half: RING,
+  full: RING,
   alert: "M12 4L2.5 20h19zM12 10.5v4M12 17.3v.2",
   power: "M12 3v8M7 6a8 8 0 1 0 10 0",
   again: "M20 12a8 8 0 1 1-2.5-5.8M18.5 2.5v4.5H14",
@@ -33,8 +33,16 @@ const PATHS = {
   onward: "M9.5 6l6 6-6 6",
 };
 
+/** The parts that are filled. @type {Record<string, string>} */
+const FILLS = { half: "M3 12a9 9 0 0 0 18 0z", full: RING };
+
 /** @typedef {keyof typeof PATHS} IconName */
 
 /** @param {IconName} name */
 export const icon = (name) =>
-  h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: PATHS[name] }));
+  h(
+    "svg.icon",
+    { viewBox: "0 0 24 24", "aria-hidden": "true" },
+    h("path", { d: PATHS[name] }),
+    name in FILLS && h("path", { d: FILLS[name], fill: "currentColor" }),
+  );

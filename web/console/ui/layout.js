@@ -7,7 +7,11 @@ import { icon } from "./icons.js";
 
 /** @param {Child} title @param {Child} [subtitle] @param {Child} [actions] */
 export const heading = (title, subtitle, actions) =>
-  h("header.heading", h("div", h("h1", title), h("p", subtitle)), actions && h("div.actions", actions));
+  h(
+    "header.heading",
+    h("div", h("h1", title), subtitle !== undefined && h("p", subtitle)),
+    actions && h("div.actions", actions),
+  );
 
 /** @param {string} name @param {string} href */
 export const backLink = (name, href) => h("a.back", { href }, icon("back"), name);
@@ -45,6 +49,9 @@ export function table(columns, rows, key) {
   const body = rows.map((row) => h("tr", { key: key(row) }, cells(row)));
   return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
+
+/** The replicas put commands between backticks. @param {string} text */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 /** A cell of two lines. @param {Child} main @param {Child} detail */
 export const stacked = (main, detail) => [h("div.line", main), detail && h("small.line", detail)];

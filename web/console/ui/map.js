@@ -10,7 +10,7 @@ import { look } from "./states.js";
 /** @typedef {{ name: string, of: (node: Api.Node) => [used: number, total: number, text: string] }} Measure */
 
 /** @param {Api.Node} node @returns {[used: number, total: number]} */
-function gpus(node) {
+export function gpus(node) {
   const all = node.gres.filter((gres) => gres.name === "gpu");
   return [sum(all, (gres) => gres.allocated), sum(all, (gres) => gres.total)];
 }
@@ -41,11 +41,9 @@ const link = (node, index, text) => ({
 /** @param {Api.Node[]} nodes @param {Measure} measure */
 export function tiles(nodes, measure) {
   const items = nodes.map((node, index) => {
-    const [[used, total, text], { tone, symbol, name }, [busyGpus, allGpus]] = [
-      measure.of(node),
-      look(node.state),
-      gpus(node),
-    ];
+    const [used, total, text] = measure.of(node);
+    const [busyGpus, allGpus] = gpus(node);
+    const { tone, symbol, name } = look(node.state);
     return h(
       "a.tile",
       { ...link(node, index, text), "data-tone": tone },

@@ -1,7 +1,7 @@
 // How much of something is in use.
 
 import { h } from "../lib/dom.js";
-import { fraction, gresName, number, percent } from "../lib/format.js";
+import { fraction, gresName, number } from "../lib/format.js";
 
 /** @typedef {{ name: string, total: number, used: number, withheld?: number, withheldAs?: string }} Use */
 
@@ -33,7 +33,7 @@ export function meter({ name, total, used, withheld = 0, withheldAs = "unavailab
     { key: name },
     h("div", h("strong.line", name), h("span", h("b", text(used)), ` of ${text(total)}`)),
     text === number ? segments(used, total, withheld) : bar(used, total, withheld),
-    h("small", h("span", rest.filter(Boolean).join(" · ")), h("span", percent(fraction(used, total)))),
+    h("small", rest.filter(Boolean).join(" · ")),
   );
 }
 

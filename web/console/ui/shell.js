@@ -60,7 +60,7 @@ function caller() {
 }
 
 function warning() {
-  const since = `Nothing here has been updated since ${timeOfDay(cluster.lostAt)}. The console keeps trying.`;
+  const since = `Jobs and nodes are shown as of ${timeOfDay(cluster.lostAt)}. The console keeps trying.`;
   const { state, cause } = cluster.connection;
   if (state === "refused") return banner("warn", "Changes show only after a while.", cause);
   if (state === "offline") return banner("bad", "No replica answers.", since);

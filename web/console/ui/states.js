@@ -27,6 +27,7 @@ const LOOKS = {
   allocated: ["busy", "full"],
   draining: ["warn", "pause"],
   drained: ["warn", "barred"],
+  down: ["bad", "cross"],
   silent: ["bad", "alert"],
   rebooting: ["plain", "again"],
   powering_up: ["plain", "again"],
@@ -45,6 +46,12 @@ export function look(state) {
   const [tone, symbol, name = spoken(state)] = LOOKS[state] ?? ["bad", "cross"];
   return { tone, symbol, name };
 }
+
+/** @param {string} state */
+const rank = (state) => Object.keys(LOOKS).indexOf(state);
+
+/** The order of states in a legend. @param {string} a @param {string} b */
+export const byOrder = (a, b) => rank(a) - rank(b);
 
 /** @param {string} state */
 export function badge(state) {

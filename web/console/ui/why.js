@@ -4,20 +4,28 @@ import { h } from "../lib/dom.js";
 import { counted, duration, memory, number } from "../lib/format.js";
 import { address } from "../lib/route.js";
 import { when } from "./jobs.js";
-import { card, table } from "./layout.js";
+import { card, prose, table } from "./layout.js";
 import { meter } from "./meter.js";
 import { badge } from "./states.js";
 
 /** @typedef {import("./layout.js").Column<Api.OtherJob>} Column */
 
-/** @param {string} sentence */
-const capitalised = (sentence) => sentence.trim().replace(/^./, (letter) => letter.toUpperCase());
+/** The sentences that the tables of other jobs say again. */
+const TABULATED = /^job \S+ of .* (holds|is ahead of it) |^the rest is held by |^\d+ more jobs? \w+ ahead of it$/;
 
-/** @param {string} tres As in `cpu` or `license/ansys` */
-const tresName = (tres) => ({ cpu: "CPUs", mem: "memory", node: "nodes" })[tres] ?? tres.replace(/^\w+\//, "");
+/** @param {string} sentence */
+const capitalised = (sentence) => prose(sentence.replace(/^./, (letter) => letter.toUpperCase()));
+
+/** @param {string} tres As in `cpu` or `license/ansys` @param {number} amount */
+function quantity(tres, amount) {
+  if (tres === "mem") return `${memory(amount)} of memory`;
+  const [kind, name] = tres.split("/");
+  return name ? `${number(amount)} ${name}` : counted(amount, kind === "cpu" ? "CPU" : kind);
+}
 
 /** @param {Api.Why} why */
-export function explanation({ sentences: [first, ...rest], ...why }) {
+export function explanation({ sentences: [first, ...details], ...why }) {
+  const rest = details.filter((sentence) => !TABULATED.test(sentence));
   const words = [
     h("p.verdict", capitalised(first ?? "")),
     h(
@@ -28,7 +36,7 @@ export function explanation({ sentences: [first, ...rest], ...why }) {
   /** @type {Column} */
   const held = {
     name: "Holds",
-    cell: ({ tres, amount }) => tres && (tres === "mem" ? memory(amount) : `${number(amount)} ${tresName(tres)}`),
+    cell: ({ tres, amount }) => tres && quantity(tres, amount),
   };
   /** @type {Column} */
   const priority = { name: "Priority", kind: "number", cell: (job) => number(job.priority) };
@@ -53,7 +61,7 @@ export function explanation({ sentences: [first, ...rest], ...why }) {
 /** @param {Api.Why["shortages"][number]} shortage */
 function shortage({ tres, needed, free, total }) {
   const text = tres === "mem" ? memory : number;
-  return meter({ name: `${tresName(tres)}: needs ${text(needed)}`, total, used: total - free }, text);
+  return meter({ name: `Needs ${quantity(tres, needed)}`, total, used: total - free }, text);
 }
 
 /** @param {string} title @param {Api.OtherJob[]} jobs @param {number} count @param {Column} column @param {string} time */
@@ -61,21 +69,16 @@ function others(title, jobs, count, column, time) {
   /** @type {Column[]} */
   const columns = [
     { name: "Job", cell: ({ id }) => h("a", { href: address("jobs", id) }, id) },
-    { name: "User", kind: "grow", cell: (job) => h("div.line", job.user) },
+    { name: "User", cell: (job) => h("div.line", job.user) },
     { name: "Partition", kind: "wide", cell: (job) => job.partition },
     column,
     { name: time, kind: "number", cell: (job) => (job.time ? when(job.time) : "–") },
   ];
   const shown = new Set(jobs.map(({ id }) => id)).size;
-  const size = h("small", shown < count && `${shown} of `, counted(count, "job"));
-  return (
-    jobs.length > 0 &&
-    card(
-      title,
-      size,
-      table(columns, jobs, (job) => job.id),
-    )
-  );
+  const size = h("small", shown > 0 && shown < count && `${shown} of `, counted(count, "job"));
+  const list = jobs.length > 0 && table(columns, jobs, (job) => job.id);
+  // Where jobs are private, only their number is known.
+  return count > 0 && card(title, size, list);
 }
 
 /** @type {import("./layout.js").Column<Api.Step>[]} */
@@ -83,7 +86,8 @@ const STEP_COLUMNS = [
   { name: "Step", kind: "grow", cell: ({ id, name }) => h("div.line", id, name !== id && h("bdi.faint", ` ${name}`)) },
   { name: "State", cell: (step) => badge(step.state) },
   { name: "Exit", kind: "number", cell: (step) => step.exit_code },
-  { name: "Ran", kind: "number", cell: ({ started, ended }) => started && ended && duration(ended - started) },
+
   { name: "CPU time", kind: "number wide", cell: (step) => step.cpu_seconds !== null && duration(step.cpu_seconds) },
   { name: "Peak memory", kind: "number wide", cell: (step) => step.peak_memory !== null && memory(step.peak_memory) },
+  { name: "Ran", kind: "number", cell: ({ started, ended }) => started && ended && duration(ended - started) },
 ];
