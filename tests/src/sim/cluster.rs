@@ -26,6 +26,7 @@ use super::standin::disk::Disk;
 use super::standin::host::MachineHost;
 use super::standin::machine::{Machine, Machines};
 use super::standin::network::{self, Sockets, Wires};
+use super::standin::ports::Ports;
 use super::standin::process::Process;
 use super::standin::programs::SitePrograms;
 
@@ -62,6 +63,7 @@ pub struct Cluster {
     pub installations: BTreeMap<String, Arc<Mutex<Installation>>>,
     pub chores: Chores,
     pub programs: SitePrograms,
+    pub ports: Ports,
     pub machines: Arc<Machines>,
     /// When each node that is rebooting on request will be back.
     pub rebooting: BTreeMap<String, Duration>,
@@ -92,6 +94,10 @@ impl Cluster {
         let mut machine = |name| Machine::new(name, StdRng::from_rng(&mut random), flaw, ledger.clone());
         let machines = Arc::new(site.nodes.iter().map(|name| (name.clone(), Arc::new(machine(name).into()))).collect());
         let programs = SitePrograms::new(StdRng::from_rng(&mut random), flaw, ledger.clone());
+        if site.power.is_some_and(|power| power.begins_off) {
+            let listed = site.nodes.iter().filter(|node| site.joiner() != Some(node));
+            listed.for_each(|node| programs.outlets.switch_off(node, now()));
+        }
         let authority = Authority::create(site::CLUSTER_NAME).expect("a new CA");
         let mut cluster = Self {
             site: site.clone(),
@@ -104,6 +110,7 @@ impl Cluster {
             installations,
             chores,
             programs,
+            ports: Ports::default(),
             machines,
             rebooting,
             logins,

@@ -55,7 +55,7 @@ pub fn main() -> ExitCode {
     let passed = match Command::parse() {
         Command::Run { trial, json } => run(trial, json),
         Command::Sweep { seeds, out, scenario, flaw } => {
-            run_all(seeds.map(|seed| Trial { seed, scenario, flaw }), &out)
+            run_all(seeds.map(|seed| Trial { seed, scenario, flaw, plain: false }), &out)
         }
     };
     match passed {

@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
 use self::Course::{Flapping, Long, UntilDown};
-use self::Lane::{Clocks, Disks, Network, Nodes, Programs, Replicas};
+use self::Lane::{Clocks, Disks, Network, Nodes, Power, Programs, Replicas};
 use super::cluster::{Cluster, YEAR_MS};
 use super::harm::{Harm, Traffic, both_ways, one_way, power_off};
 use super::standin::disk::Ailment;
@@ -23,6 +23,8 @@ pub enum Lane {
     Nodes,
     /// The site's own programs and services.
     Programs,
+    /// Those of power saving.
+    Power,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,6 +125,8 @@ pub const FAULTS: &[Fault] = &[
     fault("processes will not die", Programs, 2, |aim| aim.trouble(Trouble::Unkillable)),
     fault("users cannot be looked up", Programs, 2, |aim| aim.trouble(Trouble::NoDirectory)),
     fault("health check fails", Programs, 2, |aim| aim.trouble(Trouble::Unhealthy)),
+    fault("ResumeProgram fails", Power, 2, |_| vec![Harm::Leaders(Trouble::ResumeFails)]),
+    fault("SuspendProgram fails", Power, 1, |_| vec![Harm::Leaders(Trouble::SuspendFails)]),
 ];
 
 /// The names under which a report counts the faults.

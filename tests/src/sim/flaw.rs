@@ -88,6 +88,28 @@ pub enum Flaw {
     ForgottenRuns,
     /// Jobs are deleted from history in half the time
     EarlyExpiry,
+    /// SuspendProgram is run once more, when its nodes have been powered up again
+    LateSuspend,
+    /// A node that never comes up is waited for without end
+    EndlessResume,
+    /// A node fails long before its ResumeTimeout
+    HastyResumeTimeout,
+    /// A new configuration drops the nodes that have joined
+    JoinerDropped,
+    /// A new token is acknowledged, and not kept
+    TokenLost,
+    /// A token's revocation is acknowledged, and has no effect
+    TokenNotRevoked,
+    /// Tokens never expire
+    EndlessTokens,
+    /// A watch goes on from the present, whatever its cursor
+    CursorIgnored,
+    /// A watch goes on from the beginning of its cursor's log entry
+    CursorRounded,
+    /// No watcher is told of a job's end
+    EndsUntold,
+    /// Replicas give an event their own time
+    LocalEventTimes,
 }
 
 impl Flaw {
@@ -124,6 +146,10 @@ impl Flaw {
             Self::ChargedAgain => Check::Usage,
             Self::AccountChangeLost | Self::AccountChangeRepeated => Check::Audit,
             Self::ForgottenRuns | Self::EarlyExpiry => Check::History,
+            Self::LateSuspend | Self::EndlessResume | Self::HastyResumeTimeout => Check::Power,
+            Self::JoinerDropped => Check::Joined,
+            Self::TokenLost | Self::TokenNotRevoked | Self::EndlessTokens => Check::Tokens,
+            Self::CursorIgnored | Self::CursorRounded | Self::EndsUntold | Self::LocalEventTimes => Check::Events,
         }
     }
 }

@@ -106,6 +106,25 @@ impl Cluster {
         }
     }
 
+    /// Switches nodes off and on as the programs of power saving have asked.
+    pub fn obey_outlets(&mut self) {
+        let (outlets, site) = (self.programs.outlets.clone(), self.site.clone());
+        for node in site.nodes.iter().filter(|_| site.power.is_some()) {
+            let is_expected_on = self.ledger.lock().decided.is_on(node);
+            let Some(is_on) = outlets.advance(node, is_expected_on) else { continue };
+            self.ledger.lock().note_count(if is_on { "nodes switched on" } else { "nodes switched off" }, node);
+            let dark = power_off(std::slice::from_ref(node), &site.hosts());
+            if is_on { self.repair(&dark) } else { self.inflict(&dark) }
+        }
+    }
+
+    /// A node that is off is no fault, as long as the cluster knows.
+    pub fn is_harmed(&self) -> bool {
+        let is_saving = |node: &&String| self.programs.outlets.is_off(node) && !self.ledger.lock().decided.is_on(node);
+        let dark = |node| power_off(std::slice::from_ref(node), &self.site.hosts()).len();
+        self.harms.values().sum::<u32>() as usize > self.site.nodes.iter().filter(is_saving).map(dark).sum()
+    }
+
     fn set(&mut self, harm: &Harm, begins: bool) {
         const DAEMON: &str = "the host has a daemon";
         match harm {

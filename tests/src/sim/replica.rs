@@ -20,6 +20,7 @@ use super::ledger::SharedLedger;
 use super::site::{CLUSTER_NAME, Edition};
 use super::standin::clock::{TICK, WallClock, now};
 use super::standin::disk::{Disk, OpenDisk};
+use super::standin::ports::Ports;
 
 pub struct Installation {
     /// The replicas that its `slurm.conf` lists.
@@ -49,9 +50,9 @@ impl Cluster {
         self.installations.insert(name.to_owned(), installation.clone());
         // So small that a replica which was away for a second needs a snapshot, in several chunks.
         let (snapshot_every, keep_entries) = (self.random.random_range(5..30), self.random.random_range(0..10));
-        let programs = self.programs.clone();
+        let (programs, ports) = (self.programs.clone(), self.ports.clone());
         self.add_daemon(name, move |_, terminate| {
-            let programs = Arc::new(programs.clone());
+            let (programs, ports) = (Arc::new(programs.clone()), ports.clone());
             let (ledger, disk, network, clock) = (ledger.clone(), disk.clone(), network.clone(), clock.clone());
             // A new one, since an identity remembers revocations.
             let identity = Identity::new(&credentials).expect("a sound certificate");
@@ -78,7 +79,7 @@ impl Cluster {
                     ledger.lock().restoring(&seams.identity.peer().name);
                     refound(&remains, &setup, &seams).await?;
                 }
-                run(setup, seams, &terminate, flaw, &ledger).await
+                run(setup, seams, &terminate, &ports, flaw, &ledger).await
             }
             .boxed()
         });
@@ -119,11 +120,18 @@ async fn refound(remains: &Remains, setup: &Setup, seams: &Seams) -> Exit {
 }
 
 /// Runs a replica, and shows the ledger its digests and the terms that it leads.
-async fn run(setup: Setup, seams: Seams, terminate: &Notify, flaw: Option<Flaw>, ledger: &SharedLedger) -> Exit {
+async fn run(
+    setup: Setup,
+    seams: Seams,
+    terminate: &Notify,
+    ports: &Ports,
+    flaw: Option<Flaw>,
+    ledger: &SharedLedger,
+) -> Exit {
     let name = seams.identity.peer().name.clone();
     let controller = muster_controller::start(setup, seams).await.map_err(|error| error.to_string())?;
     let (replica, mut statuses) = (controller.replica(), controller.replica().watch());
-    let mut led = None;
+    let (mut led, mut errands) = (None, ports.open(&name));
     loop {
         let leads = Some(statuses.borrow_and_update()).filter(|status| status.leading).map(|status| status.term);
         if let Some(verdict) = leads.and_then(|_| flaw::hasty_verdict(flaw, &ledger.lock())) {
@@ -139,6 +147,7 @@ async fn run(setup: Setup, seams: Seams, terminate: &Notify, flaw: Option<Flaw>,
             stopped = controller.stopped() => return stopped.and(Err("nobody asked it to".into())),
             () = terminate.notified() => break,
             _ = statuses.changed() => {}
+            Some(errand) = errands.recv() => drop(tokio::spawn(errand(&controller))),
         }
     }
     controller.shutdown().await;

@@ -17,6 +17,9 @@ pub struct Trial {
     /// Plant a bug, which a check should then catch
     #[arg(long)]
     pub flaw: Option<Flaw>,
+    /// Leave out power saving, nodes that join, tokens and watchers, whatever the seed
+    #[arg(long)]
+    pub plain: bool,
 }
 
 impl From<u64> for Trial {
@@ -31,7 +34,8 @@ impl Trial {
         fn option(name: &str, value: Option<impl ValueEnum>) -> Option<String> {
             Some(format!("--{name}={}", value?.to_possible_value()?.get_name()))
         }
-        [Some(self.seed.to_string()), option("scenario", self.scenario), option("flaw", self.flaw)]
+        let plain = self.plain.then(|| "--plain".into());
+        [Some(self.seed.to_string()), option("scenario", self.scenario), option("flaw", self.flaw), plain]
             .into_iter()
             .flatten()
             .collect()

@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::cluster::Cluster;
-use super::faults::Lane::{Clocks, Disks, Network, Nodes, Programs, Replicas};
+use super::faults::Lane::{Clocks, Disks, Network, Nodes, Power, Programs, Replicas};
 use super::faults::{Aim, Course, FAULTS, Fault, Lane};
 use super::harm::{Harm, describe};
 use super::ledger::{Cue, Ledger};
@@ -70,7 +70,8 @@ impl Schedule {
     pub fn new(seed: u64, random: &mut StdRng, ledger: &mut Ledger) -> Self {
         let (weather, lanes) = WEATHERS.choose(random).expect("there is weather");
         ledger.note_count(&format!("weather: {weather}"), "the faults begin");
-        let tracks = lanes.iter().zip(0..).filter_map(|(&(lane, longest_pause_ms), place)| {
+        let power = ledger.site.power.map(|_| (Power, 6000));
+        let tracks = lanes.iter().chain(&power).zip(0..).filter_map(|(&(lane, longest_pause_ms), place)| {
             let faults: Vec<_> = FAULTS.iter().filter(|fault| fault.lane == lane).collect();
             let fault = faults[(seed.wrapping_add(5 * place) % faults.len() as u64) as usize];
             let mut random = StdRng::from_rng(random);
@@ -102,6 +103,7 @@ impl Stage {
         let cues: &[Cue] = match lane {
             Nodes => &[Cue::Start, Cue::Launch, Cue::Prolog, Cue::Exit, Cue::Verdict],
             Programs => &[Cue::Launch],
+            Power => &[Cue::PowerOrder],
             _ => &[
                 Cue::Start,
                 Cue::Acknowledgement,

@@ -30,6 +30,8 @@ pub const BRAKE_MIN_NODES: usize = 2;
 pub const SHORTENED_LIMIT: u32 = 1;
 pub const MIN_JOB_AGE: Duration = Duration::from_secs(4);
 pub const PROLOG_TIMEOUT: Duration = Duration::from_secs(1);
+pub const SUSPEND_TIMEOUT: Duration = Duration::from_secs(1);
+pub const RESUME_TIMEOUT: Duration = Duration::from_secs(4);
 pub const API_PORT: u32 = 7000;
 pub const RAFT_PORT: u32 = 7001;
 /// Where each agent says that it takes connections for steps.
@@ -82,6 +84,49 @@ pub struct Edition {
     pub lacks_last_node: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PowerSaving {
+    /// The nodes have `State=CLOUD`.
+    pub begins_off: bool,
+    pub keeps_one_on: bool,
+    /// In seconds.
+    pub suspend_time: u32,
+}
+
+impl PowerSaving {
+    fn settings(self, flaw: Option<Flaw>) -> String {
+        let (Self { suspend_time, .. }, suspend_timeout) = (self, SUSPEND_TIMEOUT.as_secs());
+        let resume_timeout = match flaw {
+            Some(Flaw::EndlessResume) => 3600,
+            Some(Flaw::HastyResumeTimeout) => 1,
+            _ => RESUME_TIMEOUT.as_secs(),
+        };
+        let spared = if self.keeps_one_on { "SuspendExcNodes=n1:1\n" } else { "" };
+        let programs: String = PowerProgram::ALL.map(|it| format!("{it:?}Program={}\n", it.path())).concat();
+        format!(
+            "{programs}SuspendTime={suspend_time}
+SuspendTimeout={suspend_timeout}
+ResumeTimeout={resume_timeout}
+{spared}"
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PowerProgram {
+    Suspend,
+    Resume,
+    ResumeFail,
+}
+
+impl PowerProgram {
+    pub const ALL: [Self; 3] = [Self::Suspend, Self::Resume, Self::ResumeFail];
+
+    pub fn path(self) -> String {
+        format!("/site/{self:?}")
+    }
+}
+
 #[derive(Debug)]
 pub struct Site {
     /// The founders.
@@ -102,6 +147,12 @@ pub struct Site {
     pub has_controller_prologs: bool,
     pub accounting: Option<Accounting>,
     pub grace_time: u32,
+    /// A few editions switch it off.
+    pub power: Option<PowerSaving>,
+    /// `slurm.conf` does not list the last node, which joins by itself.
+    pub has_joiner: bool,
+    /// Users have tokens, and watch the events.
+    pub has_web: bool,
 }
 
 impl Site {
@@ -121,6 +172,9 @@ impl Site {
             has_controller_prologs: false,
             accounting: None,
             grace_time: random.random_range(0..=1),
+            power: None,
+            has_joiner: false,
+            has_web: false,
         }
     }
 
@@ -139,6 +193,20 @@ impl Site {
             has_controller_prologs: random.random_bool(0.4),
             ..site
         }
+    }
+
+    /// With tokens and watchers, and mostly with nodes that come and go.
+    pub fn extended(self, random: &mut StdRng) -> Self {
+        let power = PowerSaving {
+            begins_off: random.random_bool(0.3),
+            keeps_one_on: random.random_bool(0.3),
+            suspend_time: random.random_range(0..=1),
+        };
+        Self { power: random.random_bool(0.85).then_some(power), has_joiner: random.random(), has_web: true, ..self }
+    }
+
+    pub fn joiner(&self) -> Option<&String> {
+        self.nodes.last().filter(|_| self.has_joiner)
     }
 
     pub fn hosts(&self) -> Vec<String> {
@@ -161,7 +229,9 @@ impl Site {
         let Edition { number: edition, lacks_last_node } = edition;
         let hosts: String = replicas.iter().map(|name| format!("SlurmctldHost={name}\n")).collect();
         let cpus = if flaw == Some(Flaw::ExtraCpus) { 2 * CPUS } else { CPUS };
-        let nodes = self.nodes[..self.nodes.len() - usize::from(lacks_last_node)].join(",");
+        let nodes = self.nodes[..self.nodes.len() - usize::from(lacks_last_node || self.has_joiner)].join(",");
+        let power = self.power.filter(|_| edition % 13 != 7).map(|power| power.settings(flaw)).unwrap_or_default();
+        let state = if self.power.is_some_and(|power| power.begins_off) { " State=CLOUD" } else { "" };
         let timeout = self.slurmd_timeout.as_secs() + if edition % 5 == 1 { 3 } else { 0 };
         let fences = self.node_loss == NodeLoss::Fence || (self.node_loss == NodeLoss::Switching && edition % 3 > 0);
         let policy = if fences { "fence" } else { "requeue" };
@@ -205,9 +275,9 @@ UnkillableStepTimeout=1
 HealthCheckProgram=/site/health
 RebootProgram=/site/reboot
 MailProg=/site/mail
-{accounting}GresTypes=gpu
+{power}{accounting}GresTypes=gpu
 Licenses={FIXED_LICENSE}:{LICENSES},{VARIED_LICENSE}:{LICENSES}
-NodeName={nodes} CPUs={cpus} RealMemory={MEMORY} Gres=gpu:{GPUS}
+NodeName={nodes} CPUs={cpus} RealMemory={MEMORY} Gres=gpu:{GPUS}{state}
 PartitionName=steady Nodes=ALL PriorityTier=1 PreemptMode=OFF Default=YES{steady}
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF{urgent}
 PartitionName=requeued Nodes=ALL PriorityTier=1 PreemptMode=REQUEUE GraceTime={grace}{requeued}

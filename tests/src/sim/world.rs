@@ -49,17 +49,22 @@ pub fn run(trial: Trial, prints_timeline: bool) -> Report {
     }));
     muster_raft::seed_thread_randomness(trial.seed);
     let mut random = StdRng::seed_from_u64(trial.seed);
-    let site = Arc::new(match trial.scenario {
+    let site = match trial.scenario {
         Some(scenario) => scenario.site(Site::new(&mut random)),
         // Every other seed has accounts, so that a few seeds try both kinds of site.
         None if trial.seed.is_multiple_of(2) => {
             Site { accounting: Some(Accounting::varied(&mut random)), ..Site::varied(&mut random) }
         }
         None => Site::varied(&mut random),
-    });
+    };
+    let is_extended = trial.scenario.is_none() && trial.seed % 4 >= 2 && !trial.plain;
+    let site = Arc::new(if is_extended { site.extended(&mut random) } else { site });
     let ledger = Arc::new(Mutex::new(Ledger::new(site.clone(), prints_timeline)));
     let cluster = Cluster::new(site, StdRng::from_rng(&mut random), trial.flaw, ledger.clone());
     let mut world = World { cluster, ledger: ledger.clone(), random, faults: None };
+    if world.cluster.site.has_web {
+        (0..world.cluster.logins.len()).for_each(|login| drop(world.spawn(login, |root| users::watch(root, login))));
+    }
     let played = match trial.scenario {
         Some(scenario) => scenario.play(&mut world),
         None => world.chaos(trial.seed),
@@ -87,6 +92,10 @@ impl World {
             let chores = self.cluster.chores.clone();
             users.push(self.spawn(0, |root| operator::work(root, chores, TROUBLE)));
         }
+        if self.cluster.site.has_web {
+            users.push(self.spawn(0, |root| users::steward::work(root, TROUBLE)));
+            users.push(self.spawn(1, |root| users::bearer::work(root, TROUBLE)));
+        }
         while self.faults.take_if(|faults| faults.is_over()).is_none() {
             self.step()?;
         }
@@ -102,6 +111,7 @@ impl World {
 
     fn settle(&mut self) -> Going {
         self.call("the cluster to settle", users::settle)?;
+        self.until("the watchers to catch up", |ledger| ledger.events.have_reached_all())?;
         let guest = self.cluster.guest.clone().expect("there is a login host");
         self.call("the guest's calls", |root| operator::try_guest(root, guest))
     }
@@ -112,15 +122,17 @@ impl World {
         self.ledger.lock().replicas.fresh_starts.clear();
         self.cluster.compute();
         self.cluster.obey_reboots();
+        self.cluster.obey_outlets();
         if let Some(faults) = &mut self.faults {
             faults.advance(&mut self.cluster);
         }
 
+        let is_harmed = self.cluster.is_harmed();
         let (flaw, mut ledger) = (self.cluster.flaw, self.ledger.lock());
         if flaw == Some(Flaw::LaunchBeforeCommit) {
             flaw::launch_early(&mut ledger);
         }
-        ledger.end_tick(!self.cluster.harms.is_empty());
+        ledger.end_tick(is_harmed);
         PANICS.lock().drain(..).for_each(|panic| ledger.fail(Check::Alive, panic));
         // A planted bug's run goes on until the check that is on trial fails, if it can.
         let halts = |&check: &Check| check == Check::Alive || flaw.is_none_or(|flaw| flaw.check() == check);
@@ -153,7 +165,8 @@ impl World {
     ) -> JoinHandle<F::Output> {
         let (process, agents) = &self.cluster.logins[login];
         let (machines, random) = (self.cluster.machines.clone(), StdRng::from_rng(&mut self.random));
-        let client = Client::new(agents.clone(), machines, random, self.cluster.flaw, self.ledger.clone());
+        let ports = self.cluster.ports.clone();
+        let client = Client::new(agents.clone(), machines, ports, random, self.cluster.flaw, self.ledger.clone());
         process.runtime.spawn(task(client))
     }
 

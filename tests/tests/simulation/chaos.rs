@@ -81,6 +81,18 @@ const EFFECTS: &[&str] = &[
     "account changes acknowledged",
     "requeued runs found in history",
     "records of history expired",
+    "nodes powered down",
+    "nodes powered up",
+    "nodes that did not come up",
+    "runs placed on nodes that were off",
+    "joined nodes deleted",
+    "tokens accepted",
+    "tokens refused after their revocation",
+    "tokens refused after their expiry",
+    "keys repeated",
+    "events compared",
+    "watches resumed within an entry",
+    "gaps",
     "comment calls unknown",
     "license calls answered",
     "queue calls unknown",
@@ -104,8 +116,11 @@ fn the_promises_hold_under_every_kind_of_fault() {
 #[test]
 fn the_seeds_that_once_failed_pass() {
     let lines = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
-    let seeds = lines.map(str::trim).filter(|seed| !seed.is_empty()).map(|seed| seed.parse::<u64>().expect(seed));
-    assert_passed(&sweep(seeds.filter(|seed| !QUICK_SEEDS.contains(seed)).map(Trial::from)));
+    let trials = lines.map(str::trim).filter(|line| !line.is_empty()).map(|line| {
+        let seed = line.trim_end_matches(" --plain");
+        Trial { plain: seed != line, ..seed.parse::<u64>().expect(line).into() }
+    });
+    assert_passed(&sweep(trials.filter(|trial| trial.plain || !QUICK_SEEDS.contains(&trial.seed))));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use muster_tests::sim::{Scenario, Trial};
 use crate::{assert_passed, sweep};
 
 fn play(scenario: Scenario) {
-    assert_passed(&sweep([Trial { seed: 1, scenario: Some(scenario), flaw: None }]));
+    assert_passed(&sweep([Trial { scenario: Some(scenario), ..1.into() }]));
 }
 
 #[test]
@@ -136,4 +136,29 @@ fn a_reservation_holds_across_a_failover_and_only_for_those_it_names() {
 #[test]
 fn a_job_leaves_history_when_it_is_old_enough_whatever_the_leaders_clock() {
     play(Scenario::Retention);
+}
+
+#[test]
+fn power_saving_goes_on_under_each_new_leader_and_under_no_old_one() {
+    play(Scenario::PowerCycle);
+}
+
+#[test]
+fn a_node_that_never_comes_up_is_down_and_its_job_runs_elsewhere() {
+    play(Scenario::FailedResume);
+}
+
+#[test]
+fn a_node_that_joined_outlasts_a_new_configuration_and_a_restart() {
+    play(Scenario::JoinedNode);
+}
+
+#[test]
+fn a_token_holds_on_every_replica_until_it_is_revoked_or_expires() {
+    play(Scenario::Tokens);
+}
+
+#[test]
+fn a_watcher_misses_nothing_while_some_replica_remembers() {
+    play(Scenario::Watchers);
 }

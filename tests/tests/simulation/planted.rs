@@ -31,9 +31,16 @@ fn first_trial(flaw: Flaw) -> Trial {
         Flaw::PreemptionByTier => (1, Some(Scenario::QosPreemption)),
         Flaw::ReservationIgnored => (1, Some(Scenario::Reservation)),
         Flaw::EarlyExpiry => (1, Some(Scenario::Retention)),
+        Flaw::LateSuspend => (1, Some(Scenario::PowerCycle)),
+        Flaw::EndlessResume | Flaw::HastyResumeTimeout => (1, Some(Scenario::FailedResume)),
+        Flaw::JoinerDropped => (1, Some(Scenario::JoinedNode)),
+        Flaw::TokenLost | Flaw::TokenNotRevoked | Flaw::EndlessTokens => (1, Some(Scenario::Tokens)),
+        Flaw::CursorIgnored | Flaw::CursorRounded | Flaw::EndsUntold | Flaw::LocalEventTimes => {
+            (1, Some(Scenario::Watchers))
+        }
         _ => (1, None),
     };
-    Trial { seed, scenario, flaw: Some(flaw) }
+    Trial { seed, scenario, flaw: Some(flaw), plain: true }
 }
 
 #[test]

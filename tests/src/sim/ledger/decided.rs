@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use muster_proto::pb::{self, DownCause, PartitionState, RunId};
+use muster_proto::pb::{self, DownCause, PartitionState, PowerState, PowerWish, RunId};
 
 use super::{Binding, Check, Group, Ledger, PartId};
 use crate::sim::site::BRAKE_MIN_NODES;
@@ -39,6 +39,8 @@ pub enum Record {
 #[derive(Default)]
 pub struct Decided {
     pub index: u64,
+    /// The log's.
+    pub time: i64,
     is_paused: bool,
     /// From a pause's acknowledgement until someone asks to resume.
     pub pause_is_promised: bool,
@@ -59,9 +61,16 @@ impl Decided {
     fn bars(&self) -> BTreeSet<String> {
         let awaits_reboot = |node: &pb::NodeRecord| node.reboot.is_some_and(|reboot| reboot.asap || reboot.issued != 0);
         let is_out = |node: &pb::NodeRecord| node.drain || node.silent || node.down() != DownCause::NotDown;
-        let out = self.nodes.values().filter(|node| is_out(node) || awaits_reboot(node));
+        let is_leaving = |node: &pb::NodeRecord| {
+            node.power_state() == PowerState::PoweringDown || node.power_wish() == PowerWish::DownAsap
+        };
+        let out = self.nodes.values().filter(|node| is_out(node) || awaits_reboot(node) || is_leaving(node));
         let paused = self.is_paused.then(String::new);
         out.map(|node| node.name.clone()).chain(self.closed_partitions.iter().cloned()).chain(paused).collect()
+    }
+
+    pub fn is_on(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(pb::NodeRecord::is_on)
     }
 
     pub fn wants_reboot(&self, node: &str) -> bool {
@@ -79,7 +88,7 @@ impl Decided {
     /// Whether over half of the nodes are silent, however the drained ones count.
     fn is_mass_failure(&self, just_down: &BTreeSet<String>) -> bool {
         let is_up = |node: &&pb::NodeRecord| node.down() == DownCause::NotDown || just_down.contains(&node.name);
-        let in_service = || self.nodes.values().filter(|node| node.report.is_some()).filter(is_up);
+        let in_service = || self.nodes.values().filter(|node| node.report.is_some() && node.is_on()).filter(is_up);
         let silent = in_service().filter(|node| node.silent && !node.drain).count();
         silent >= BRAKE_MIN_NODES && 2 * silent > in_service().count()
     }
@@ -96,9 +105,14 @@ impl Ledger {
         for record in records {
             if let Record::Node(name, node) = &record {
                 self.follow_reboot(name, node.as_deref(), returned.contains(name));
+                self.follow_power(name, node.as_deref(), returned.contains(name));
+            }
+            if self.site.has_joiner {
+                self.follow_joiner(&record);
             }
             let decided = &mut self.decided;
             match record {
+                Record::Cluster(cluster) => decided.time = cluster.time,
                 Record::Pause(is_paused) => decided.is_paused = is_paused,
                 Record::Site(site) => {
                     let closed = site.partitions.into_iter().filter(|it| it.state() == PartitionState::Down);
@@ -112,7 +126,10 @@ impl Ledger {
                 _ => {}
             }
         }
-        self.check_brake(&(&self.decided.unresponsive() - &unresponsive));
+        let mut just_down = &self.decided.unresponsive() - &unresponsive;
+        // The brake is not for a node that never came up.
+        just_down.retain(|node| !self.power.has_just_failed(node));
+        self.check_brake(&just_down);
         let bars = &bars & &self.decided.bars();
         self.check_components(&jobs);
         for (name, job) in jobs {
@@ -122,6 +139,7 @@ impl Ledger {
             let cleared = job.run.as_ref().filter(|run| !run.is_waiting()).and_then(|run| run.id);
             let begun = cleared.filter(|run| !self.decided.cleared.contains_key(run));
             self.decided.cleared.extend(begun.map(|run| (run, now())));
+            self.events.owe(index, &job);
             self.owe_mail(&name, &job, begun.is_some());
             if job.state().is_finished() {
                 self.check_outcome(&name, &job);
@@ -137,7 +155,14 @@ impl Ledger {
             self.check_bars(id, placement, bars);
             self.check_row(name, placement);
             self.check_only_run(name, id);
+            if placement.shares.iter().any(|share| share.booting) {
+                self.note_count("runs placed on nodes that were off", id);
+            }
             self.decided.placed.insert(id, (now(), placement.clone()));
+        }
+        let known = self.decided.placed.get_mut(&id).into_iter().flat_map(|(_, known)| &mut known.shares);
+        for (known, share) in known.zip(&placement.shares).filter(|(known, _)| known.booting) {
+            (known.booting, known.incarnation) = (share.booting, share.incarnation.clone());
         }
         let open = placement.shares.iter().filter(|share| !share.done);
         Some(open.map(|share| PartId { run: id, node: share.node.clone() }).collect())

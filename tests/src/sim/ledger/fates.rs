@@ -17,7 +17,9 @@ impl Ledger {
     pub(super) fn is_of_lost_incarnation(&self, id: RunId, node: &str) -> bool {
         let mut shares = self.decided.placed.get(&id).into_iter().flat_map(|(_, placement)| &placement.shares);
         let current = self.parts.incarnations.get(node);
-        shares.any(|share| share.node == node && current.is_some_and(|current| *current != share.incarnation))
+        shares.any(|share| {
+            share.node == node && !share.booting && current.is_some_and(|current| *current != share.incarnation)
+        })
     }
 
     fn is_first_node(&self, id: RunId, node: &str) -> bool {
@@ -37,6 +39,7 @@ impl Ledger {
         match ending.cause() {
             EndCause::Exited => run.is_some_and(|run| run.completed == Some(true)),
             EndCause::TimeLimit if id.is_some_and(|id| self.books.overspent.contains(&id)) => true,
+            EndCause::NodeCannotLaunch if self.has_failed_to_boot(id, &ending.node) => true,
             EndCause::TimeLimit | EndCause::OutOfMemory | EndCause::NodeCannotLaunch | EndCause::UnknownUser => {
                 has_befallen
             }
@@ -73,7 +76,7 @@ impl Ledger {
     pub(super) fn check_rerun(&mut self, name: &str, id: RunId, ending: &pb::Ending) {
         let mut runs = self.decided.placed.keys().copied();
         let previous = runs.rfind(|other| (other.job, other.number + 1) == (id.job, id.number));
-        let never_ran = previous.is_some_and(|run| !self.runs.all.contains_key(&leading_run(name, run)));
+        let never_ran = previous.is_none_or(|run| !self.runs.all.contains_key(&leading_run(name, run)));
         if !(self.has_happened(name, previous, ending) && self.calls_for_rerun(name, ending.cause(), never_ran)) {
             self.fail(Check::Rerun, format!("{name} runs again as {id}, after {:?} {}", ending.cause(), ending.node));
         }
@@ -94,6 +97,7 @@ impl Ledger {
         };
         // When a later node cannot launch, the cluster may not know whether the script has started.
         let never_ran = cause == EndCause::PrologFailed
+            || self.has_failed_to_boot(id, &ending.node)
             || id.is_some_and(|id| self.is_first_node(leading_run(name, id), &ending.node));
         if state != fitting || !self.has_happened(name, id, &ending) || self.calls_for_rerun(name, cause, never_ran) {
             self.fail(Check::Outcome, format!("{name}, job {}, is {state:?} for {cause:?} {}", record.id, ending.node));

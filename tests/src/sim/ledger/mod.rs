@@ -9,18 +9,22 @@ mod books;
 mod components;
 mod decided;
 mod drains;
+mod events;
 mod fates;
 mod history;
 mod jobs;
+mod joined;
 mod linear;
 mod models;
 mod parts;
+mod power;
 mod programs;
 mod prologs;
 mod reboots;
 mod replicas;
 mod runs;
 mod steps;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -38,6 +42,7 @@ pub use self::components::{follower_of, leader_of};
 use self::decided::Decided;
 pub use self::decided::Record;
 use self::drains::Drains;
+use self::events::Events;
 use self::history::History;
 use self::jobs::Jobs;
 pub use self::jobs::Wish;
@@ -45,12 +50,14 @@ pub use self::linear::Ticket;
 pub use self::models::{Access, Histories, QueueCall, QueueReply};
 use self::parts::Parts;
 pub use self::parts::{Activity, PartId};
+use self::power::Power;
 use self::programs::Programs;
 use self::prologs::Prologs;
 use self::reboots::Reboots;
 use self::replicas::Replicas;
 use self::runs::Runs;
 use self::steps::Steps;
+use self::tokens::Tokens;
 use super::report::{Report, Trial};
 use super::site::{RECOVERY, Site};
 use super::standin::clock::now;
@@ -116,6 +123,15 @@ pub enum Check {
     Audit,
     /// History has each acknowledged job and each run once, until it is as old as the site keeps them.
     History,
+    /// SuspendProgram begins only for a node without runs. Each step of power saving has its program and its
+    /// timeout, and a run begins only once all of its nodes are up.
+    Power,
+    /// A node that has joined stays, in its partitions, until it is deleted.
+    Joined,
+    /// A token stands for its user on every replica, until it is revoked or has expired.
+    Tokens,
+    /// A watcher gets each event once and in order unless it is told of a gap, and all get the same.
+    Events,
     /// Replicas have the same digest at the same index.
     Agreement,
     /// No member votes twice in a term or with a wiped disk, and no term has two leaders.
@@ -151,8 +167,10 @@ pub enum Cue {
     Snapshot,
     /// A node has recorded a run.
     Launch,
-    /// The leader has started a prolog, an epilog or a mail, for the first time.
+    /// The leader has started a prolog, an epilog or a mail for the first time, or a program of power saving.
     Program,
+    /// It has logged that a node is to be powered down or up.
+    PowerOrder,
     /// A node's prolog has passed.
     Prolog,
     /// A run has ended on its node.
@@ -176,6 +194,10 @@ pub struct Ledger {
     pub books: Books,
     pub history: History,
     pub histories: Histories,
+    pub tokens: Tokens,
+    pub events: Events,
+    /// Those of the node that joins, which have been sent and may yet take effect.
+    pub deletions: u32,
     /// Someone has tried to take a node out of the configuration.
     pub may_lack_a_node: bool,
     /// A revocation of the guest's certificate was acknowledged.
@@ -186,6 +208,7 @@ pub struct Ledger {
     abandoned: Abandoned,
     steps: Steps,
     reboots: Reboots,
+    power: Power,
     /// When each came last, and on which host.
     cues: BTreeMap<Cue, (Duration, String)>,
     last_harm: Duration,
@@ -213,7 +236,10 @@ impl Ledger {
             books: Books::default(),
             history: History::default(),
             histories,
-            may_lack_a_node: false,
+            tokens: Tokens::default(),
+            events: Events::default(),
+            deletions: 0,
+            may_lack_a_node: site.has_joiner,
             is_guest_revoked: false,
             components: Components::new(),
             prologs,
@@ -222,6 +248,7 @@ impl Ledger {
             abandoned,
             steps,
             reboots,
+            power: Power::default(),
             cues: BTreeMap::new(),
             last_harm,
             timeline,
@@ -285,6 +312,7 @@ impl Ledger {
         }
         self.check_releases();
         self.check_mail_is_sent();
+        self.check_power_moves_on();
     }
 
     /// Whether there has been no fault for so long that the cluster must have done what was due at `since`.
@@ -297,6 +325,7 @@ impl Ledger {
         if let Err(cause) = self.histories.check() {
             self.fail(Check::Linearizable, cause);
         }
+        self.check_nothing_skipped();
         self.counts.extend(self.histories.counts());
         if is_settled {
             self.check_work_done();

@@ -92,6 +92,9 @@ impl Ledger {
         if !self.parts.spawned.insert(id.clone()) {
             self.fail(Check::StartsOnce, format!("run {id} started twice"));
         }
+        if placement.shares[position].booting {
+            self.fail(Check::Power, format!("run {id} starts, though its node has not registered"));
+        }
         self.seen(&job, task, id.run.job);
         if id.run.number > 1 && position == 0 {
             self.check_rerun(&job, id.run, &record.previous_ending.unwrap_or_default());
@@ -220,6 +223,11 @@ impl Ledger {
         self.work_ended(id, false, &[]);
         self.note(format_args!("run {id} is gone"));
         self.parts.live.remove(id);
+    }
+
+    /// One that the cluster has not given up.
+    pub(super) fn known_run_on(&self, node: &str) -> Option<PartId> {
+        self.parts.live.keys().find(|id| id.node == node && !self.is_given_up(id.run, node)).cloned()
     }
 
     /// The cluster has freed the run's share of the node.

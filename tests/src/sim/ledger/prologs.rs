@@ -35,6 +35,11 @@ impl Ledger {
 
     /// `claim` is what would be too early.
     pub fn check_prologs(&mut self, job: &str, run: RunId, claim: impl Display) {
+        let runs = [run].into_iter().chain(self.partner_in(job, run).map(|(_, run)| run));
+        let mut shares = runs.filter_map(|run| self.decided.placed.get(&run)).flat_map(|(_, it)| &it.shares);
+        if let Some(node) = shares.find(|share| share.booting).map(|share| share.node.clone()) {
+            self.fail(Check::Power, format!("{claim} before {node} has come up"));
+        }
         let of_partner = || self.partner_in(job, run).and_then(|(partner, run)| self.awaited_prolog(&partner, run));
         if let Some(host) = self.awaited_prolog(job, run).or_else(of_partner) {
             self.fail(Check::Prolog, format!("{claim} before the prolog of {host} has passed"));

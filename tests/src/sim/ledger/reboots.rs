@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::pb;
 
 use super::{Check, Ledger};
+use crate::sim::site::RESUME_TIMEOUT;
 
 /// A node, and when it was told to reboot.
 type Order = (String, i64);
@@ -39,8 +40,12 @@ impl Ledger {
             self.reboots.orders.extend(is.map(|issued| (name.to_owned(), issued)));
         }
         let Some(issued) = was.filter(|_| was != is && !has_rebooted) else { return };
+        // Only a site that saves power has a ResumeTimeout short enough to be reached.
+        let has_timed_out = self.site.power.is_some()
+            && self.decided.time >= issued + RESUME_TIMEOUT.as_secs() as i64
+            && after.is_some_and(|node| node.down() != pb::DownCause::NotDown);
         // The cluster takes a restart of the agent for the reboot.
-        if is_returned || after.is_none() || old.agent_started != new.agent_started {
+        if is_returned || has_timed_out || after.is_none() || old.agent_started != new.agent_started {
             self.note_count("reboots no longer waited for", name);
             self.reboots.dropped.insert((name.to_owned(), issued));
         } else {

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use muster_proto::pb::NodeAction::{Down, Reboot, Resume, Undrain};
+use muster_proto::pb::NodeAction::{Down, PowerDownForce, Reboot, Resume, Undrain};
 use muster_proto::pb::{self, command::Kind, decision, user_command};
 use muster_raft::{BackupInfo, Digest, RestoreError};
 
 use super::books::Heading;
+use super::power::CLOCK_SLACK;
 use super::{Check, Cue, Ledger};
-use crate::sim::site::RECOVERY;
+use crate::sim::site::{RECOVERY, RESUME_TIMEOUT};
 use crate::sim::standin::clock::now;
 
 #[derive(Default)]
@@ -53,6 +54,8 @@ struct Entry {
     returned: Vec<String>,
     to_reboot: Vec<String>,
     started_on: Vec<String>,
+    /// Besides those given up: runs that wait for these to power up will wait no longer.
+    unbootable: Vec<String>,
     heading: Heading,
 }
 
@@ -174,7 +177,7 @@ impl Ledger {
                 }
                 Some(Kind::User(pb::UserCommand { kind: Some(kind), .. })) => match kind {
                     user_command::Kind::Nodes(change) => match change.action() {
-                        Down => entry.given_up.extend(change.nodes),
+                        Down | PowerDownForce => entry.given_up.extend(change.nodes),
                         Undrain | Resume => entry.returned.extend(change.nodes),
                         Reboot => entry.to_reboot.extend(change.nodes),
                         _ => {}
@@ -185,7 +188,9 @@ impl Ledger {
                         entry.heading.submissions.extend(request.name.into_iter().chain(others));
                     }
                     user_command::Kind::Configure(pb::Configure { site: Some(site), .. }) => {
-                        entry.given_up.extend_from_slice(&self.site.nodes[site.nodes.len()..]);
+                        let unlisted = self.site.nodes[site.nodes.len()..].iter();
+                        entry.given_up.extend(unlisted.filter(|_| !self.site.has_joiner).cloned());
+                        entry.unbootable.extend(self.site.nodes.iter().filter(|_| site.power.is_none()).cloned());
                     }
                     _ => {}
                 },
@@ -203,7 +208,19 @@ impl Ledger {
                 }
                 Some(Kind::News(news)) => {
                     news.runs.iter().filter_map(|report| report.run).for_each(|run| self.reported(run));
+                    let is_unfit = news.report.as_ref().is_some_and(|report| !report.unhealthy.is_empty());
+                    entry.unbootable.extend(is_unfit.then(|| news.node.clone()));
                     entry.registered.extend(news.report.map(|_| news.node));
+                }
+                Some(Kind::Power(orders)) => {
+                    if !orders.power_down.is_empty() || !orders.power_up.is_empty() {
+                        self.cue(Cue::PowerOrder, "");
+                    }
+                    let led = self.led_for(term);
+                    if let Some(node) = orders.failed.first().filter(|_| led + CLOCK_SLACK < RESUME_TIMEOUT) {
+                        self.fail(Check::Patience, format!("{node} is given up on {led:?} after an election"));
+                    }
+                    entry.unbootable.extend(orders.failed);
                 }
                 _ => {}
             }
@@ -214,11 +231,13 @@ impl Ledger {
     /// Gives the nodes that the entry may put back in service on an administrator's word.
     pub(super) fn committed(&mut self, term: u64, index: u64) -> Vec<String> {
         let Replicas { entries, verdicts, fleeting, .. } = &mut self.replicas;
-        let Some(Entry { given_up, registered, returned, to_reboot, started_on, .. }) = entries.get(&(term, index))
+        let Some(Entry { given_up, registered, returned, to_reboot, started_on, unbootable, .. }) =
+            entries.get(&(term, index))
         else {
             return Vec::new();
         };
         verdicts.extend(given_up.iter().map(|node| (node.clone(), now())));
+        self.power.unbootable.extend(given_up.iter().chain(unbootable).map(|node| (node.clone(), now())));
         fleeting.extend(given_up.iter().chain(registered).filter(|node| started_on.contains(node)).cloned());
         let has_next_state = |node: &&String| {
             let reboot = self.decided.nodes.get(*node).and_then(|node| node.reboot);
@@ -227,10 +246,14 @@ impl Ledger {
         registered.iter().filter(has_next_state).chain(returned).cloned().collect()
     }
 
+    fn led_for(&self, term: u64) -> Duration {
+        self.replicas.terms.get(&term).map_or(Duration::ZERO, |(_, since)| now() - *since)
+    }
+
     fn declared_down(&mut self, node: &str, term: u64) {
         self.cue(Cue::Verdict, node);
         self.note_count("nodes declared down", node);
-        let led = self.replicas.terms.get(&term).map_or(Duration::ZERO, |(_, since)| now() - *since);
+        let led = self.led_for(term);
         let calm = now() - self.last_harm;
         if led < self.site.slurmd_timeout {
             self.fail(Check::Patience, format!("{node} is declared down {led:?} after an election"));

@@ -2,9 +2,11 @@
 //! and the timing, and every check of a random run applies as well.
 
 mod accounts;
+mod elastic;
 mod execution;
 mod restoring;
 mod steps;
+mod web;
 
 use std::time::Duration;
 
@@ -16,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::accounting::Accounting;
 use super::harm::{Harm, Traffic, both_ways, power_off};
 use super::ledger::{Cue, Wish};
-use super::site::{FIXED_LICENSE, LICENSES, NodeLoss, SLURMD_TIMEOUT, Site};
+use super::site::{FIXED_LICENSE, LICENSES, NodeLoss, PowerSaving, SLURMD_TIMEOUT, Site};
 use super::standin::clock::{TICK, now};
 use super::standin::disk::Ailment;
 use super::world::{Going, Halt, World};
@@ -77,6 +79,16 @@ pub enum Scenario {
     Reservation,
     /// The leader changes, and its clock runs a year ahead, while a finished job waits out its retention
     Retention,
+    /// The leader dies as it starts ResumeProgram, and another is frozen as it is about to start SuspendProgram
+    PowerCycle,
+    /// A node that a job waits for never comes up
+    FailedResume,
+    /// A node joins, and then there are a new configuration, a log purge and a restart of every replica
+    JoinedNode,
+    /// Tokens are made, revoked and left to expire, while one replica is cut off and the leader changes
+    Tokens,
+    /// Jobs come and go while two replicas in turn are killed
+    Watchers,
 }
 
 impl Scenario {
@@ -93,6 +105,11 @@ impl Scenario {
                 site.accounting = Some(Accounting::default());
             }
             Self::Retention => site.accounting = Some(Accounting { keeps_jobs: 7, ..Accounting::default() }),
+            Self::PowerCycle | Self::FailedResume => {
+                site.power = Some(PowerSaving { begins_off: true, keeps_one_on: false, suspend_time: 1 });
+            }
+            Self::JoinedNode => site.has_joiner = true,
+            Self::Watchers => site.has_web = true,
             _ => {}
         }
         site
@@ -126,6 +143,11 @@ impl Scenario {
             Self::QosPreemption => world.qos_preemption(),
             Self::Reservation => world.reservation(),
             Self::Retention => world.retention(),
+            Self::PowerCycle => world.power_cycle(),
+            Self::FailedResume => world.failed_resume(),
+            Self::JoinedNode => world.joined_node(),
+            Self::Tokens => world.tokens(),
+            Self::Watchers => world.watchers(),
         }
     }
 }

@@ -37,6 +37,9 @@ pub enum Trouble {
     NoDirectory,
     /// HealthCheckProgram fails.
     Unhealthy,
+    /// These two are of the leader's programs, which then leave their nodes as they are.
+    SuspendFails,
+    ResumeFails,
 }
 
 /// What a supervisor finds on its machine.

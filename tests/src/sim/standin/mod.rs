@@ -5,6 +5,8 @@ pub mod disk;
 pub mod host;
 pub mod machine;
 pub mod network;
+pub mod outlets;
+pub mod ports;
 pub mod process;
 pub mod programs;
 pub mod script;

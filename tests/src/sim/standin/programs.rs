@@ -1,5 +1,5 @@
-//! The site's programs that a leader runs: PrologSlurmctld, EpilogSlurmctld and MailProg. Each dies with
-//! the replica that runs it.
+//! The site's programs that a leader runs: PrologSlurmctld, EpilogSlurmctld, MailProg and those of power saving.
+//! Each dies with the replica that runs it, but what it has asked of an outlet happens all the same.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,19 +9,26 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use muster_controller::programs::{Call, Programs, Purpose};
 use muster_proto::pb::RunId;
+use muster_slurm::hostlist;
 use parking_lot::Mutex;
+use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::time::sleep;
 
 use super::clock::{TICK, mostly_brief, now};
 use super::machine::Trouble;
+use super::outlets::Outlets;
 use crate::sim::flaw::Flaw;
 use crate::sim::ledger::{Cue, SharedLedger};
-use crate::sim::site::PROLOG_TIMEOUT;
+use crate::sim::site::{PROLOG_TIMEOUT, PowerProgram, RESUME_TIMEOUT};
+
+/// Some boots outlast ResumeTimeout.
+const SLOWEST_BOOT_MS: u64 = 7000;
 
 /// Clones are the same programs, on other replicas.
 #[derive(Clone)]
 pub struct SitePrograms {
+    pub outlets: Outlets,
     troubles: Arc<Mutex<BTreeSet<Trouble>>>,
     /// What has been started, on any replica.
     started: Arc<Mutex<BTreeSet<Purpose>>>,
@@ -50,7 +57,8 @@ impl Drop for Stopwatch {
 
 impl SitePrograms {
     pub fn new(random: StdRng, flaw: Option<Flaw>, ledger: SharedLedger) -> Self {
-        Self { troubles: Arc::default(), started: Arc::default(), random: Arc::new(random.into()), flaw, ledger }
+        let (outlets, troubles, started) = Default::default();
+        Self { outlets, troubles, started, random: Arc::new(random.into()), flaw, ledger }
     }
 
     pub fn set_trouble(&self, trouble: Trouble, begins: bool) {
@@ -81,8 +89,43 @@ impl SitePrograms {
         Ok(())
     }
 
+    fn switch(&self, program: PowerProgram, node: &str, at: Duration) {
+        let mut random = self.random.lock();
+        let slowest = if random.random_bool(0.1) { SLOWEST_BOOT_MS } else { 1000 };
+        let booted = at + Duration::from_millis(random.random_range(100..slowest));
+        self.ledger.lock().power_program_begins(program, node);
+        match program {
+            PowerProgram::Suspend if !self.has(Trouble::SuspendFails) => self.outlets.switch_off(node, at),
+            PowerProgram::Resume if !self.has(Trouble::ResumeFails) => self.outlets.switch_on(node, booted),
+            // The agent of a node that was never powered down registers only once it has started again.
+            PowerProgram::ResumeFail if !self.outlets.is_off(node) && !self.ledger.lock().decided.is_on(node) => {
+                self.outlets.switch_off(node, now());
+                self.outlets.switch_on(node, booted);
+            }
+            _ => {}
+        }
+    }
+
+    async fn save_power(self, call: Call) {
+        let program = PowerProgram::ALL.into_iter().find(|program| call.programs == [program.path()]);
+        let program = program.expect("the site has no other program without a purpose");
+        let nodes = hostlist::expand(&call.arguments.concat()).expect("its argument is a hostlist");
+        let time = mostly_brief(&mut self.random.lock(), 0.3, 600).max(TICK);
+        nodes.iter().for_each(|node| self.switch(program, node, now() + time));
+        sleep(time).await;
+        if self.flaw == Some(Flaw::LateSuspend) && program == PowerProgram::Resume {
+            tokio::spawn(async move {
+                sleep(RESUME_TIMEOUT / 2).await;
+                nodes.iter().for_each(|node| self.switch(PowerProgram::Suspend, node, now()));
+            });
+        }
+    }
+
     async fn call(self, call: Call) -> Result<(), String> {
-        let purpose = call.purpose.expect("the site has no programs for power saving");
+        let Some(purpose) = call.purpose else {
+            self.save_power(call).await;
+            return Ok(());
+        };
         if self.started.lock().insert(purpose) {
             self.ledger.lock().cue(Cue::Program, "");
         } else {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use muster_agent::Agent;
 use muster_proto::JobId;
+use muster_proto::net::Pieces;
 use muster_proto::pb::change_request::Change;
 use muster_proto::pb::job_change::Action;
 use muster_proto::pb::query_request::Query;
@@ -23,6 +24,7 @@ use crate::sim::flaw::Flaw;
 use crate::sim::ledger::{Access, Check, SharedLedger, Wish, follower_of};
 use crate::sim::site::{Edition, VARIED_LICENSE};
 use crate::sim::standin::machine::Machines;
+use crate::sim::standin::ports::Ports;
 use crate::sim::standin::script::Script;
 
 pub const ROOT: u32 = 0;
@@ -33,11 +35,14 @@ pub struct Client {
     pub is_impatient: bool,
     /// For the next change, in place of a new one.
     pub request_id: Option<[u8; 16]>,
+    /// It sends changes to the HTTP ports, under keys of its own.
+    pub uses_keys: bool,
     pub random: StdRng,
     pub ledger: SharedLedger,
     pub flaw: Option<Flaw>,
     /// For what a command does on a node, without the replicas.
     pub machines: Arc<Machines>,
+    pub ports: Ports,
     agents: Arc<[Agent]>,
 }
 
@@ -49,11 +54,23 @@ impl Client {
     pub fn new(
         agents: Arc<[Agent]>,
         machines: Arc<Machines>,
+        ports: Ports,
         random: StdRng,
         flaw: Option<Flaw>,
         ledger: SharedLedger,
     ) -> Self {
-        Self { uid: ROOT, is_impatient: false, request_id: None, random, ledger, flaw, machines, agents }
+        Self {
+            uid: ROOT,
+            is_impatient: false,
+            request_id: None,
+            uses_keys: false,
+            random,
+            ledger,
+            flaw,
+            machines,
+            ports,
+            agents,
+        }
     }
 
     pub fn as_user(&mut self, uid: u32) -> Self {
@@ -61,7 +78,14 @@ impl Client {
         Self {
             uid,
             is_impatient: self.is_impatient,
-            ..Self::new(self.agents.clone(), self.machines.clone(), random, self.flaw, self.ledger.clone())
+            ..Self::new(
+                self.agents.clone(),
+                self.machines.clone(),
+                self.ports.clone(),
+                random,
+                self.flaw,
+                self.ledger.clone(),
+            )
         }
     }
 
@@ -69,18 +93,24 @@ impl Client {
         Duration::from_millis(self.random.random_range(range))
     }
 
+    pub fn caller(&self) -> pb::Caller {
+        let user = pb::User { uid: self.uid, gid: self.uid, name: user_name(self.uid), group: "users".into() };
+        pb::Caller { user: Some(user), ..Default::default() }
+    }
+
     /// An agent, who it should vouch for, and how long to wait for it.
     fn line(&mut self) -> (Agent, pb::Caller, Duration) {
-        let uid = self.uid;
-        let user = pb::User { uid, gid: uid, name: user_name(uid), group: "users".into() };
         let gives_up = self.is_impatient && self.random.random_bool(0.2);
         let patience = Duration::from_millis(if gives_up { self.random.random_range(10..500) } else { 3_600_000 });
         let agent = self.agents.choose(&mut self.random).expect("there are agents").clone();
-        (agent, pb::Caller { user: Some(user), ..Default::default() }, patience)
+        (agent, self.caller(), patience)
     }
 
     /// None if the outcome is unknown.
     pub async fn change(&mut self, change: Change) -> Option<pb::Outcome> {
+        if self.uses_keys {
+            return self.change_under_key(change).await;
+        }
         let (agent, caller, patience) = self.line();
         let attempts = async {
             loop {
@@ -106,6 +136,12 @@ impl Client {
         let request = pb::QueryRequest { caller: None, stale: self.flaw == Some(Flaw::StaleRead), query: Some(query) };
         let pieces = timeout(patience, async { agent.query(caller, request).await?.try_collect::<Vec<_>>().await });
         pieces.await.ok()?.ok()
+    }
+
+    /// For an answer that has no end.
+    pub async fn stream(&mut self, query: Query) -> Option<Pieces> {
+        let (agent, caller, _) = self.line();
+        agent.query(caller, pb::QueryRequest { caller: None, stale: false, query: Some(query) }).await.ok()
     }
 
     /// Its pieces, merged.
@@ -255,6 +291,9 @@ impl Client {
         let files = Some(site.files(&site.replicas, edition, self.flaw));
         self.ledger.lock().note(format_args!("asking for {edition:?}"));
         self.ledger.lock().may_lack_a_node |= edition.lacks_last_node;
+        if let Some(joiner) = site.joiner().filter(|_| self.flaw == Some(Flaw::JoinerDropped)) {
+            self.send_node_change(joiner, pb::NodeAction::Delete, None).await;
+        }
         self.as_user(ROOT).change(Change::Config(pb::ConfigChange { files, force: edition.lacks_last_node })).await
     }
 

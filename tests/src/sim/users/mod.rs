@@ -2,12 +2,15 @@
 
 mod accountant;
 mod admin;
+pub mod bearer;
 mod clerk;
 mod client;
 pub mod operator;
 mod reserver;
 mod settle;
 pub mod srun;
+pub mod steward;
+mod watcher;
 mod workload;
 
 use std::time::Duration;
@@ -19,13 +22,16 @@ use tokio::time::sleep;
 pub use self::client::{Client, name_of};
 pub use self::reserver::only;
 pub use self::settle::settle;
+pub use self::watcher::watch;
 use super::accounting::Accounting;
 use super::standin::clock::now;
 
 /// The names under which a report counts the users' actions.
 pub fn action_names() -> impl Iterator<Item = String> {
     let of_accounts = names(accountant::DEEDS).chain(names(reserver::DEEDS));
-    names(workload::DEEDS).chain(names(admin::DEEDS)).chain(names(operator::DEEDS)).chain(of_accounts)
+    let of_extended_sites = names(steward::DEEDS).chain(names(bearer::DEEDS));
+    let of_all = names(workload::DEEDS).chain(names(admin::DEEDS)).chain(names(operator::DEEDS));
+    of_all.chain(of_accounts).chain(of_extended_sites)
 }
 
 fn names<Doer>(deeds: &[Deed<Doer>]) -> impl Iterator<Item = String> {

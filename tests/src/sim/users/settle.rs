@@ -78,6 +78,15 @@ async fn find_steps(root: &mut Client, run: pb::RunId) {
     }
 }
 
+fn stays_down(node: &pb::NodeRecord) -> bool {
+    match node.down() {
+        pb::DownCause::NotDown => false,
+        pb::DownCause::Administrator => true,
+        // Nothing would power it up, or reboot it again.
+        _ => !node.is_on() || node.reason.ends_with("reboot timed out"),
+    }
+}
+
 /// Says what is left to wait for.
 async fn tidy_up(root: &mut Client) -> Result<(), String> {
     const SILENCE: &str = "no replica answers";
@@ -92,7 +101,7 @@ async fn tidy_up(root: &mut Client) -> Result<(), String> {
     for node in nodes.iter().filter(|node| node.drain) {
         root.change_node(&node.name, NodeAction::Undrain).await;
     }
-    for node in nodes.iter().filter(|node| node.down() == pb::DownCause::Administrator) {
+    for node in nodes.iter().filter(|node| stays_down(node)) {
         root.change_node(&node.name, NodeAction::Resume).await;
     }
     let partitions = root.query(Query::Partitions(pb::Empty {})).await.ok_or(SILENCE)?.partitions;
@@ -103,6 +112,10 @@ async fn tidy_up(root: &mut Client) -> Result<(), String> {
         for daily in root.reservations().await.ok_or(SILENCE)?.iter().filter(|it| it.repetition() != Repetition::None) {
             root.change_reservation(&daily.name, reservation_change::Action::Delete(pb::Empty {})).await;
         }
+    }
+    if site.has_joiner && nodes.len() < site.nodes.len() {
+        root.join().await;
+        return Err("a node had to join again".into());
     }
     // Fencing that came too late for a lost run would wait for ever.
     let is_stuck = site.node_loss == NodeLoss::Switching && nodes.iter().any(|node| !node.unleased.is_empty());
@@ -117,6 +130,12 @@ async fn tidy_up(root: &mut Client) -> Result<(), String> {
     }
     if let Some(node) = nodes.iter().find(|node| node.reboot.is_some()) {
         return Err(format!("{} has yet to reboot", node.name));
+    }
+    let is_changing = |node: &&pb::NodeRecord| {
+        node.power_wish() != pb::PowerWish::None || node.power.is_some_and(|power| power.program_owed)
+    };
+    if let Some(node) = nodes.iter().find(is_changing) {
+        return Err(format!("{} is still at {:?}", node.name, node.power));
     }
     if let Some(run) = root.ledger.lock().parts.live.keys().next() {
         return Err(format!("run {run} has processes"));
