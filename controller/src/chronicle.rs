@@ -147,6 +147,8 @@ fn told(before: &State, after: &State, events: &[Event]) -> Vec<pb::ClusterEvent
             Event::Site => event(EventKind::ConfigChanged),
             Event::Licenses => event(EventKind::LicensesChanged),
             Event::Cluster => event(EventKind::ClusterChanged),
+            // The decay of usage is no news.
+            Event::Accounts if before.directory() == after.directory() => return None,
             Event::Accounts => event(EventKind::AccountsChanged),
             Event::Reservations => event(EventKind::ReservationsChanged),
             Event::Node(_) | Event::NodeState(_) | Event::MailDropped(_) => return None,

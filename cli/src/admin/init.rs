@@ -33,7 +33,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (host, name, path) = (&args.host, args.host.name(), args.host.dir.join("slurm.conf"));
-    host.require_new()?;
+    host.prepare()?;
     let is_new = !path.exists();
     let files = if is_new {
         let content = first_configuration(&args, &name)?.into();

@@ -47,7 +47,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (host, name) = (&args.host, args.host.name());
-    host.require_new()?;
+    host.prepare()?;
     let text = match &args.token_file {
         Some(path) => std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => args.token.clone().unwrap_or_default(),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::stat::{Mode, umask};
 
 pub const AGENT: &str = "muster-agent";
 pub const CONTROLLER: &str = "muster-controller";
@@ -36,7 +37,10 @@ impl Host {
         self.dir.join("controller-identity")
     }
 
-    pub fn require_new(&self) -> Result<()> {
+    /// Refuses a host that has an identity.
+    pub fn prepare(&self) -> Result<()> {
+        // A strict mask would shut the controller's user out. Secrets have modes of their own.
+        umask(Mode::from_bits_truncate(0o022));
         for identity in [self.agent_identity(), self.replica_identity()] {
             let is_taken = identity.join("cert.pem").exists();
             ensure!(

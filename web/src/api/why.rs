@@ -4,7 +4,7 @@ use axum::{Extension, Json};
 use futures_util::TryStreamExt;
 use muster_proto::pb::{self, Cause, JobState, query_request::Query};
 use muster_slurm::output::job::state_names;
-use muster_slurm::output::why::{names, narrow, sentences, step_state};
+use muster_slurm::output::why::{Names, names, narrow, sentences, step_state};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -42,6 +42,8 @@ struct Shortage {
 #[derive(Serialize, ToSchema)]
 struct OtherJob {
     id: u64,
+    /// As `squeue` shows it
+    label: String,
     user: String,
     partition: String,
     priority: u32,
@@ -65,9 +67,18 @@ struct Step {
     peak_memory: Option<u64>,
 }
 
-fn other(job: &pb::OtherJob) -> OtherJob {
+fn other(job: &pb::OtherJob, names: &Names) -> OtherJob {
     let pb::OtherJob { id, user, partition, priority, time, tres, amount } = job.clone();
-    OtherJob { id, user, partition, priority, time: instant(time), tres: if_set(tres), amount }
+    OtherJob {
+        id,
+        label: names.get(&id).cloned().unwrap_or(id.to_string()),
+        user,
+        partition,
+        priority,
+        time: instant(time),
+        tres: if_set(tres),
+        amount,
+    }
 }
 
 fn step(step: &pb::StepSummary) -> Step {
@@ -102,16 +113,17 @@ pub(super) async fn explain_job(client: Extension<Client>, Named(id): Named) -> 
         }
         _ => Vec::new(),
     };
+    let names = names(&reply.jobs, &style);
     let shortages = view.outlook.iter().flat_map(|outlook| outlook.shortages.clone());
     Ok(Json(Why {
         job: Job::new(view, &style),
-        sentences: sentences(explanation, &steps, &names(&reply.jobs, &style), &style),
+        sentences: sentences(explanation, &steps, &names, &style),
         shortages: shortages
             .map(|pb::Shortage { tres, needed, free, total }| Shortage { tres, needed, free, total })
             .collect(),
-        holders: explanation.holders.iter().map(other).collect(),
+        holders: explanation.holders.iter().map(|job| other(job, &names)).collect(),
         holder_count: explanation.holder_count,
-        ahead: explanation.ahead.iter().map(other).collect(),
+        ahead: explanation.ahead.iter().map(|job| other(job, &names)).collect(),
         ahead_count: explanation.ahead_count,
         steps: steps.iter().map(step).collect(),
     }))

@@ -160,3 +160,13 @@ fn show_has_the_programs_and_the_cgroup_settings() {
         assert!(lines.contains(&line.to_owned()), "{line} in {text}");
     }
 }
+
+#[test]
+fn power_saving_needs_both_programs_and_counts_spared_nodes_back_to_the_last_count() {
+    let power = |lines: &str| site(&format!("NodeName=n[1-9]\n{lines}")).power;
+    assert_eq!(power("SuspendProgram=/off SuspendTime=60"), None);
+    let config = power("suspendprogram=/off ResumeProgram=/on SuspendExcNodes=n[1,2],n3:2,n[4-5]:1,n9").unwrap();
+    let spared: Vec<_> = config.spared_nodes.iter().map(|it| (it.nodes.join(" "), it.count)).collect();
+    assert_eq!(spared, [("n1 n2 n3".into(), Some(2)), ("n4 n5".into(), Some(1)), ("n9".into(), None)]);
+    assert_eq!((config.suspend_time, config.suspend_rate, config.resume_rate), (muster_proto::UNLIMITED, 60, 300));
+}

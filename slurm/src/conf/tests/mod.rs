@@ -328,6 +328,7 @@ fn an_update_changes_only_what_it_names() {
         state: pb::PartitionState::Down.into(),
         max_nodes: None,
         nodes: vec!["n1".into(), "n2".into()],
+        takes_all_nodes: true,
         ..site.partitions[0].clone()
     };
     assert_eq!(update("p", "state=down MaxNodes=UNLIMITED Nodes=ALL"), Ok(expected));
@@ -377,7 +378,10 @@ fn every_honoured_key_reaches_the_site() {
         !sites.flatten().all_equal()
     };
     for (table, start) in [
-        (&keys::CLUSTER, "NodeName=n\nJobCompType=filetxt ControlMachine=a BackupController=b"),
+        (
+            &keys::CLUSTER,
+            "NodeName=n,1\nPartitionName=1\nSuspendProgram=/s ResumeProgram=/r JobCompType=filetxt ControlMachine=a BackupController=b",
+        ),
         (&keys::REPLICA, "SlurmctldHost=a"),
         (&keys::NODE, "GresTypes=1\nNodeName=n RealMemory=9"),
         (&keys::PARTITION, "NodeName=1\nPartitionName=p"),
@@ -393,7 +397,10 @@ fn every_honoured_key_reaches_the_site() {
         let setting = |word| format!("{}={word}={}", key.name, if word == "Autobind" { "cores" } else { "7" });
         for word in honoured(words) {
             // A word that names the default shows only against another word.
-            let alone = differs("NodeName=n\nProctrackType=pgid HealthCheckInterval=1", vec![setting(word)]);
+            let alone = differs(
+                "NodeName=n\nProctrackType=pgid HealthCheckInterval=1 SuspendProgram=/s ResumeProgram=/r",
+                vec![setting(word)],
+            );
             let is_default = [
                 "Alloc",
                 "Sched",
