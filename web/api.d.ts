@@ -95,6 +95,7 @@ declare namespace Api {
 
   interface OtherJob {
     id: number;
+    label: string;
     user: string;
     partition: string;
     priority: number;

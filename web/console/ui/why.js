@@ -2,8 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { counted, duration, memory, number } from "../lib/format.js";
-import { address } from "../lib/route.js";
-import { when } from "./jobs.js";
+import { jobAddress, when } from "./jobs.js";
 import { card, prose, table } from "./layout.js";
 import { meter } from "./meter.js";
 import { badge } from "./states.js";
@@ -68,7 +67,7 @@ function shortage({ tres, needed, free, total }) {
 function others(title, jobs, count, column, time) {
   /** @type {Column[]} */
   const columns = [
-    { name: "Job", cell: ({ id }) => h("a", { href: address("jobs", id) }, id) },
+    { name: "Job", cell: (job) => h("a", { href: jobAddress(job) }, job.label) },
     { name: "User", cell: (job) => h("div.line", job.user) },
     { name: "Partition", kind: "wide", cell: (job) => job.partition },
     column,
