@@ -2,30 +2,32 @@
 
 import json
 
-from cluster import USER
+from cluster import USER, wait_for
 from served_cluster import served
 
 HOSTILE = 'x" job=999\n{"job":999,"message":"forged"}\r\x1b[31m'
 
 
-def live_a_life(api):
+def live_a_life(api, directory):
     """Returns a job that was held, changed, preempted, run again and cancelled, and its preemptor."""
-    job = api.submit(name=HOSTILE, hold=True, gres="gpu:2")
+    # A job is RUNNING before its node has heard of it, so each run leaves a mark.
+    script = "#!/bin/sh\ntouch run-${SLURM_RESTART_COUNT:-0}\nexec sleep 600"
+    job = api.submit(script=script, working_directory=str(directory), name=HOSTILE, hold=True, gres="gpu:2")
     api.call("PATCH", f"/jobs/{job}", {"comment": HOSTILE}).expect(200)
     api.call("POST", f"/jobs/{job}/release").expect(204)
-    api.job_in(job, "RUNNING")
+    wait_for("the first run", (directory / "run-0").exists)
     preemptor = api.submit(script="#!/bin/sh\ntrue", partition="urgent", gres="gpu:2")
     api.job_in(preemptor, "COMPLETED")
-    api.job_in(job, "RUNNING")
+    wait_for("the second run", (directory / "run-1").exists)
     api.cancel(job)
     api.job_in(job, "CANCELLED")
     api.call("PATCH", "/nodes/n1", {"state": "drain", "reason": HOSTILE}).expect(204)
     return job, preemptor
 
 
-def test_one_id_finds_the_whole_story_of_a_job():
+def test_one_id_finds_the_whole_story_of_a_job(tmp_path):
     with served(MUSTER_LOG_FORMAT="json") as cluster:
-        job, preemptor = live_a_life(cluster.api(cluster.leader()))
+        job, preemptor = live_a_life(cluster.api(cluster.leader()), tmp_path)
         for replica in cluster.addresses:
             cluster.api(replica).job_in(job, "CANCELLED")
         cluster.down()
@@ -45,9 +47,9 @@ def test_one_id_finds_the_whole_story_of_a_job():
     assert on_node == ["starting a run", "a run has ended"] * 2
 
 
-def test_no_name_forges_a_line_of_text():
+def test_no_name_forges_a_line_of_text(tmp_path):
     with served(replicas=1) as cluster:
-        job, _ = live_a_life(cluster.api(cluster.leader()))
+        job, _ = live_a_life(cluster.api(cluster.leader()), tmp_path)
         text = (cluster.directory / "log/controller-1.log").read_bytes().decode()
     assert not {"\r", "\x1b"} & set(text)
     assert all(line[:4].isdigit() for line in text.splitlines())
