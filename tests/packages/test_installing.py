@@ -38,7 +38,9 @@ def restart_replicas(lab):
 def test_a_user_runs_jobs(lab):
     hosts, submitted, history = follow(lab, "4. Run a job")
     assert sorted(hosts.split()) == NODES
-    assert sorted(lab["n1"].run(f"cat slurm-{submitted.split()[-1]}.out", "tester").split()) == NODES
+    # No file system is shared, and either node may have run the script.
+    output = "".join(lab[node].attempt(f"cat slurm-{submitted.split()[-1]}.out", "tester").stdout for node in NODES)
+    assert sorted(output.split()) == NODES
     assert "COMPLETED" in history
     assert not lab["n1"].succeeds("test -e /etc/muster/slurm.conf")
 
