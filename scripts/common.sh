@@ -23,11 +23,12 @@ rust_is_recent() {
 # Leaves the user's default toolchain alone if it is too old.
 rust_is_recent || export RUSTUP_TOOLCHAIN=$rust_version
 
-# Points cargo at a ready-built RocksDB, and fails if there is none. The caller's own comes first.
+# Points cargo at a ready-built RocksDB, and fails if there is none. The caller's own comes first,
+# unless STATIC_ROCKSDB asks for the static one.
 find_rocksdb() {
-    if [[ ${ROCKSDB_LIB_DIR:-} ]]; then
+    if [[ ! ${STATIC_ROCKSDB:-} && ${ROCKSDB_LIB_DIR:-} ]]; then
         return
-    elif [[ -e $rocksdb_shared/lib/librocksdb.so ]]; then
+    elif [[ ! ${STATIC_ROCKSDB:-} && -e $rocksdb_shared/lib/librocksdb.so ]]; then
         export ROCKSDB_LIB_DIR=$rocksdb_shared/lib
     elif [[ -e $rocksdb_static/librocksdb.a ]]; then
         export ROCKSDB_LIB_DIR=$rocksdb_static ROCKSDB_STATIC=1

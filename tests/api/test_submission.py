@@ -127,8 +127,8 @@ def test_a_key_makes_one_job_whichever_replicas_are_asked_at_once(cluster, api):
         replicas = [*cluster.addresses] * 4
         replies = pool.map(lambda name: cluster.api(name).call("POST", "/jobs", submission, key="once"), replicas)
     assert [*{reply.expect(201)["id"] for reply in replies}] == api.ids(name="once")
-    respelt = json.dumps(dict(reversed(submission.items())), indent=2)
-    assert [api.call("POST", "/jobs", respelt, key="once").expect(201)["id"]] == api.ids(name="once")
+    api.call("POST", "/jobs", json.dumps(submission, indent=2), key="once").expect(422)
+    assert len(api.ids(name="once")) == 1
 
 
 def test_a_key_is_refused_for_another_request(api):

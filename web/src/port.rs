@@ -3,13 +3,18 @@
 use std::convert::Infallible;
 use std::io;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use futures_util::StreamExt;
-use hyper::server::conn::{http1, http2};
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use muster_proto::net::{BoxIo, Listener, Network, Tcp};
 use tokio::net::lookup_host;
@@ -22,8 +27,8 @@ use crate::{Backend, site};
 
 /// They must leave file descriptors for the agents. More wait in the backlog.
 const MOST_CONNECTIONS: usize = 4096;
-const STREAMS_PER_CONNECTION: u32 = 64;
-/// For a handshake, for a request's head, and between the requests of HTTP/1.
+const STREAMS_PER_CONNECTION: u32 = 32;
+/// For a handshake, for a request's head, between the requests of HTTP/1, and for a first token.
 const PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -76,17 +81,36 @@ async fn converse(mut io: BoxIo, tls: Option<TlsAcceptor>, routes: Router) -> Op
         is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
         io = Box::new(stream);
     }
-    let (io, service) = (TokioIo::new(io), TowerToHyperService::new(routes));
-    if is_http2 {
-        let mut server = http2::Builder::new(TokioExecutor::new());
-        server.timer(TokioTimer::new()).keep_alive_interval(PATIENCE).max_concurrent_streams(STREAMS_PER_CONNECTION);
-        server.serve_connection(io, service).await.ok()
-    } else {
-        http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(PATIENCE)
-            .serve_connection(io, service)
-            .await
-            .ok()
+    let (welcome, routes) = (Welcome::default(), TowerToHyperService::new(routes));
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(welcome.clone());
+        routes.call(request)
+    });
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    server
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PATIENCE)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION);
+    let server = if is_http2 { server.http2_only() } else { server.http1_only() };
+    let mut connection = pin!(server.serve_connection(TokioIo::new(io), service));
+    if timeout(PATIENCE, &mut connection).await.is_ok() {
+        return Some(());
+    }
+    if welcome.0.load(Ordering::Relaxed) {
+        return connection.await.ok();
+    }
+    connection.as_mut().graceful_shutdown();
+    timeout(PATIENCE, connection).await.ok()?.ok()
+}
+
+/// Whether a connection has shown a good token. Only then may it stay for long.
+#[derive(Clone, Default)]
+pub(crate) struct Welcome(Arc<AtomicBool>);
+
+impl Welcome {
+    pub fn grant(&self) {
+        self.0.store(true, Ordering::Relaxed);
     }
 }

@@ -64,6 +64,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let reply =
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(enrol(&args, &ticket, request))?;
     reply.notes.iter().for_each(|note| eprintln!("muster: {note}"));
+    if !reply.registered && (args.address.is_some() || !args.features.is_empty()) {
+        eprintln!("muster: warning: --address and --features are only for a node that slurm.conf does not list");
+    }
 
     let credentials =
         |certificate: &String, key| Credentials { ca: reply.authority.clone(), certificate: certificate.clone(), key };

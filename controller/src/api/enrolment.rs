@@ -26,6 +26,9 @@ pub(crate) fn registrar(context: Arc<Context>, founding: Option<pb::Configure>) 
     Arc::new(move |request| {
         let (context, founding) = (context.clone(), founding.clone());
         async move {
+            if net::check_name(&request.name).is_err() {
+                return pb::EnrolReply { refusal: Some(invalid("that is not a host name")), ..Default::default() };
+            }
             let name = request.name.clone();
             let reply = match &*founding {
                 Some(first) if !context.feed.latest().state.is_configured() => found(&context, first, request).await,
@@ -85,13 +88,23 @@ async fn enrol(context: &Context, request: pb::EnrolRequest) -> Result<pb::Enrol
     // As of the token's making, so that a revocation which is on its way covers it.
     let agent_certificate = authority.certify(&holder, &request.agent_key, *created).map_err(invalid)?;
     let mut notes = Vec::new();
-    if holder.role == Role::Node && state.site().node_named(&holder.name).is_none_or(|known| known.dynamic) {
+    let registered =
+        holder.role == Role::Node && state.site().node_named(&holder.name).is_none_or(|known| known.dynamic);
+    if registered {
         let node = as_node(state, &holder.name, request.found.unwrap_or_default(), &mut notes)?;
         register(context, state, digest, node).await?;
     }
     let file = pb::ConfigFile { path: joined::NAME.into(), content: joined::text(state.site().config()).into() };
     let (authority, role) = (authority.certificate().into(), holder.role.to_string());
-    Ok(pb::EnrolReply { authority, agent_certificate, role, notes, files: vec![file], ..Default::default() })
+    Ok(pb::EnrolReply {
+        authority,
+        agent_certificate,
+        role,
+        notes,
+        registered,
+        files: vec![file],
+        ..Default::default()
+    })
 }
 
 /// Takes only what a host can find out about itself.
@@ -203,7 +216,7 @@ async fn found(context: &Context, first: &pb::Configure, request: pb::EnrolReque
         role: Role::Login.to_string(),
         files,
         notes,
-        refusal: None,
+        ..Default::default()
     })
 }
 

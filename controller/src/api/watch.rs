@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use muster_proto::limits::TARGETS_PER_CHANGE;
 use muster_proto::net::admission::Pushback;
 use muster_proto::pb::{self, Cause, EventKind};
 use parking_lot::Mutex;
@@ -50,6 +51,11 @@ pub(super) fn begin(
     caller: pb::Caller,
     filter: pb::WatchFilter,
 ) -> Result<(pb::Events, Pieces), Failure> {
+    if filter.kinds.len() + filter.jobs.len() + filter.uids.len() > TARGETS_PER_CHANGE {
+        return Err(Cause::InvalidRequest
+            .because(format!("a watch may name at most {TARGETS_PER_CHANGE} jobs and users"))
+            .into());
+    }
     let end = context.chronicle.end();
     let recent = (filter.recent > 0).then(|| context.chronicle.back_by(filter.recent as usize));
     let cursor = filter.after.or(recent).unwrap_or(end);

@@ -153,6 +153,11 @@ async fn commit_news(context: &Context, mut queued: mpsc::Receiver<Box<pb::NodeN
 /// Builds an assignment only when the agent can take one, so a slow agent skips to the latest.
 async fn assign(context: &Context, seat: &Seat, mut orders: Orders, downlink: &Downlink) -> tonic::Result<()> {
     while let Ok(room) = downlink.reserve().await {
+        // SuspendProgram has left this agent running, and only its registration ends the wait for the node.
+        let is_awaited = |power: pb::NodePower| power.state() == pb::PowerState::PoweringUp && !power.program_owed;
+        if context.feed.latest().state.node(&seat.node).and_then(|node| node.power).is_some_and(is_awaited) {
+            return Err(Status::unavailable("the node is to power up, and so must register again"));
+        }
         // Read first, so that the set of runs is no older than the confirmation.
         let confirmed_ms = seat.signals.confirmed_ms.load(Ordering::SeqCst);
         room.send(Ok(Box::new(pb::Assignment { confirmed_ms, ..orders.next(context, &seat.node)? })));

@@ -22,6 +22,27 @@ pub fn text(site: &pb::SiteConfig) -> String {
         format!("ClusterName={}", site.cluster_name),
     ];
     lines.extend(site.controllers.iter().map(replica_line));
-    lines.extend(site.daemons.iter().map(|daemons| format!("SlurmdSpoolDir=\"{}\"", daemons.spool_dir)));
+    // Muster's files go in a directory under the one that is set.
+    let spool = site.daemons.iter().filter_map(|daemons| daemons.spool_dir.strip_suffix("/muster"));
+    lines.extend(spool.map(|dir| format!("SlurmdSpoolDir=\"{dir}/\"")));
     lines.join("\n") + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(text: String) -> pb::SiteConfig {
+        let files = vec![pb::ConfigFile { path: NAME.into(), content: text.into() }];
+        crate::conf::parse(&pb::ConfigFiles { files }).unwrap().site
+    }
+
+    #[test]
+    fn it_leads_an_agent_where_slurm_conf_would() {
+        for spool in ["", "SlurmdSpoolDir=/", "SlurmdSpoolDir=\"/a b/%n/muster\""] {
+            let site = parsed(format!("SlurmctldHost=a(::1) Port=1\n{spool}"));
+            let read_back = parsed(text(&site));
+            assert_eq!((read_back.controllers, read_back.daemons), (site.controllers, site.daemons));
+        }
+    }
 }

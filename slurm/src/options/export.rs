@@ -48,6 +48,8 @@ pub fn select(
 
     let mut chosen = own.clone();
     chosen.retain(|name, _| all || name.starts_with(b"SLURM_"));
+    // A token would end up in the log, and with root on the job's nodes. It goes along only if it is named.
+    chosen.remove(&b"SLURM_JWT"[..]);
     for item in file.unwrap_or_default().split(|&byte| byte == 0).chain(items) {
         match item.iter().position(|&byte| byte == b'=') {
             Some(0) => {

@@ -122,6 +122,14 @@ fn a_token_is_good_only_for_its_cluster_its_time_and_its_purpose() {
     }
 }
 
+#[test]
+fn a_job_inherits_a_token_only_if_it_is_named() {
+    let cluster = Cluster::up("--replicas 1 --nodes 1");
+    let length =
+        |options: &str| cluster.ok(&format!("export SLURM_JWT=abc; srun {options} sh -c 'echo ${{#SLURM_JWT}}'"));
+    assert_eq!(["", "--export=ALL,SLURM_JWT"].map(length), ["0", "3"]);
+}
+
 /// Below those that `muster dev` and the kernel give out.
 fn free_ports(count: u16) -> u16 {
     let is_free = |first: &u16| (0..count).all(|offset| TcpListener::bind(("0.0.0.0", first + offset)).is_ok());

@@ -44,6 +44,7 @@ fn an_idle_node_is_powered_down_and_up_again_for_a_job_across_a_failover() {
     let job = cluster.submit("-w n[1-2] -o out --wrap 'srun printenv SLURMD_NODENAME | sort'");
     cluster.wait_for_output(STATES, "mix mix# idle");
     assert_eq!(cluster.ok("squeue -h -t CF -o '%i %T'"), format!("{job} CONFIGURING"));
+    assert!(cluster.ok(&format!("muster why {job}")).ends_with("nothing of it starts before n2 has powered up"));
     cluster.wait_for_lines("calls", 2);
     cluster.kill(&cluster.leader());
     cluster.wait_for_lines("calls", 3);
@@ -66,4 +67,13 @@ fn a_node_that_does_not_come_up_is_set_down_and_its_job_goes_elsewhere() {
     cluster.ok("scontrol update NodeName=n1 State=RESUME");
     cluster.wait_for_state(job, "COMPLETED");
     cluster.wait_for_output("xargs <calls", "Suspend n3 Resume n3 ResumeFail n3");
+}
+
+#[test]
+fn a_node_that_its_program_left_running_still_takes_its_job() {
+    let cluster =
+        Cluster::with_conf("SuspendProgram=/bin/false\nResumeProgram=/bin/true\nSuspendTimeout=1\nResumeTimeout=600");
+    cluster.ok("scontrol update NodeName=n1 State=POWER_DOWN");
+    cluster.wait_for_output(STATES, "idle~ idle");
+    assert_eq!(cluster.ok("srun -w n1 printenv SLURMD_NODENAME"), "n1");
 }

@@ -21,6 +21,7 @@ use tonic::Status;
 
 use super::PREFIX;
 use super::problem::Problem;
+use crate::port::Welcome;
 use crate::{Backend, Session};
 
 /// Room for the largest script and environment, with some escapes.
@@ -60,6 +61,7 @@ pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next
         .ok_or_else(|| unauthorized("send `Authorization: Bearer TOKEN`, with a token from `scontrol token`"))?;
     let session = door.backend.authenticate(token).await?;
     let session = session.ok_or_else(|| unauthorized("the token is unknown, has expired or has been revoked"))?;
+    head.extensions.get::<Welcome>().inspect(|connection| connection.grant());
     if !session.is_confirmed && !matches!(head.uri.path().strip_prefix(PREFIX), Some("/status" | "/session")) {
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "no leader with a quorum can be reached"));
     }
@@ -96,9 +98,8 @@ fn keyed(head: &Parts, body: &[u8]) -> Result<Option<(Bytes, u64)>, Problem> {
         return Err(Problem::new(StatusCode::BAD_REQUEST, format!("an Idempotency-Key has 1 to {KEY_BYTES} bytes")));
     }
     let id = blake3::hash(key.as_bytes()).as_bytes()[..REQUEST_ID_BYTES].to_vec();
-    // Neither the spacing of a body nor the order of its keys makes it another request.
-    let body = serde_json::from_slice(body).unwrap_or(serde_json::Value::Null);
-    let asked = blake3::hash(format!("{} {} {body}", head.method, head.uri.path()).as_bytes());
+    let line = format!("{} {} ", head.method, head.uri.path());
+    let asked = blake3::Hasher::new().update(line.as_bytes()).update(body).finalize();
     Ok(Some((id.into(), u64::from_be_bytes(*asked.as_bytes().first_chunk().expect("a hash is longer")))))
 }
 

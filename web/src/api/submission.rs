@@ -164,6 +164,10 @@ impl Submission {
         if self.options.len() > MOST_OPTIONS {
             return Err(Problem::invalid(format!("`options` may have at most {MOST_OPTIONS} words")));
         }
+        // The other fields would be for its last component alone.
+        if self.options.iter().any(|word| word == ":") {
+            return Err(Problem::invalid("give a heterogeneous job's components in the script, with `#SBATCH hetjob`"));
+        }
         if self.environment.keys().any(|name| name.is_empty() || name.contains('=')) {
             return Err(Problem::invalid("a variable's name must not be empty, or have `=` in it"));
         }

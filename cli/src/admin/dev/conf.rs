@@ -67,6 +67,9 @@ impl Configuration {
         if !adapter.ignored.is_empty() {
             warnings.push(format!("a development cluster ignores {}", adapter.ignored.iter().join(", ")));
         }
+        if parsed.site.power.is_some() {
+            warnings.push("SuspendProgram and ResumeProgram will really be run, with these nodes' names".into());
+        }
         if shape.nodes.is_some() && adapter.sets("NodeName") {
             warnings.push(format!("--nodes has no effect, since {} has NodeName lines", originals[0].path));
         }

@@ -335,9 +335,11 @@ impl Story<'_> {
         let place = format!("on {} in {}", job.nodes(), job.partition());
         match job.run().and_then(|run| run.suspension.as_ref()) {
             None => {
-                self.say(format!("{} has been running {place} since {}", self.name, self.time(job.start())));
+                let has_nodes = job.record.shown_state() != JobState::Configuring;
+                let doing = if has_nodes { "running" } else { "placed" };
+                self.say(format!("{} has been {doing} {place} since {}", self.name, self.time(job.start())));
                 job.run().into_iter().for_each(|run| self.prologs(run));
-                if job.end() != 0 {
+                if job.end() != 0 && has_nodes {
                     self.say(format!("its time limit ends it at {}", self.time(job.end())));
                 }
             }
@@ -364,8 +366,13 @@ impl Story<'_> {
     }
 
     fn prologs(&mut self, run: &pb::Run) {
-        let nodes =
-            hostlist::compress(self.job.shares().iter().filter(|share| share.in_prolog).map(|share| &share.node));
+        let [booting, nodes] = [true, false].map(|booting| {
+            let shares = self.job.shares().iter().filter(|share| share.in_prolog && share.booting == booting);
+            hostlist::compress(shares.map(|share| &share.node))
+        });
+        if !booting.is_empty() {
+            self.say(format!("nothing of it starts before {booting} has powered up"));
+        }
         let awaited = match (run.in_controller_prolog, nodes.is_empty()) {
             (false, true) => return,
             (true, true) => "PrologSlurmctld has".to_owned(),
