@@ -52,7 +52,8 @@ impl Ledger {
     /// None removes the node from the configuration.
     pub(super) fn follow_power(&mut self, name: &str, node: Option<&pb::NodeRecord>, is_returned: bool) {
         let Some((node, record)) = node.and_then(|node| Some((node, node.power?))) else {
-            return drop(self.power.steps.remove(name));
+            self.power.steps.remove(name);
+            return;
         };
         let is_same = |step: &Step| (step.record.sequence, step.record.state) == (record.sequence, record.state);
         if self.power.steps.get(name).is_some_and(is_same) {

@@ -21,8 +21,7 @@ pub(super) const DEEDS: &[Deed<Steward>] = &[
     ("power a node down", 1, |steward| steward.wish(NodeAction::PowerDown).boxed()),
     ("power a node down as soon as possible", 2, |steward| steward.wish(NodeAction::PowerDownAsap).boxed()),
     ("power a node down by force", 2, |steward| steward.wish(NodeAction::PowerDownForce).boxed()),
-    ("power a node up", 2, |steward| steward.wish(NodeAction::PowerUp).boxed()),
-    ("resume the nodes that never came up", 2, |steward| steward.resume_failed().boxed()),
+    ("power a node up", 3, |steward| steward.power_up().boxed()),
     ("let a node join", 3, |steward| steward.0.join().boxed()),
     ("delete a node and let it join again", 2, |steward| steward.rejoin().boxed()),
 ];
@@ -46,11 +45,14 @@ impl Steward {
         self.0.change_node(&node, action).await?.then_some(())
     }
 
-    async fn resume_failed(&mut self) -> Option<()> {
+    /// Any that never came up are given another chance too.
+    async fn power_up(&mut self) -> Option<()> {
         let nodes = self.0.query(Query::Nodes(pb::NameList::default())).await?.nodes;
         let has_failed = |node: &pb::NodeRecord| !node.is_on() && node.down() == pb::DownCause::NotResponding;
-        let node = nodes.into_iter().filter_map(|node| node.record).find(has_failed)?;
-        self.0.change_node(&node.name, NodeAction::Resume).await?.then_some(())
+        for node in nodes.into_iter().filter_map(|node| node.record).filter(has_failed) {
+            self.0.change_node(&node.name, NodeAction::Resume).await;
+        }
+        self.wish(NodeAction::PowerUp).await
     }
 
     /// Its jobs would mostly keep it.
