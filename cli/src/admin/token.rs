@@ -50,7 +50,7 @@ enum Action {
 struct Revoked {
     /// As `muster token list` shows it
     id: Option<String>,
-    /// All that stand for this user
+    /// All that stand for this user, but not those that the user made for others
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
     /// Every token of the cluster

@@ -25,7 +25,10 @@ impl Machine {
                 Action::RevokeUser(name) if name == actor.user.name => digests(tokens.of(Some(actor.user.uid))),
                 Action::RevokeUser(name) => {
                     actor.require_admin("revoke another user's tokens")?;
-                    digests(tokens.iter().filter(|token| token.user().is_some_and(|user| user.name == name)))
+                    // A misspelt name must not pass for a revocation.
+                    Some(digests(tokens.iter().filter(|token| token.user().is_some_and(|user| user.name == name))))
+                        .filter(|found| !found.is_empty())
+                        .ok_or_else(|| Cause::InvalidRequest.because("no token stands for this user"))?
                 }
                 Action::RevokeAll(_) => {
                     actor.require_admin("revoke all tokens")?;

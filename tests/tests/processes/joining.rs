@@ -113,6 +113,7 @@ fn a_token_is_good_only_for_its_cluster_its_time_and_its_purpose() {
     let (_, brief) = token(&cluster, "node n1 --lifespan 1s");
     cluster.wait_for_output("muster token list | grep -c ' node ' || true", "0");
     cluster.fails(&format!("muster join {brief} --name n1 --dir n"), "expired or been revoked");
+    cluster.fails("muster token revoke --user mispelt", "no token stands for this user");
     cluster.fails("muster token create node ../n1", "is not a host name");
     cluster.fails("muster token create node n1 --lifespan 60", "with its unit");
     cluster.fails("MUSTER_SOCKET=c/run/n1.sock scontrol token", "use a login node");
