@@ -75,7 +75,8 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         fs::write(&draft, content)?;
         fs::set_permissions(&draft, Permissions::from_mode(mode))?;
         draft.as_file().sync_all()?;
-        anyhow::Ok(drop(draft.persist(path)?))
+        draft.persist(path)?;
+        anyhow::Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
