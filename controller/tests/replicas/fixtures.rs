@@ -15,14 +15,14 @@ use crate::cluster::{
 };
 
 const FOUNDED: i64 = 1_767_225_600;
-const WRITTEN: i64 = FOUNDED + 100;
+pub const WRITTEN: i64 = FOUNDED + 100;
 const FIRST_CONFIG: &str = "Licenses=ansys:4\nNodeLossPolicy=fence\nNodeName=n3\nMinJobAge=10";
 const SECOND_CONFIG: &str =
     "Licenses=ansys:4\nNodeLossPolicy=fence\nNodeName=n3\nMinJobAge=0\nPartitionName=extra Nodes=n2";
 /// The third is left out, so that only the one with the longest log can be elected.
 const KEPT: [&str; 2] = ["c0", "c1"];
 
-struct StoppedClock(AtomicI64);
+pub struct StoppedClock(pub AtomicI64);
 
 impl Clock for StoppedClock {
     fn unix_ms(&self) -> i64 {
@@ -38,6 +38,15 @@ async fn start(stores: Vec<Arc<dyn Store>>, clock: Arc<StoppedClock>) -> Cluster
         cluster.replicas.push(replica.unwrap());
     }
     cluster
+}
+
+pub async fn restore(backup: &Path) -> Cluster {
+    let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
+    let founder = muster_slurm::conf::parse(&files("", None)).unwrap().site.controllers.remove(0);
+    let founding = Founding { cluster_name: "test".into(), founder, now: WRITTEN, first_job_id: None };
+    let backup = Source::Backup(Box::new(File::open(backup).unwrap()));
+    refound(backup, store.clone(), founding).await.unwrap();
+    start(vec![store], Arc::new(StoppedClock(WRITTEN.into()))).await
 }
 
 fn open(dir: &Path, names: &[&str]) -> Vec<Arc<dyn Store>> {
@@ -56,7 +65,7 @@ fn copy_stores(from: &Path, to: &Path, names: &[&str]) {
     }
 }
 
-fn fixtures_dir() -> PathBuf {
+pub fn fixtures_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures")
 }
 
@@ -163,12 +172,7 @@ async fn the_stores_of_earlier_builds_open_whole() {
 #[tokio::test]
 async fn the_backups_of_earlier_builds_restore_whole() {
     for fixture in fixtures() {
-        let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
-        let founder = muster_slurm::conf::parse(&files("", None)).unwrap().site.controllers.remove(0);
-        let founding = Founding { cluster_name: "test".into(), founder, now: WRITTEN, first_job_id: None };
-        let backup = Source::Backup(Box::new(File::open(fixture.join("backup")).unwrap()));
-        refound(backup, store.clone(), founding).await.unwrap();
-        let cluster = start(vec![store], Arc::new(StoppedClock(WRITTEN.into()))).await;
+        let cluster = restore(&fixture.join("backup")).await;
         let host = cluster.login(0);
         assert!(check_content(&cluster, 0).await.is_empty());
         assert!(alarms(&host).await.contains("restored"));

@@ -5,6 +5,7 @@ mod allocations;
 mod changes;
 mod cluster;
 mod daemon;
+mod elastic_fixture;
 mod fixtures;
 mod history;
 mod members;
