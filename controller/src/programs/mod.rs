@@ -32,11 +32,15 @@ pub struct Call {
     pub variables: BTreeMap<&'static str, String>,
 }
 
+/// The pattern for this one path, if it is set.
+fn exactly(path: &str) -> Vec<String> {
+    if path.is_empty() { Vec::new() } else { vec![glob::Pattern::escape(path)] }
+}
+
 impl Call {
     pub(crate) fn for_nodes(state: &State, program: &str, nodes: String) -> Self {
-        let programs = (!program.is_empty()).then(|| glob::Pattern::escape(program)).into_iter().collect();
         let variables = [("SLURM_CLUSTER_NAME", state.site().config().cluster_name.clone())].into();
-        Self { purpose: None, programs, arguments: vec![nodes], variables }
+        Self { purpose: None, programs: exactly(program), arguments: vec![nodes], variables }
     }
 
     /// For something that is owed in `state`.
@@ -62,10 +66,9 @@ impl Call {
             Purpose::Mail(number) => {
                 let mail = state.owed_mail(number).unwrap_or_default();
                 let (arguments, variables) = mail::compose(&mail, cluster, &execution.mail_domain)?;
-                let program = Some(glob::Pattern::escape(&execution.mail_program)).filter(|path| !path.is_empty());
                 Ok(Self {
                     purpose: Some(purpose),
-                    programs: program.into_iter().collect(),
+                    programs: exactly(&execution.mail_program),
                     arguments,
                     variables: variables.0,
                 })

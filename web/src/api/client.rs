@@ -124,6 +124,12 @@ impl Client {
         }
     }
 
+    /// Changes what the path names, which is not found if the change is refused as `unknown`.
+    pub async fn change_named(&self, change: Change, unknown: pb::Cause) -> Result<StatusCode, Problem> {
+        self.change(change).await.map_err(|problem| problem.missing_if(unknown))?;
+        Ok(StatusCode::NO_CONTENT)
+    }
+
     /// The answer's first piece, which is no refusal, and the others.
     pub async fn ask(&self, query: Query) -> Result<(pb::QueryReply, Pieces), Problem> {
         let mut pieces = self.backend.query(self.session.caller.clone(), query).await?;

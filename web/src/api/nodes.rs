@@ -179,6 +179,5 @@ pub(super) async fn update_node(
         NodeState::PowerUp => NodeAction::PowerUp,
     });
     let change = pb::NodeChange { nodes: named(&list)?, action: action.into(), reason: asked.reason, reboot: None };
-    client.change(Change::Nodes(change)).await.map_err(|problem| problem.missing_if(Cause::InvalidNodeName))?;
-    Ok(StatusCode::NO_CONTENT)
+    client.change_named(Change::Nodes(change), Cause::InvalidNodeName).await
 }

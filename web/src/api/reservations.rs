@@ -126,9 +126,5 @@ pub(super) async fn create_reservation(
 #[utoipa::path(delete, path = "/reservations/{name}", tag = "reservations", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 pub(super) async fn delete_reservation(client: Extension<Client>, Named(name): Named) -> Result<StatusCode, Problem> {
     let change = Change::Reservation(pb::ReservationChange { name, action: Some(Action::Delete(pb::Empty {})) });
-    client
-        .change(change)
-        .await
-        .map(|_| StatusCode::NO_CONTENT)
-        .map_err(|problem| problem.missing_if(Cause::InvalidReservation))
+    client.change_named(change, Cause::InvalidReservation).await
 }

@@ -81,11 +81,7 @@ pub(super) async fn update_partition(
         return Err(Problem::invalid("`settings` is empty"));
     }
     let change = Change::Partition(pb::PartitionChange { name, settings: asked.settings });
-    client
-        .change(change)
-        .await
-        .map(|_| StatusCode::NO_CONTENT)
-        .map_err(|problem| problem.missing_if(Cause::InvalidPartition))
+    client.change_named(change, Cause::InvalidPartition).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -128,11 +124,7 @@ pub(super) async fn update_license(
     Content(asked): Content<LicenseUpdate>,
 ) -> Result<StatusCode, Problem> {
     let change = Change::License(pb::LicenseCount { name, count: asked.total.into() });
-    client
-        .change(change)
-        .await
-        .map(|_| StatusCode::NO_CONTENT)
-        .map_err(|problem| problem.missing_if(Cause::InvalidLicense))
+    client.change_named(change, Cause::InvalidLicense).await
 }
 
 #[derive(Default, Serialize, ToSchema)]
